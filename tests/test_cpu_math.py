@@ -120,6 +120,21 @@ def test_constant_exponents(exponent):
     assert_within(3, found, np.power(x.astype("f8"), np.full(x.shape, exponent)), x)
 
 
+@pytest.mark.parametrize("length", [16, 77, 5000])
+def test_softmax_is_accurate_down_to_subnormals(length):
+    # Quarters, so that subtracting the largest is exact.
+    x = np.random.default_rng(0).integers(-480, 0, (40, length)).astype(np.float32) / 4
+    weights = np.exp(x.astype(np.float64) - x.max(axis=1, keepdims=True))
+    found = run(functools.partial(mg.softmax, axis=1), x, device="cpu")
+    assert_within(6, found.ravel(), (weights / weights.sum(1, keepdims=True)).ravel(), x.ravel())
+
+
+def test_log_softmax_keeps_a_confident_rows_rest():
+    x = np.float32([[0] + [-30] * 40])
+    found = run(functools.partial(mg.log_softmax, axis=1), x, device="cpu")
+    np.testing.assert_allclose(found[0, 0], -40 * np.exp(-30.0), rtol=1e-6)
+
+
 def test_tanh_saturates():
     x = np.float32([10, 20, 1e30, np.inf])
     assert run(mg.tanh, np.stack([x, -x]), device="cpu").tolist() == [[1] * 4, [-1] * 4]

@@ -15,9 +15,9 @@ namespace mg::cpu {
 namespace {
 
 const std::vector<KernelFamily>& families() {
-  static const auto* all =
-      new std::vector<KernelFamily>{dense_kernels(), indexing_kernels(), scan_kernels(),
-                                    sort_kernels(),  fft_kernels(),      inverse_kernels()};
+  static const auto* all = new std::vector<KernelFamily>{
+      dense_kernels(), indexing_kernels(), scan_kernels(),   sort_kernels(),
+      fft_kernels(),   inverse_kernels(),  softmax_kernels()};
   return *all;
 }
 

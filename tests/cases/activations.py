@@ -51,6 +51,20 @@ for op in ("softmax", "log_softmax", "softmin"):
     twin(op, sample((3, 300), "float16"), axis=1, check=VALUES)
 
 
+def awkward_rows(length):
+    """Masked, tied, confident and not finite, with the odd element first and last."""
+    rows = sample((12, length), low=-5, high=5)
+    for row, value in enumerate([np.nan, np.inf, -np.inf, 30]):
+        rows[row, 0] = rows[row + 4, -1] = value
+    rows[8], rows[9, ::2], rows[10, 1:], rows[11] = -np.inf, 6, -1e9, 3e38
+    return rows
+
+
+for op in ("softmax", "log_softmax"):
+    for length in (16, 45, 1100):
+        twin(op, awkward_rows(length), axis=1, check=VALUES)
+
+
 def spelled_softmax(xp, x, max_axis, sum_axis):
     weights = xp.exp(x - x.max(max_axis, keepdims=True))
     return weights / weights.sum(sum_axis, keepdims=True)

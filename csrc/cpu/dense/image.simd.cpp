@@ -1,6 +1,6 @@
 // Loops across the channels of pixels: pooling, depthwise convolution and Winograd's transforms.
-#include "cpu/dense/lanes.h"
 #include "cpu/dense/routines.h"
+#include "cpu/simd/lanes.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {

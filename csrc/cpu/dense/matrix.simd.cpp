@@ -1,7 +1,7 @@
 // The register tile of matrix products, and the loops around it.
-#include "cpu/dense/lanes.h"
 #include "cpu/dense/routines.h"
-#include "cpu/simd/math.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/softmax.h"
 #include "cpu/simd/transpose.h"
 
 namespace mg::cpu::MG_ISA {
@@ -268,26 +268,14 @@ void multiply_integers(const PlainProduct& product, int itemsize) {
 }
 
 void softmax(float* scores, int64_t count, float scale, const float* mask) {
-  const Floats lowest = splat(-__builtin_inff());
-  Floats peaks = lowest;
   for_lanes(count, [&](Lanes lanes) MG_INLINE_LAMBDA {
-    Floats x = lanes.read(scores) * scale;
-    if (mask) x += lanes.read(mask);
-    lanes.write(scores, x);
-    peaks = at_least(peaks, ((lane_numbers() < lanes.count) & (x == x)) ? x : lowest);
+    const Floats x = lanes.read(scores) * scale;
+    lanes.write(scores, mask ? x + lanes.read(mask) : x);
   });
   // A row that is masked everywhere gives zeros.
-  const float largest = max_lanes(peaks);
-  const float peak = largest == lowest[0] ? 0 : largest;
-  Floats sums{};
-  for_lanes(count, [&](Lanes lanes) MG_INLINE_LAMBDA {
-    const Floats weight = exp(lanes.read(scores) - peak);
-    lanes.write(scores, weight);
-    sums += lanes.count == kLanes ? weight : lane_numbers() < lanes.count ? weight : Floats{};
-  });
-  const float total = sum_lanes(sums);
-  const float factor = total == 0 ? 0 : 1 / total;
-  for_lanes(count, [&](Lanes lanes) { lanes.write(scores, lanes.read(scores) * factor); });
+  const float peak = row_peak(scores, count);
+  const float total = write_weights(scores, scores, count, peak == -kInfinity ? 0 : peak, scores);
+  scale_row(scores, count, total == 0 ? 0 : 1 / total);
 }
 
 }  // namespace

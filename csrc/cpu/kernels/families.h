@@ -10,6 +10,7 @@ namespace mg::cpu {
 
 KernelFamily indexing_kernels();  // take, take_along_axis, scatter_along_axis
 KernelFamily scan_kernels();
+KernelFamily softmax_kernels();
 KernelFamily sort_kernels();
 KernelFamily fft_kernels();
 KernelFamily inverse_kernels();

@@ -18,6 +18,9 @@ struct Lanes {
   MG_INLINE void write(float* row, Floats v) const {
     count == kLanes ? store(row + start, v) : store_first(row + start, v, count);
   }
+  MG_INLINE Floats keep(Floats v, Floats filler) const {
+    return count == kLanes ? v : lane_numbers() < count ? v : filler;
+  }
 };
 
 template <class Body>
