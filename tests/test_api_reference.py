@@ -18,4 +18,4 @@ def test_it_is_up_to_date():
 
 def test_it_has_every_public_name():
     listed = set(re.findall(r"`(?:mg|mpsgraph)\.(\w+)", (ROOT / "docs" / "api.md").read_text()))
-    assert {name for name in vars(mg) if name[0] != "_"} - listed == {"ops"}
+    assert {name for name in dir(mg) if name[0] != "_"} - listed == {"ops"}

@@ -1,12 +1,8 @@
 """Apple's MPSGraph and Metal for people who write NumPy, with CPU and CUDA backends."""
 
-import importlib as _importlib
 import typing as _typing
 
 from . import _types
-from . import fft as fft
-from . import linalg as linalg
-from . import random as random
 from ._core import DeviceError as DeviceError
 from ._data import Buffer as Buffer
 from ._data import TensorData as TensorData
@@ -31,8 +27,6 @@ from ._types import Shape as Shape
 from ._types import TensorSpec as TensorSpec
 from ._variable import Operation as Operation
 from ._variable import Variable as Variable
-from .ops import *  # noqa: F403
-from .random import dropout as dropout
 
 __version__ = "0.1.0"
 
@@ -44,28 +38,26 @@ complex64 = _types.complex64
 
 # These are imported at first use, which keeps `import mpsgraph` quick.
 if _typing.TYPE_CHECKING:
+    from . import fft as fft
     from . import kernels as kernels
+    from . import linalg as linalg
     from . import optim as optim
+    from . import random as random
     from ._kernel import Kernel as Kernel
     from ._spatial import SpatialTensor as SpatialTensor
     from ._storage import BHWDC as BHWDC
     from ._storage import SpatialDescriptor as SpatialDescriptor
+    from .ops import *  # noqa: F403
+    from .random import dropout as dropout
 else:
-    _LATE = {
-        "kernels": "kernels",
-        "optim": "optim",
+    from . import _late, ops
+
+    _HOMES = {name: name for name in ("fft", "kernels", "linalg", "optim", "random")} | {
         "Kernel": "_kernel",
         "SpatialTensor": "_spatial",
         "BHWDC": "_storage",
         "SpatialDescriptor": "_storage",
+        "dropout": "random",
     }
-
-    def __getattr__(name: str) -> object:
-        if name not in _LATE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = _importlib.import_module(f".{_LATE[name]}", __name__)
-        globals()[name] = module if name == _LATE[name] else getattr(module, name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_LATE})
+    __getattr__, __dir__ = _late.attributes(globals(), _HOMES | ops._HOMES)
+    __all__ = [name for name in __dir__() if not name.startswith("_")]

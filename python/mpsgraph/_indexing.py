@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,20 @@ from ._tensor import Tensor
 from ._types import bool_
 
 
-@dataclass
 class _Index:
     """The positions on one axis."""
 
-    tensor: Tensor
-    may_repeat: bool = True
+    def __init__(self, tensor: Tensor, may_repeat: bool = True) -> None:
+        self.tensor = tensor
+        self.may_repeat = may_repeat
 
 
-@dataclass
 class _Mask:
     """One of the axes that a bool array or tensor covers."""
 
-    mask: Any
-    axis: int  # of the mask
+    def __init__(self, mask: Any, axis: int) -> None:
+        self.mask = mask
+        self.axis = axis  # of the mask
 
 
 def as_indices(indices: Any, extent: int = -1, axis: int = 0) -> Tensor:
@@ -217,25 +216,25 @@ def with_item(x: Tensor, key: Any, value: Any, combine: str = "set", mode: str =
     return result
 
 
-@dataclass(frozen=True)
 class At:
     """`x.at`, which is indexed to choose what to update."""
 
-    tensor: Tensor
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
 
     def __getitem__(self, key: Any) -> Place:
         return Place(self.tensor, key)
 
 
-@dataclass(frozen=True)
 class Place:
     """`x.at[key]`. Its updates return a new tensor, and all but `set` count every repeated index.
 
     `mode` is as in `take`, and applies to the arrays and tensors in the key.
     """
 
-    tensor: Tensor
-    key: Any
+    def __init__(self, tensor: Tensor, key: Any) -> None:
+        self.tensor = tensor
+        self.key = key
 
     def _update(self, value: Any, combine: str, mode: str, name: str | None) -> Tensor:
         return finished(with_item(self.tensor, self.key, value, combine, mode), name)

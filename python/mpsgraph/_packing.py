@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import _core
 from ._types import DType
@@ -18,8 +17,7 @@ LAYOUTS = ("NCHW", "NHWC", "NC4HW4")
 MAX_CACHED_CONVERSIONS = 128
 
 
-@dataclass(frozen=True)
-class Arrangement:
+class Arrangement(NamedTuple):
     """Values of `shape`, seen as `axes`, with the channel axis cut into slices of `lanes`.
 
     `order` permutes the axes after that cut. The result lies in `rows`, `pitch` elements apart.

@@ -6,7 +6,6 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,13 +29,15 @@ _RUN_ERRORS: dict[type, int] = {TypeError: 0, ValueError: 1, IndexError: 2, Over
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
-@dataclass(frozen=True, eq=False)
 class LooseNode:
     """A node made from no graph's tensors, as `mg.ones(3)` is. A graph adopts it on first use."""
 
-    needs: Sequence[Tensor]
-    # Records it in a graph, given `needs` there, and returns its first output's value.
-    record: Callable[[Graph, Sequence[Tensor]], int]
+    def __init__(
+        self, needs: Sequence[Tensor], record: Callable[[Graph, Sequence[Tensor]], int]
+    ) -> None:
+        self.needs = needs
+        # Records it in a graph, given `needs` there, and returns its first output's value.
+        self.record = record
 
 
 def call_site(op: str) -> tuple[str, str]:

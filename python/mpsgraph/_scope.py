@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,13 +15,13 @@ if TYPE_CHECKING:
 MAX_NESTING = 64
 
 
-@dataclass
 class Scope:
     """A body need not show its graph until it records in it, so each graph's start is noted."""
 
-    first_nodes: dict[Graph, int] = field(default_factory=dict)
-    # For a loop: gives the number of the iteration.
-    iteration: Callable[[], Tensor] | None = None
+    def __init__(self, iteration: Callable[[], Tensor] | None = None) -> None:
+        self.first_nodes: dict[Graph, int] = {}
+        # For a loop: gives the number of the iteration.
+        self.iteration = iteration
 
     def first_node(self, graph: Graph) -> int:
         """Where the body begins in this graph."""

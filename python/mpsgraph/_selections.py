@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from ._compose import LARGEST, window
@@ -53,11 +52,11 @@ def _as_slice(index: int) -> slice:
     return slice(index, index.tensor + 1 + (index.tensor == -1) * LARGEST)
 
 
-@dataclass
 class Basic:
     """Integers, slices, new axes and an ellipsis."""
 
-    items: list[Any]
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
 
     @property
     def is_whole(self) -> bool:
@@ -91,14 +90,20 @@ class Basic:
         return record("index_update", [x, value], **window(slices))
 
 
-@dataclass
 class Points:
     """Integer tensors that broadcast together, on some axes."""
 
-    indices: dict[int, Tensor]
-    leads: bool = False  # whether their shape comes first in the result, rather than in place
-    may_repeat: bool = True
-    mode: str = "raise"
+    def __init__(
+        self,
+        indices: dict[int, Tensor],
+        leads: bool = False,
+        may_repeat: bool = True,
+        mode: str = "raise",
+    ) -> None:
+        self.indices = indices
+        self.leads = leads  # whether their shape comes first in the result, rather than in place
+        self.may_repeat = may_repeat
+        self.mode = mode
 
     def _result_axes(self) -> list[int]:
         """Where the indices' shape stands in the result."""
@@ -140,13 +145,13 @@ def _from_front(x: Tensor, axes: list[int]) -> Tensor:
     return x if axes == front else record("move_axes", [x], source=front, destination=axes)
 
 
-@dataclass
 class Masked:
     """One bool tensor, for updates that are the same wherever it is true."""
 
-    mask: Tensor
-    axis: int  # the first that it covers
-    leads: bool
+    def __init__(self, mask: Tensor, axis: int, leads: bool) -> None:
+        self.mask = mask
+        self.axis = axis  # the first that it covers
+        self.leads = leads
 
     def count_axis(self, x: Tensor) -> int:
         """Where the number of true elements would stand in the selected shape, from its end."""

@@ -22,7 +22,7 @@ _NAMES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DType:
     """An element type. It equals NumPy's spellings of it, and `np.dtype` accepts it."""
 
@@ -103,7 +103,7 @@ def narrowed(dtype: DTypeLike) -> DType:
     return {"f": float32, "c": complex64}.get(np.dtype(name).kind) or DType(name)
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Shape:
     """Extents that iterate, index and compare like a tuple. An unknown one equals -1.
 

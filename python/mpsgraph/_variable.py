@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._graph import Graph
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Operation:
     """An assignment. It happens in runs that list it in `operations` or that read `after` it."""
 

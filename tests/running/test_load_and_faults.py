@@ -206,5 +206,43 @@ def test_memory_levels_off_over_a_million_calls_and_10_000_shapes():
 
 
 def test_importing_is_light():
-    script = "print(sorted({'asyncio', 'onnx', 'safetensors'} & set(sys.modules)))"
+    script = """
+        mg.Graph().run({}, mg.ones(2) @ mg.ones(2))
+        slow = {"asyncio", "ml_dtypes", "onnx", "safetensors", "mpsgraph.ops.losses"}
+        print(sorted(slow & set(sys.modules)))
+    """
     assert run_script(script, "cpu") == "[]\n"
+
+
+def test_names_that_are_imported_late_act_as_the_others():
+    script = """
+        import pickle
+
+        assert {"lstm", "fft", "Kernel"} <= set(dir(mg))
+        assert pickle.loads(pickle.dumps(mg.lstm)) is mg.ops.recurrent.lstm
+        names = {}
+        exec("from mpsgraph import *", names)
+        print(names["einsum"] is mg.einsum, names["linalg"].__name__, hasattr(mg, "no_such_op"))
+    """
+    assert run_script(script, "cpu") == "True mpsgraph.linalg False\n"
+
+
+def test_a_fork_waits_for_an_import_on_another_thread():
+    script = """
+        import os, threading, time
+
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "mpsgraph.ops.tapers":
+                    begun.set()
+                    time.sleep(0.1)
+
+        begun = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=lambda: mg.hanning).start()
+        begun.wait()
+        if os.fork() == 0:
+            os._exit("mpsgraph.ops.tapers" not in sys.modules or mg.hanning(3).shape != (3,))
+        print(os.wait()[1])
+    """
+    assert run_script(script, "cpu") == "0\n"
