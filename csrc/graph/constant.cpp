@@ -1,6 +1,7 @@
 #include "graph/constant.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <cstring>
@@ -44,6 +45,13 @@ std::shared_ptr<std::byte> allocate_bytes(size_t nbytes) {
   constexpr std::align_val_t kAlignment{64};
   void* data = operator new(nbytes, kAlignment, std::nothrow);
   if (!data) fail(ErrorKind::Memory, "cannot allocate ", nbytes, " bytes of host memory");
+#ifdef MADV_HUGEPAGE
+  // Filling fresh memory is mostly page faults, unless the pages are huge.
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + nbytes) & -kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
   return {static_cast<std::byte*>(data), [](std::byte* p) { operator delete(p, kAlignment); }};
 }
 

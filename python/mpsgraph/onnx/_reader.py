@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from .. import _core
 from .._literals import as_array, payload_of
+from .._types import MAX_RANK
 from ._types import array_of
 
 # The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
@@ -29,7 +32,7 @@ class Source:
     weights: dict[str, _core.Payload]
 
 
-def _varint(file: BinaryIO) -> int:
+def _varint(file: io.BufferedIOBase) -> int:
     value = 0
     for shift in range(0, 70, 7):
         if not (byte := file.read(1)):
@@ -45,7 +48,7 @@ def _encoded(value: int) -> bytes:
 
 
 def _without_weights(
-    file: BinaryIO, end: int, depth: int, spans: list[tuple[int, int] | None]
+    file: io.BufferedIOBase, end: int, depth: int, spans: list[tuple[int, int] | None]
 ) -> bytes:
     """A message without the initializers' bytes, whose places go to `spans`.
 
@@ -72,7 +75,14 @@ def _without_weights(
     return b"".join(kept)
 
 
-def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+def _part_of(file: io.BufferedIOBase, offset: int, size: int) -> memoryview:
+    """In an array, since NumPy asks for huge pages, which are quicker to fill."""
+    part = np.empty(size, np.uint8).data
+    file.seek(offset)
+    return part[: file.readinto(part)]
+
+
+def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> memoryview:
     info = {entry.key: entry.value for entry in tensor.external_data}
     location = info.get("location", "")
     subject = f"the external data {location!r} of {tensor.name!r}"
@@ -88,8 +98,7 @@ def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
     if min(offset, length) < 0 or offset + length > available:
         raise ValueError(f"{subject} is truncated")
     with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+        return _part_of(file, offset, length)
 
 
 def _inner_tensors(nodes: Any) -> Iterator[onnx.TensorProto]:
@@ -110,23 +119,24 @@ def constant_payload(array: NDArray[Any]) -> _core.Payload:
     return payload_of(as_array(array))
 
 
-def _read(file: BinaryIO, folder: Path | None) -> Source:
+def _read(file: io.BufferedIOBase, folder: Path | None) -> Source:
     end, spans = file.seek(0, os.SEEK_END), list[tuple[int, int] | None]()
     file.seek(0)
     model = onnx.ModelProto.FromString(_without_weights(file, end, 0, spans))
     if not model.graph.output or not model.opset_import:
         raise ValueError("it has no outputs, or no opset")
     weights = {}
-    for tensor, span in zip(model.graph.initializer, spans, strict=True):
+    # Each is held twice for a moment, which costs least while few others have been read.
+    stored = list(zip(model.graph.initializer, spans, strict=True))
+    for tensor, span in sorted(stored, key=lambda pair: -math.prod(pair[0].dims[:MAX_RANK])):
         raw = _external_bytes(tensor, folder) if _is_external(tensor) else None
         if span and raw is None:
-            file.seek(span[0])
-            raw = file.read(span[1])
+            raw = _part_of(file, *span)
         if (array := array_of(tensor, raw)) is not None:
             weights[tensor.name] = constant_payload(array)
     for owner in [model.graph, *model.functions]:
         for tensor in filter(_is_external, _inner_tensors(owner.node)):
-            tensor.raw_data = _external_bytes(tensor, folder)
+            tensor.raw_data = _external_bytes(tensor, folder).tobytes()
             tensor.data_location = onnx.TensorProto.DEFAULT
     return Source(model, weights)
 

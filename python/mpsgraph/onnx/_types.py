@@ -42,7 +42,7 @@ def code_of(dtype: DType) -> int:
     return next(code for code, ours in _ELEMENT_TYPES.items() if ours is dtype)
 
 
-def array_of(tensor: onnx.TensorProto, raw: bytes | None = None) -> NDArray[Any] | None:
+def array_of(tensor: onnx.TensorProto, raw: memoryview | None = None) -> NDArray[Any] | None:
     """The tensor's values, which are `raw` if that is given; None for a type that we lack."""
     if not is_supported(tensor.data_type) and tensor.data_type != DOUBLE:
         return None
