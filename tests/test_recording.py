@@ -205,3 +205,9 @@ def test_where_with_one_argument_is_nonzero(g):
     assert value_of(g, mg.where([0, 1, 1])[0]) == [1, 2]
     with pytest.raises(ValueError, match="both"):
         mg.where(x > 0, x)
+
+
+def test_equal_numbers_stay_distinct_constants(g):
+    x = g.placeholder(())
+    results = g.run({x: 1}, [x / 0.0, x / -0.0, x / 0, x * True, x * 1], device="cpu")
+    assert [float(result) for result in results] == [np.inf, -np.inf, np.inf, 1, 1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import math
 import sys
 from typing import Any
@@ -38,6 +40,8 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         raise TypeError(f"a complex value cannot become {wanted}; take its real part first")
     if array.ndim > 0:
         _core.infer("placeholder", [], _declaration(wanted, array.shape), ("constant", "", ""))
+    if array.dtype == wanted.dtype:
+        return np.asarray(array, order="C")
     with np.errstate(over="ignore"):
         return np.asarray(array, wanted.dtype, order="C")
 
@@ -77,3 +81,17 @@ def payload_of(array: NDArray[Any]) -> _core.Payload:
     if array.dtype == np.bool_:
         data = np.minimum(data, 1)  # kernels rely on 0 and 1
     return _core.make_constant(narrowed(array.dtype).name, array.shape, data)
+
+
+def number_payload(value: float, dtype: DType) -> _core.Payload:
+    """The same for one of Python's numbers, of which a program uses few, and often."""
+    return _number_payload(value, dtype.name, type(value) is float and math.copysign(1, value))
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _number_payload(value: float, dtype: str, sign: float) -> _core.Payload:
+    """The sign tells 0.0 from -0.0."""
+    return payload_of(as_array(value, dtype))
+
+
+atexit.register(_number_payload.cache_clear)

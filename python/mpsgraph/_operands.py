@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._extent import Extent
-from ._literals import as_array, payload_of
+from ._literals import as_array, number_payload, payload_of
 from ._record import call_site, checked, graph_of, record
 from ._tensor import Tensor
 from ._types import DType, DTypeLike, Shape, as_dtype, bfloat16, bool_, float16, float32, narrowed
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 TensorLike: TypeAlias = "Tensor | ArrayLike"
 # Python's int, float and complex are weak: they take on the type of what they meet.
 Promotable: TypeAlias = "DType | type[int] | type[float] | type[complex]"
+
+_NUMBERS = (int, float, complex)
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -33,15 +35,20 @@ def _constant(
     value: Any, dtype: DTypeLike | None, graph: Graph | None = None, op: str = "constant"
 ) -> Tensor:
     try:
-        array = as_array(value, dtype)
+        if type(value) in (int, float) and isinstance(dtype, DType):
+            payload = number_payload(value, dtype)
+        else:
+            payload = payload_of(as_array(value, dtype))
     except (TypeError, OverflowError) as error:
         kind = TypeError if isinstance(error, TypeError) else OverflowError
         raise kind(f"{call_site(op)[0]}: {error}") from None
-    return record("constant", [], graph=graph, value=payload_of(array))
+    return record("constant", [], graph=graph, value=payload)
 
 
 def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     """The value as a tensor, converted to `dtype` if that is given."""
+    if type(value) is Tensor and (dtype is None or value.dtype is dtype):
+        return value
     if isinstance(value, Extent):
         value = value.tensor
     elif hasattr(value, "__mpsgraph_tensor__"):  # an array that jit is tracing
@@ -56,7 +63,7 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def _operand(value: Any) -> Any:
-    if isinstance(value, Tensor | Extent) or type(value) in (int, float, complex):
+    if isinstance(value, (Tensor, Extent)) or type(value) in _NUMBERS:
         return value
     return as_tensor(value)
 
@@ -79,7 +86,7 @@ def _from_numpy(dtype: np.dtype[Any], types: Sequence[Promotable]) -> DType:
 
 
 def _key(types: Sequence[Promotable]) -> tuple[Any, ...]:
-    return tuple(t.name if isinstance(t, DType) else t for t in types)
+    return tuple([t.name if isinstance(t, DType) else t for t in types])
 
 
 def _types(key: tuple[Any, ...]) -> list[Promotable]:
@@ -116,10 +123,10 @@ def _fitting(operand: Any, dtype: DType) -> Any:
 def _convert(
     operands: Sequence[Any], dtypes: Sequence[DType], op: str = "constant"
 ) -> list[Tensor]:
-    graph = graph_of(operand for operand in operands if isinstance(operand, Tensor))
+    graph = graph_of([operand for operand in operands if isinstance(operand, Tensor)])
     return [
         _constant(operand, dtype, graph, op)
-        if type(operand) in (int, float, complex)
+        if type(operand) in _NUMBERS
         else as_tensor(_fitting(operand, dtype), dtype)
         for operand, dtype in zip(operands, dtypes, strict=True)
     ]
@@ -153,8 +160,11 @@ def _loop_types(ufunc: np.ufunc, key: tuple[Any, ...]) -> list[DType]:
 
 def promote_for(ufunc: np.ufunc, *values: Any) -> list[Tensor]:
     """The values as tensors of the types in which NumPy would compute `ufunc` on them."""
-    operands = [_operand(value) for value in values]
-    dtypes = _loop_types(ufunc, _key([_promotable(o) for o in operands]))
+    operands = list(map(_operand, values))
+    key: Any = tuple([o._type[0] if isinstance(o, Tensor) else _promotable(o) for o in operands])
+    dtypes = _loop_types(ufunc, key)
+    if key == tuple([dtype.name for dtype in dtypes]):
+        return operands
     return _convert(operands, dtypes, ufunc.__name__)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import sys
@@ -27,6 +28,7 @@ OUTPUT_STRIDE = 2**32
 _RUN_ERRORS: dict[type, int] = {TypeError: 0, ValueError: 1, IndexError: 2, OverflowError: 4}
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_AS_THEY_ARE, _FLOATS, _BOOLS = (str, _core.Payload), (float, np.floating), (bool, np.bool_)
 
 
 class LooseNode:
@@ -40,14 +42,22 @@ class LooseNode:
         self.record = record
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_public(file: str) -> bool | None:
+    """Whether a file of ours defines public functions; None for anyone else's."""
+    return os.path.basename(file)[0] != "_" if file.startswith(_PACKAGE) else None
+
+
 def call_site(op: str) -> tuple[str, str]:
     """The outermost public function of ours that the user called, and the user's `file:line`."""
     frame = sys._getframe(1)
-    while frame.f_back and (file := frame.f_code.co_filename).startswith(_PACKAGE):
-        if frame.f_code.co_name[0].isalpha() and os.path.basename(file)[0] != "_":
-            op = frame.f_code.co_name
-        frame = frame.f_back
-    return op, f"{frame.f_code.co_filename}:{frame.f_lineno}".encode(errors="replace").decode()
+    code = frame.f_code
+    while (is_public := _is_public(code.co_filename)) is not None and (outer := frame.f_back):
+        if is_public and code.co_name[0].isalpha():
+            op = code.co_name
+        frame, code = outer, outer.f_code
+    source = f"{code.co_filename}:{frame.f_lineno}"
+    return op, source if source.isascii() else source.encode(errors="replace").decode()
 
 
 def _convert(
@@ -56,6 +66,8 @@ def _convert(
     sizes = []
 
     def integer(attr: str, position: int, value: Any) -> int:
+        if type(value) is int and value > DEFERRED:
+            return value
         if isinstance(value, Extent | Tensor):
             sizes.append((attr, position, value.tensor if isinstance(value, Extent) else value))
             return DEFERRED
@@ -66,13 +78,13 @@ def _convert(
 
     converted: dict[str, Any] = {}
     for attr, value in attrs.items():
-        if isinstance(value, str | _core.Payload):
+        if isinstance(value, _AS_THEY_ARE):
             converted[attr] = value
         elif isinstance(value, DType):
             converted[attr] = value.name
-        elif isinstance(value, float | np.floating):
+        elif isinstance(value, _FLOATS):
             converted[attr] = float(value)
-        elif isinstance(value, bool | np.bool_):
+        elif isinstance(value, _BOOLS):
             converted[attr] = int(value)
         elif isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0:
             converted[attr] = [integer(attr, i, element) for i, element in enumerate(value)]
@@ -83,7 +95,26 @@ def _convert(
 
 def graph_of(tensors: Iterable[Tensor]) -> Graph | None:
     """The graph of the first tensor that has one."""
-    return next((tensor._graph for tensor in tensors if tensor._graph is not None), None)
+    for tensor in tensors:
+        if tensor._graph is not None:
+            return tensor._graph
+    return None
+
+
+def _add(
+    op: str,
+    attrs: dict[str, Any],
+    sizes: list[tuple[str, int, Tensor]],
+    origin: tuple[str, str, str],
+    graph: Graph,
+    needs: Sequence[Tensor],
+) -> tuple[int, list[Any]]:
+    """`needs` has the inputs and then the sizes."""
+    values = [t._value if t._graph is graph else graph._adopt(t)._value for t in needs]
+    for scope in OPEN_SCOPES.get():
+        scope.first_node(graph)
+    deferred = [(*size[:2], values.pop(i - len(sizes))) for i, size in enumerate(sizes)]
+    return graph._nodes.add(op, values, attrs, deferred, origin)
 
 
 def record_many(
@@ -103,26 +134,21 @@ def record_many(
         raise TypeError(f"{op}: a name is a string, not {name!r}")
     function, source = call_site(op)
     origin = (function, name or "", source)
-    converted, sizes = _convert(function, attrs)
-    needs = [*inputs, *(size for _, _, size in sizes)]
-    count, slots = len(inputs), [(attr, position) for attr, position, _ in sizes]
-
-    def add(graph: Graph, needs: Sequence[Tensor]) -> tuple[int, list[Any]]:
-        for scope in OPEN_SCOPES.get():
-            scope.first_node(graph)
-        values = [tensor._value for tensor in needs]
-        deferred = [(*slot, value) for slot, value in zip(slots, values[count:], strict=True)]
-        return graph._nodes.add(op, values[:count], converted, deferred, origin)
-
+    converted, sizes = _convert(function, attrs) if attrs else (attrs, [])
+    needs = [*inputs, *(size for _, _, size in sizes)] if sizes else inputs
     graph = graph_of(needs) if graph is None else graph
     if graph is None:
+        add = functools.partial(_add, op, converted, sizes, origin)
         loose = LooseNode([tensor.copy() for tensor in needs], lambda *args: add(*args)[0])
         first, types = 0, _core.infer(op, [tensor._type for tensor in inputs], converted, origin)
-    elif any(tensor._graph is not None and tensor._graph is not graph for tensor in needs):
-        raise ValueError(f"{function}: the tensors belong to different graphs")
     else:
+        for tensor in needs:
+            if tensor._graph is not graph and tensor._graph is not None:
+                raise ValueError(f"{function}: the tensors belong to different graphs")
         loose = None
-        first, types = add(graph, [graph._adopt(tensor) for tensor in needs])
+        first, types = _add(op, converted, sizes, origin, graph, needs)
+    if len(types) == 1:
+        return [Tensor(graph, first, types[0], name, loose)]
     return [Tensor(graph, first + i * OUTPUT_STRIDE, t, name, loose) for i, t in enumerate(types)]
 
 

@@ -92,6 +92,8 @@ class Tensor:
         extents = self._type[1]
         if extents is None:
             return Shape(None)
+        if -1 not in extents:
+            return Shape(extents)
         return Shape([n if n >= 0 else self._extent(axis) for axis, n in enumerate(extents)])
 
     def _extent(self, axis: int) -> Extent:
@@ -103,7 +105,7 @@ class Tensor:
     @property
     def ndim(self) -> int:
         """The number of axes. Raises ValueError if the rank is unknown."""
-        return len(self.shape)
+        return len(self.shape if self._type[1] is None else self._type[1])
 
     @property
     def size(self) -> int:

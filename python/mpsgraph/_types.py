@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator
@@ -78,7 +79,13 @@ float16, bfloat16, float32, complex64 = (DTYPES[name] for name in _NAMES[9:])
 
 
 def _numpy_name(dtype: Any) -> str:
-    return dtype if isinstance(dtype, str) and dtype in _NAMES else str(np.dtype(dtype).name)
+    return dtype if isinstance(dtype, str) and dtype in _NAMES else _name_of(np.dtype(dtype))
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return str(dtype.name)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -116,8 +123,8 @@ class Shape:
         if isinstance(dims, Shape):
             dims = dims.dims
         elif dims is not None:
-            given = dims if isinstance(dims, Iterable) else (dims,)
-            dims = tuple(_checked_extent(extent) for extent in given)
+            given = dims if type(dims) is list or isinstance(dims, Iterable) else (dims,)
+            dims = tuple([n if type(n) is int and n >= 0 else _checked_extent(n) for n in given])
         object.__setattr__(self, "dims", dims)
 
     @property
