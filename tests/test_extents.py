@@ -24,6 +24,7 @@ USES = {
     "fill": lambda xp, x, n: xp.full((n, 2), n) + xp.eye(n, 2) + xp.linspace(0, n, n)[:, None],
     "arrange": lambda xp, x, n: xp.roll(xp.tile(xp.pad(x, n), (n, 1)), n - 1, 0).repeat(n, 1),
     "compare": lambda xp, x, n: xp.stack([n == x, n != x, n < x, x == n]),
+    "conditions": lambda xp, x, n: xp.where(n % 2 == 0, x, -x) * (n == 6) + ((n != 6) | (n > 0)),
     "operand": lambda xp, x, n: xp.where(x > n, xp.clip(x, 0, n + 2), xp.minimum(n, 4)),
 }
 
@@ -40,6 +41,7 @@ def test_it_looks_like_minus_one(g):
     shape, n = x.shape, x.shape[0]
     assert shape == (-1, 3) and hash(shape) == hash((-1, 3)) and str(shape) == "(-1, 3)"
     assert n == -1 == int(n) and n != 3 and n < 0 and isinstance(n, int) and f"{n:3}" == " -1"
+    assert x.size != 0 and n * 2 == -1 and 6 not in shape and n
     assert pickle.loads(pickle.dumps(shape)) == copy.deepcopy(shape) == shape
     assert mg.Graph().placeholder(shape).shape == mg.TensorSpec(shape).shape == shape
     assert g.compile({x: mg.TensorSpec(shape)}, x, device="cpu")(np.ones((2, 3))).shape == (2, 3)
@@ -48,7 +50,17 @@ def test_it_looks_like_minus_one(g):
 
 @pytest.mark.parametrize(
     "use",
-    [range, float, math.sqrt, lambda n: [0] * n, lambda n: min(n, 8), lambda n: n > n // 2],
+    [
+        range,
+        float,
+        math.sqrt,
+        lambda n: [0] * n,
+        lambda n: min(n, 8),
+        lambda n: n > n // 2,
+        lambda n: 1 if n % 2 == 0 else 2,
+        lambda n: not n % 2,
+        lambda n: bool(n - 1 > 0),
+    ],
 )
 def test_python_cannot_compute_with_it(g, use):
     with pytest.raises(TypeError, match="unknown until a run"):

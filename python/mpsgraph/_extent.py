@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,6 +18,7 @@ else:
     _Integer = object
 
 _NUMBERS = (int, float, complex, np.generic, np.ndarray)
+_REALS = (int, float, np.integer, np.floating)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
@@ -36,19 +38,34 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
     return method
 
 
+def _is_asked_by_user() -> bool:
+    """Our own code, and NumPy's, compare extents to learn what is known already."""
+    caller = str(sys._getframe(2).f_globals.get("__name__"))
+    return caller.partition(".")[0] not in (__package__, "numpy")
+
+
 def _equality(function: Callable[[Any, Any], Any]) -> Any:
-    # A tensor is left to compare with the value in the run.
-    return lambda _, other: function(-1, other) if isinstance(other, _NUMBERS) else NotImplemented
+    def method(self: Extent, other: Any) -> Any:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented  # a tensor is left to compare with the value in the run
+        is_known = isinstance(other, _REALS) and not isinstance(other, Extent) and other != -1
+        if is_known and _is_asked_by_user():
+            return Comparison(self, function, other)
+        return function(-1, other)
+
+    return method
 
 
 def _ordering(function: Callable[[Any, Any], Any]) -> Any:
     def method(self: Extent, other: Any) -> Any:
-        if not isinstance(other, int | float | np.number):
+        if not isinstance(other, _REALS):
             return NotImplemented
-        # `n < 0` asks whether it is unknown. Any other answer would be a guess.
-        return (
-            self._has_no_value() if isinstance(other, Extent) or other > 0 else function(-1, other)
-        )
+        if isinstance(other, Extent) or other > 0:
+            self._has_no_value()
+        # `n < 0` asks whether it is unknown.
+        if other == 0 and function in (operator.gt, operator.le) and _is_asked_by_user():
+            return Comparison(self, function, other)
+        return function(-1, other)
 
     return method
 
@@ -65,6 +82,7 @@ class Extent(_Integer):
         self._record = record
         self._tensor: Tensor | None = None
         self.source = source  # the tensor and the axis, unless it comes from arithmetic
+        self.is_size = source is not None  # of a tensor, and so -1 to Python
 
     if TYPE_CHECKING:
 
@@ -82,13 +100,17 @@ class Extent(_Integer):
     def _has_no_value(self) -> NoReturn:
         raise TypeError(
             "this extent is unknown until a run, so only ops can use it: mg.sqrt(n), mg.arange(n), "
-            "mg.minimum(n, 8), mg.less(n, 8), mg.fori_loop(0, n, ...) and so on"
+            "mg.minimum(n, 8), mg.less(n, 8), mg.cond(n % 2 == 0, ...), mg.fori_loop(0, n, ...) "
+            "and so on"
         )
 
     __float__ = __index__ = _has_no_value
 
     def __int__(self) -> int:
         return -1
+
+    def __bool__(self) -> bool:
+        return True if self.is_size or not _is_asked_by_user() else self._has_no_value()
 
     def __hash__(self) -> int:
         return hash(-1)
@@ -126,8 +148,29 @@ class Extent(_Integer):
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
     __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
     __and__, __rand__ = _arithmetic(operator.and_), _arithmetic(operator.and_, True)
+    __or__, __ror__ = _arithmetic(operator.or_), _arithmetic(operator.or_, True)
     __lshift__, __rlshift__ = _arithmetic(operator.lshift), _arithmetic(operator.lshift, True)
     __rshift__, __rrshift__ = _arithmetic(operator.rshift), _arithmetic(operator.rshift, True)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
+
+
+class Comparison(Extent):
+    """Of an extent with a number. Ops get the run's answer, as 0 or 1.
+
+    Python gets the answer for -1 if the extent is a tensor's own, and otherwise an exception.
+    """
+
+    def __init__(self, extent: Extent, function: Callable[[Any, Any], Any], number: Any) -> None:
+        super().__init__(lambda: function(extent.tensor, number).astype("int64"))
+        self._answer = bool(function(-1, number)) if extent.is_size else None
+
+    def __bool__(self) -> bool:
+        return self._has_no_value() if self._answer is None else self._answer
+
+    def __int__(self) -> int:
+        return int(bool(self))
+
+    def __repr__(self) -> str:
+        return "unknown" if self._answer is None else repr(self._answer)

@@ -54,7 +54,7 @@ def literal(value: Any, dtype: DTypeLike | None, shape: ShapeLike | None) -> NDA
     """An array, a scalar or bytes as an array of `shape`; a scalar stays of rank 0."""
     wanted = None if shape is None else Shape(shape)
     items = value if isinstance(value, list | tuple | Shape) else [value]
-    if Extent in map(type, items):
+    if any(issubclass(kind, Extent) for kind in set(map(type, items))):
         raise TypeError("an unknown extent cannot be a constant; use mg.asarray")
     if wanted is not None and wanted.is_dynamic:
         raise ValueError(f"a constant's shape must be known, not {wanted}; use mg.full")

@@ -112,8 +112,12 @@ class Tensor:
         """The number of elements, symbolic if an extent is."""
         if self._type[1] is None:
             tensor = self.copy()
-            return Extent(lambda: _function("prod")(_function("shape")(tensor)))
-        return math.prod(self.shape)
+            size: int = Extent(lambda: _function("prod")(_function("shape")(tensor)))
+        else:
+            size = math.prod(self.shape)
+        if isinstance(size, Extent):
+            size.is_size = True
+        return size
 
     @property
     def itemsize(self) -> int:
