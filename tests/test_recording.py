@@ -211,3 +211,19 @@ def test_equal_numbers_stay_distinct_constants(g):
     x = g.placeholder(())
     results = g.run({x: 1}, [x / 0.0, x / -0.0, x / 0, x * True, x * 1], device="cpu")
     assert [float(result) for result in results] == [np.inf, -np.inf, np.inf, 1, 1]
+
+
+def test_nested_loops_from_python_numbers_are_not_recorded_exponentially(g):
+    x, calls = g.placeholder(()), []
+
+    def total(depth, term):
+        calls.append(depth)
+        return mg.fori_loop(0, 1, lambda _, s: s + total(depth - 1, term), 0) if depth else term
+
+    assert float(g.run({x: 1.5}, total(12, x), device="cpu")) == 1.5
+    assert len(calls) < 13**2
+
+    def both(_, carry):
+        return carry[0] + total(1, x), carry[1] + total(1, x.astype(int))
+
+    assert [t.dtype for t in mg.fori_loop(0, 2, both, (0, 0))] == [mg.float32, mg.int64]

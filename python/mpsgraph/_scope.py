@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -10,18 +10,41 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._graph import Graph
     from ._tensor import Tensor
+    from ._types import DType
 
 # As in csrc/graph/extract.cpp. Checked here too, before Python runs out of stack.
 MAX_NESTING = 64
 
 
+class LoopTypes:
+    """The types that a loop's weak carries took, and those of the loops in its body, in order.
+
+    A body that is recorded again starts its loops from these, or each level would double the work.
+    """
+
+    def __init__(self) -> None:
+        self.carries: dict[int, DType] = {}
+        self.inner: dict[Hashable, LoopTypes] = {}
+        self.count = 0  # of inner loops, in this recording of the body
+
+    @staticmethod
+    def of_next_loop(kinds: tuple[object, ...]) -> LoopTypes:
+        """For the loop that begins now, with carries of these kinds."""
+        outer = next((s.types for s in reversed(OPEN_SCOPES.get()) if s.types), LoopTypes())
+        outer.count += 1
+        return outer.inner.setdefault((outer.count, kinds), LoopTypes())
+
+
 class Scope:
     """A body need not show its graph until it records in it, so each graph's start is noted."""
 
-    def __init__(self, iteration: Callable[[], Tensor] | None = None) -> None:
+    def __init__(
+        self, iteration: Callable[[], Tensor] | None = None, types: LoopTypes | None = None
+    ) -> None:
         self.first_nodes: dict[Graph, int] = {}
         # For a loop: gives the number of the iteration.
         self.iteration = iteration
+        self.types = types
 
     def first_node(self, graph: Graph) -> int:
         """Where the body begins in this graph."""

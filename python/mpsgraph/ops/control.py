@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._extent import Extent
 from .._operands import TensorLike, as_condition, as_tensor, promote, result_type
 from .._record import graph_of, loose_tensors, record, record_many
-from .._scope import Scope, entered
+from .._scope import LoopTypes, Scope, entered
 from .._tensor import Tensor
 from .._tree import Structure, flatten, flatten_as, unflatten
 from .._types import int64
@@ -58,7 +58,7 @@ def _record_regions(
             [[graph._adopt(tensor)._value for tensor in results] for results in regions.values()],
         )
         captured = [Tensor(graph, value, like[0]._type) for value in captures]
-        bodies = dict(zip(regions, closed, strict=True))
+        bodies: dict[str, Any] = dict(zip(regions, closed, strict=True))
         return record_many(op, [*inputs, *captured], name, graph=graph, **bodies, **attrs)
 
     graph = graph_of([*inputs, *(tensor for results in regions.values() for tensor in results)])
@@ -104,13 +104,14 @@ def _loop(
     given, structure = flatten(init_val)
     if not given:
         raise ValueError(f"{op}: the loop must carry at least one value")
-    starts = [as_tensor(leaf) for leaf in given]
     iteration = functools.cache(lambda: _parameter(as_tensor(0, int64)))
+    types = LoopTypes.of_next_loop(tuple(_is_weak(leaf) and type(leaf) for leaf in given))
 
     # A Python number that starts a carry takes on the type that the body gives it.
     while True:
+        starts = [as_tensor(leaf, types.carries.get(i)) for i, leaf in enumerate(given)]
         carries = [_parameter(start) for start in starts]
-        scope = Scope(iteration=iteration)
+        scope, types.count = Scope(iteration, types), 0
         with entered(scope):
             returned = body_fun(unflatten(structure, (carry.copy() for carry in carries)))
             ends = _leaves(op, structure, returned, "the body must return what it is given")
@@ -123,7 +124,8 @@ def _loop(
         if not retyped:
             break
         for i in retyped:
-            given[i] = starts[i] = as_tensor(given[i], ends[i].dtype)
+            types.carries[i] = ends[i].dtype
+            given[i] = as_tensor(given[i], ends[i].dtype)
 
     def holds(values: list[Tensor]) -> Tensor:
         return as_condition(cond_fun(unflatten(structure, (value.copy() for value in values))))
