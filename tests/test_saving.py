@@ -225,3 +225,11 @@ def test_a_variable_file_loads_whole_or_not_at_all(g, path):
     safetensors.numpy.save_file({"a": np.zeros(2), "c": np.zeros(1)}, path)
     g.load_variables(path, strict=False)
     assert (a.value.tolist(), b.value.tolist()) == ([0, 0], [3])
+
+
+def test_a_loaded_executable_keeps_its_source_lines(g, tmp_path):
+    x = g.placeholder((2,), name="x")
+    g.compile([x], x * g.variable([1.0, 2.0]), device="cpu").save(tmp_path / "first")
+    mg.load(tmp_path / "first", device="cpu").save(tmp_path / "second")
+    graphs = [safetensors.safe_open(tmp_path / n, "np").metadata() for n in ("first", "second")]
+    assert graphs[0] == graphs[1]

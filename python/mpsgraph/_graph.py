@@ -53,6 +53,16 @@ class Graph(Recorder):
         name: str | None = None,
     ) -> Variable:
         """A variable with a copy of what `constant` takes, or of a tensor of constants."""
+        return self._variable(value, dtype, shape, name, None)
+
+    def _variable(
+        self,
+        value: Any,
+        dtype: DTypeLike | None,
+        shape: ShapeLike | None,
+        name: str | None,
+        line: str | None,
+    ) -> Variable:
         if name in self._variables:
             raise ValueError(f"this graph already has a variable named {name!r}")
         if isinstance(value, Tensor):
@@ -64,7 +74,7 @@ class Graph(Recorder):
         if name is None:
             names = (f"variable_{n}" for n in itertools.count(len(self._variables)))
             name = next(name for name in names if name not in self._variables)
-        variable = self._variables[name] = Variable(self, array, name)
+        variable = self._variables[name] = Variable(self, array, name, line)
         return variable
 
     @property

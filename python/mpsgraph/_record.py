@@ -124,16 +124,18 @@ def record_many(
     /,
     *,
     graph: Graph | None = None,
+    line: str | None = None,
     **attrs: Any,
 ) -> list[Tensor]:
     """Checks and adds one node, and returns its outputs.
 
     An attribute of None is left out. An integer in one may be an `Extent` or a scalar tensor.
+    `line` takes the place of the caller's.
     """
     if name is not None and not isinstance(name, str):
         raise TypeError(f"{op}: a name is a string, not {name!r}")
     function, source = call_site(op)
-    origin = (function, name or "", source)
+    origin = (function, name or "", source if line is None else line)
     converted, sizes = _convert(function, attrs) if attrs else (attrs, [])
     needs = [*inputs, *(size for _, _, size in sizes)] if sizes else inputs
     graph = graph_of(needs) if graph is None else graph

@@ -31,6 +31,11 @@ class Recorder:
         self, shape: ShapeLike | None, dtype: DTypeLike = float32, name: str | None = None
     ) -> Tensor:
         """An input. An extent of -1 takes any size, and a shape of None any rank."""
+        return self._placeholder(shape, dtype, name, None)
+
+    def _placeholder(
+        self, shape: ShapeLike | None, dtype: DTypeLike, name: str | None, line: str | None
+    ) -> Tensor:
         if name in self._placeholders:
             raise ValueError(f"this graph already has a placeholder named {name!r}")
         extents = Shape(shape).dims
@@ -39,6 +44,7 @@ class Recorder:
             [],
             name,
             graph=cast("Graph", self),
+            line=line,
             dtype=as_dtype(dtype),
             shape=None if extents is None else [int(extent) for extent in extents],
         )

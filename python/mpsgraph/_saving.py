@@ -60,11 +60,11 @@ def _restore(description: Any, arrays: _files.Arrays, device: Device) -> Executa
     feeds: list[int] = []
 
     def declare(entry: dict[str, Any]) -> int:
-        name = entry["origin"][1] or None
+        name, line = entry["origin"][1] or None, entry["origin"][2]
         if len(feeds) < description["feed_count"]:
-            feeds.append(graph.placeholder(entry["shape"], entry["dtype"], name)._value)
+            feeds.append(graph._placeholder(entry["shape"], entry["dtype"], name, line)._value)
             return feeds[-1]
-        return graph.variable(arrays.pop(f"variables/{name}"), name=name)._value
+        return graph._variable(arrays.pop(f"variables/{name}"), None, None, name, line)._value
 
     results = restore(description, arrays, graph._nodes, declare)
     count, structure = description["target_count"], description["structure"]

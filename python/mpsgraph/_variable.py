@@ -51,9 +51,11 @@ class Variable(Tensor):
     _graph: Graph
     name: str
 
-    def __init__(self, graph: Graph, value: NDArray[Any], name: str) -> None:
+    def __init__(
+        self, graph: Graph, value: NDArray[Any], name: str, line: str | None = None
+    ) -> None:
         self._state = _core.VariableState(value)
-        declared = {"dtype": value.dtype.name, "shape": value.shape}
+        declared = {"dtype": value.dtype.name, "shape": value.shape, "line": line}
         node = record("variable", [], name, graph=graph, state=self._state.payload, **declared)
         super().__init__(graph, node._value, node._type, name)
 
