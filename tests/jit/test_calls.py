@@ -1,6 +1,8 @@
 """Signatures, arguments, state outside the function, threads and compiling."""
 
+import collections
 import dataclasses
+import itertools
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -224,3 +226,116 @@ def test_numpy_functions_take_plain_tensors(g, device):
     x = g.placeholder((-1,))
     assert_allclose(np.asarray(g.run({x: X}, f(x), device=device)), f(X), atol=1e-6)
     assert_allclose(np.asarray(g.run({x: X}, mg.jit(f)(x), device=device)), f(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_one_changed_element_of_a_large_global_is_seen(order):
+    table = np.zeros((600, 601), np.float32, order)
+    f = mg.jit(lambda x: x + table[1, :6])
+    f(X), f(X)
+    table[1, 1] = 5
+    assert_array_equal(f(X), X + table[1, :6])
+    assert f.cache_info().compiles == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_global_too_large_to_compare_warns_unless_it_is_read_only():
+    table = np.zeros(2**22 + 1, np.float32)
+    with pytest.warns(RuntimeWarning, match="may miss a change to table"):
+        mg.jit(lambda x: x + table[:6])(X)
+    table.flags.writeable = False
+    f = mg.jit(lambda x: x + table[:6])
+    assert_array_equal([f(X), f(X)], [X, X])
+    assert f.cache_info().compiles == 1
+
+
+def test_a_global_that_overlaps_a_changed_argument():
+    state = {"model": Model(np.ones(6, np.float32), 2.0)}
+    w = state["model"].w
+
+    def reads_it(a):
+        a += 1
+        return a * state["model"].w.sum()
+
+    def reads_beside_it(a):
+        a += state["model"].rate * len(w) + np.zeros_like(w) + w.shape[0]
+
+    with pytest.raises(mg.TraceError, match=r"state\['model'\].w, which overlaps"):
+        mg.jit(reads_it)(w[2:])
+    f = mg.jit(reads_beside_it)
+    f(w), f(w)
+    state["model"] = Model(w, 0.0)
+    f(w)
+    assert_array_equal(w, np.full(6, 1 + 18 + 18 + 6))
+    assert f.cache_info().compiles == 2
+
+
+class Schedule:
+    def __init__(self):
+        self.step, self.total = 0, np.zeros(1)
+
+    def advance(self):
+        self.step += 1
+        return self.step
+
+    def scale(self, x):
+        x *= self.advance()
+
+
+def test_state_that_the_function_advances_is_not_stale():
+    first, second, third, fourth = (Schedule() for _ in range(4))
+    numbers, recent = itertools.count(1), collections.deque()
+
+    def accumulates(x):
+        fourth.total += 1
+        return x * fourth.total[0].item()
+
+    for function in (
+        lambda x: x * first.advance(),
+        lambda x: x * Schedule.advance(second),
+        lambda x: (third.scale(x), x)[1],
+        lambda x: x * next(numbers),
+        lambda x: (recent.append(0), x * len(recent))[1],
+        accumulates,
+    ):
+        f = mg.jit(function)
+        assert [f(X.copy())[1] for _ in range(3)] == [1, 2, 3]
+
+
+def test_counting_traces_causes_none():
+    count, counts, schedule = 0, {"calls": 0, "scale": 2}, Schedule()
+
+    @mg.jit
+    def f(x):
+        nonlocal count
+        count = count + 1
+        counts["calls"] += 1
+        schedule.advance()
+        return x * counts["scale"]
+
+    assert_array_equal([f(X), f(X)], [X * 2] * 2)
+    assert (count, counts["calls"], schedule.step) == (1, 1, 1)
+
+
+def test_type_answers_as_without_jit():
+    def f(x, s):
+        return [type(v) for v in (x, s, x[0], np.ones(2), 1)], isinstance(int, type)
+
+    assert mg.jit(f)(X, 1.0) == f(X, 1.0)
+    assert "type" not in globals()
+
+
+@pytest.mark.parametrize("take", [lambda c: c.__array__()[1:], lambda c: np.ma.array(c)])
+def test_a_write_that_a_library_would_miss_is_refused(take):
+    def f(x, keeps):
+        c = np.zeros(6, np.float32)
+        taken = take(c)
+        total = taken.sum()
+        if not keeps:
+            del taken
+        c += x
+        return c + total
+
+    assert_array_equal(mg.jit(f)(X, False), X)
+    with pytest.raises(mg.TraceError, match="a library still holds"):
+        mg.jit(f)(X, True)

@@ -135,7 +135,7 @@ class Call:
         pairs = set()
         for i in written:
             for j, other in enumerate(self.inputs):
-                if i != j and _may_overlap(self.inputs[i], other):
+                if i != j and may_overlap(self.inputs[i], other):
                     pairs.add((i, j))
         return frozenset(pairs)
 
@@ -144,7 +144,7 @@ def _on_host(value: Any) -> Any:
     return np.asarray(value) if type(value) is TensorData and value._is_on_host else value
 
 
-def _may_overlap(a: Any, b: Any) -> bool:
+def may_overlap(a: Any, b: Any) -> bool:
     a, b = _on_host(a), _on_host(b)
     if type(a) is type(b) is TensorData:
         starts = [data._handle + data._offset for data in (a, b)]

@@ -298,7 +298,10 @@ class TracedArray(Traced):
         return bool(self._value("bool()"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self._value("a conversion to an ndarray", _NO_ARRAY), dtype, copy=copy)
+        value = self._value("a conversion to an ndarray", _NO_ARRAY)
+        return np.asarray(
+            self._storage.lend(value) if self._is_concrete else value, dtype, copy=copy
+        )
 
     def __index__(self) -> int:
         if self._shape or self._dtype.kind not in "iu":

@@ -21,7 +21,7 @@ from .._options import Options, PrecisionWarning, RecompileWarning
 from .._tensor import Tensor
 from .._types import TensorSpec
 from . import _pickling
-from ._arguments import Call, Overlaps, Rebuilt
+from ._arguments import Call, Overlaps, Rebuilt, may_overlap
 from ._hooks import hooked
 from ._memory import read
 from ._results import Results, Run
@@ -48,6 +48,7 @@ class Entry(NamedTuple):
     pinned: list[int]
     pins: tuple[str, ...]  # the values that those had
     watched: list[Watched] | None  # None if it cannot be used again
+    with_arrays: list[Watched]
 
     def values(self, call: Call) -> list[Any]:
         values = list(call.inputs) if self.arithmetic else call.inputs
@@ -115,6 +116,8 @@ class Jitted:
             target = values[slot]
             if target.readonly if type(target) is TensorData else not target.flags.writeable:
                 raise ValueError("assignment destination is read-only")
+            for watched in entry.with_arrays:
+                _check_apart(target, watched)
         outputs = entry.executable(*[values[slot] for slot in entry.feeds])
         run = Run(values, call.containers, outputs, {})
         for change in entry.changes:
@@ -179,7 +182,7 @@ class Jitted:
         overlaps: Overlaps,
         finish: Callable[[Any, Rebuilt], Any],
         stands_alone: bool = False,
-    ) -> tuple[Trace, Any, list[Watched] | None]:
+    ) -> tuple[Trace, Any, Watch]:
         """Runs the function on traced arrays, and then `finish` on its result."""
         classes = {type(c) for c in call.containers if is_plain_class(type(c))}
         watch = Watch(self.__wrapped__, [call.constants, classes])
@@ -189,7 +192,7 @@ class Jitted:
             arguments = Rebuilt(call, trace, overlaps)
             with hooked(watch.bindings):
                 result = self.__wrapped__(*arguments.args, **arguments.kwargs)
-            watched = watch.finish()
+            watch.finish()
             finished = finish(result, arguments)
         except Exception as error:
             if trace.refusal is None or trace.refusal is error:
@@ -204,7 +207,7 @@ class Jitted:
                 "dtype=np.float32 to say that this is enough"
             )
             self._warn_once(PrecisionWarning, message, trace.narrowed_at)
-        return trace, finished, watched
+        return trace, finished, watch
 
     def _compiled(self, call: Call, trace: Trace, feeds: list[Tensor], targets: Any) -> Executable:
         device, _, options = self._settings
@@ -215,9 +218,15 @@ class Jitted:
         if any(type(value) is TensorSpec for value in call.inputs):
             raise TypeError(f"{self!r} needs data; a TensorSpec is for its .compile")
         device = _data_device(call) and Device(self._settings[0] or _data_device(call))
-        trace, results, watched = self._run_traced(
+        trace, results, watch = self._run_traced(
             call, overlaps, lambda result, arguments: Results(result, arguments, device)
         )
+        for watched in watch.sampled:
+            message = (
+                f"{self!r} may miss a change to {watched.name}, which is too large to compare at "
+                "each call; pass it as an argument, or set .flags.writeable = False on its array"
+            )
+            self._warn_once(RuntimeWarning, message, watched.place)
         executable = self._compiled(call, trace, list(trace.feeds.values()), results.outputs)
         arithmetic: list[Any] = [
             (function, [(o.slot, None) if type(o) is Number else (None, o) for o in operands])
@@ -233,7 +242,8 @@ class Jitted:
             results.written,
             pinned,
             tuple(repr(call.inputs[slot]) for slot in pinned),
-            watched,
+            watch.lasting,
+            watch.with_arrays,
         )
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
@@ -284,6 +294,13 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"mg.jit({getattr(self, '__qualname__', None) or self.__wrapped__})"
+
+
+def _check_apart(written: Any, watched: Watched) -> None:
+    """The trace took the variable's arrays for constants."""
+    if any(may_overlap(written, array) for array in watched.arrays()):
+        what = f"a read of {watched.name}, which overlaps an argument that the function changes"
+        raise refusal(what, "use the argument instead, or pass both as arguments", watched.place)
 
 
 def _holds(entry: Entry) -> bool:

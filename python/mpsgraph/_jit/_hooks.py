@@ -6,15 +6,13 @@ the user's code on a tracing thread; everyone else gets NumPy's own objects.
 
 from __future__ import annotations
 
-import dis
 import functools
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,16 +20,16 @@ import numpy as np
 from .. import ops
 from .._tensor import Tensor
 from ._array import TracedArray, is_symbolic, leaves_of, map_leaves
+from ._bytecode import attribute_loads
 from ._dispatch import call
 from ._functions import for_op, through_op
 from ._memory import from_tensor
 from ._tensors import named
 from ._trace import THREAD, is_library, is_wide, refusal
 from ._values import array_of
-from ._watch import ATTRIBUTE_LOADS, CREATORS, NO_RANDOM, SCIPY_FUNCTIONS, Binding
+from ._watch import CREATORS, MISSING, NO_RANDOM, SCIPY_FUNCTIONS, Binding
 
 _SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
-_PUSHES_NULL = re.compile(r"^NULL\S* \+ | \+ NULL")  # as `dis` shows the load of a callee
 _CONTROL_FLOW = (ops.cond, ops.while_loop, ops.fori_loop)
 
 
@@ -75,6 +73,27 @@ class Proxy:
         return call(np.concatenate, (parts,), {})
 
 
+class _Type(Proxy):
+    """Stands in for `type`, so that `type(x) is np.ndarray` answers as it would without jit."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is TracedArray:
+            return args[0].__class__
+        return type(*args, **kwargs)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, type)
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, type)
+
+    def __mro_entries__(self, bases: Any) -> tuple[type]:
+        return (type,)
+
+    def __getitem__(self, key: Any) -> Any:
+        return type[key]
+
+
 def _call_scipy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     op, arguments = getattr(ops, function.__name__), named(function, args, kwargs)
     if op is ops.logsumexp:
@@ -109,31 +128,6 @@ def _call_ours(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return map_leaves(outward, function(*map_leaves(inward, args), **map_leaves(inward, kwargs)))
 
 
-@functools.lru_cache(maxsize=1024)
-def _loads(code: CodeType) -> dict[int, bool]:
-    """For each load of an attribute, whether its dotted name is about to be called."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    loads = {}
-    for i, step in enumerate(steps):
-        if step.opname == "IMPORT_FROM":
-            loads[step.offset] = False
-        elif step.opname in ATTRIBUTE_LOADS:
-            first = last = i
-            while steps[first].opname in ATTRIBUTE_LOADS:
-                first -= 1
-            while steps[last + 1].opname in ATTRIBUTE_LOADS:
-                last += 1
-            beside = steps[first - 1 if sys.version_info < (3, 13) else last + 1]
-            is_called = (
-                beside.opname == "PUSH_NULL"
-                or steps[last].opname == "LOAD_METHOD"
-                or any(_PUSHES_NULL.search(steps[end].argrepr) for end in (first, last))
-            )
-            # Once Python 3.12 has specialised a load, the frame points into its inline cache.
-            loads |= dict.fromkeys(range(step.offset, steps[i + 1].offset, 2), is_called)
-    return loads
-
-
 def _needs_proxy(module: str, name: str, value: Any, is_called: bool) -> bool:
     if module == "scipy.special":
         return name in SCIPY_FUNCTIONS
@@ -153,7 +147,7 @@ class _Hooked(ModuleType):
         if str(caller).startswith("mpsgraph.") or is_library(caller):
             return value
         # Compiled code that looks the name up finds its Python caller at some other instruction.
-        is_called = _loads(frame.f_code).get(frame.f_lasti)
+        is_called = attribute_loads(frame.f_code).get(frame.f_lasti)
         if is_called is None or frame.f_code.co_name == "<module>":
             return value
         if _needs_proxy(self.__name__, name, value, is_called):
@@ -193,7 +187,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
-def hooked(bindings: list[Binding]) -> Iterator[None]:
+def hooked(bindings: list[tuple[str, Binding]]) -> Iterator[None]:
     """Hooks the modules, and those of the function's names that were imported from them."""
     try:
         with _lock:
@@ -202,9 +196,10 @@ def hooked(bindings: list[Binding]) -> Iterator[None]:
                 if type(module := sys.modules.get(name)) is ModuleType:
                     _undo.append(functools.partial(setattr, module, "__class__", ModuleType))
                     module.__class__ = _Hooked
-            for binding in bindings:
+            for name, binding in bindings:
                 value = binding.get()
-                if (proxy := _imported_by_name(value)) is not None:
+                is_type = name == "type" and value is MISSING
+                if proxy := _Type(type, name) if is_type else _imported_by_name(value):
                     _undo.append(functools.partial(binding.set, value))
                     binding.set(proxy)
         yield

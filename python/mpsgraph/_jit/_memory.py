@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import operator
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -19,6 +21,14 @@ from ._trace import THREAD, Number, current, escaped, is_numeric, refusal
 UNKNOWN_ALIAS = "NumPy may or may not have made one a view of the other; .copy() one of them"
 
 
+class _Loan:
+    """The base of an ndarray that a library took, and of all its views. It lives while they do."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__
+
+
 class Storage:
     """The memory that an array and its views share."""
 
@@ -33,6 +43,27 @@ class Storage:
         self.aliases: list[Storage] = [self]
         self.alias_advice = UNKNOWN_ALIAS
         self.stale = False
+        self.loans: list[weakref.ref[Any]] = []
+
+    def lend(self, shadow: NDArray[Any]) -> NDArray[Any]:
+        """An ndarray on a constant's memory, for code that jit does not follow."""
+        if THREAD.trace is None or self.trace is None:
+            return shadow
+        loan = _Loan(shadow)
+        self.loans.append(weakref.ref(loan))
+        return np.asarray(loan).view(shadow.dtype)
+
+    def check_not_lent(self) -> None:
+        """Data that is stored here would not reach such an ndarray."""
+        loans = [loan for alias in self.aliases for loan in alias.loans]
+        if any(loan() is not None for loan in loans):
+            gc.collect()
+        if any(loan() is not None for loan in loans):
+            raise refusal(
+                "storing data in an array whose memory a library still holds",
+                "give the library a .copy()",
+            )
+        self.loans.clear()
 
     def may_alias(self, other: Storage) -> None:
         if self.aliases is not other.aliases:
@@ -88,6 +119,10 @@ def weak(tensor: Tensor, dtype: Any, number: Number | None = None) -> TracedArra
 
 def from_numpy(result: Any, operands: Iterable[Any] = ()) -> Any:
     """What NumPy made of constants, as an array that traced data can later be stored in."""
+    if type(result) is not np.ndarray and issubclass(type(result), np.ndarray):
+        for operand in operands:
+            if type(operand) is TracedArray and np.may_share_memory(result, operand._shadow):
+                operand._storage.loans.append(weakref.ref(result))
     if type(result) is not np.ndarray or not is_numeric(result.dtype) or THREAD.trace is None:
         return result
     storage = Storage(None)
@@ -190,6 +225,8 @@ def write(array: TracedArray, tensor: Tensor) -> None:
     """`array[...] = tensor`, for a tensor of the array's shape."""
     check_writable(array, by_data=True)
     storage = array._storage
+    if storage.tensor is None:
+        storage.check_not_lent()
     current().note(array.dtype)
     tensor = cast(tensor, array.dtype)
     updates = []

@@ -1,4 +1,4 @@
-"""Hashable records of values, which are equal if a trace could not tell the values apart."""
+"""Records of values, which are equal if a trace could not tell the values apart."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import functools
 import pickle
 import random
 import sys
+from collections import deque
 from collections.abc import Callable
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._array import TracedArray
 from ._trace import is_library
 
-# Of a larger global array, a call compares only this many evenly spread elements.
-MAX_COMPARED_BYTES = 2**20
+# Of a global array that is larger or read-only, a call compares only some evenly spread elements.
+MAX_COMPARED_BYTES = 16 * 2**20
 SAMPLED_ELEMENTS = 4096
+# Up to here, copying an array is as quick as comparing it in place.
+_SMALL_BYTES = 2**16
 
 ATOMS = frozenset({type(None), bool, int, str, bytes})
 
@@ -64,8 +68,46 @@ def random_state(value: Any) -> bytes | None:
     )
 
 
-def snapshot(value: Any, is_exact: bool = True, visit: Callable[[Any], None] | None = None) -> Any:
-    """`visit` is called with the value and with everything in it."""
+def is_read_only(array: Any) -> bool:
+    """Whether neither it nor an array that it is a view of can be written."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    return not isinstance(array, np.ndarray)
+
+
+def _whole(array: NDArray[Any]) -> Any:
+    return array.tobytes()
+
+
+def in_place(array: NDArray[Any]) -> Any:
+    """For a record that is only to be compared, at once, with one that `kept` made."""
+    if array.nbytes <= _SMALL_BYTES:
+        return array.tobytes()
+    if array.nbytes > MAX_COMPARED_BYTES or is_read_only(array):
+        sample = array.flat[:: array.size // SAMPLED_ELEMENTS | 1].tobytes()
+        return (
+            Identity(array if array.base is None else array.base),
+            array.ctypes.data,
+            array.strides,
+            sample,
+        )
+    if array.dtype.hasobject:
+        return array.tobytes()
+    return [array.strides, array.ravel("K").view(np.uint8).data]
+
+
+def kept(array: NDArray[Any]) -> Any:
+    """For a record to stand left of `==`, where a bytearray compares itself with one memcmp."""
+    found = in_place(array)
+    return [found[0], bytearray(found[1])] if type(found) is list else found
+
+
+def snapshot(
+    value: Any,
+    elements: Callable[[NDArray[Any]], Any] = _whole,
+    visit: Callable[[Any], None] | None = None,
+) -> Any:
+    """`elements` records an array's. `visit` is called with the value and with everything in it."""
     seen: set[int] = set()
 
     def record(value: Any) -> Any:
@@ -80,10 +122,7 @@ def snapshot(value: Any, is_exact: bool = True, visit: Callable[[Any], None] | N
             return record(value._shadow) if value._is_concrete else Identity(value)
         if issubclass(kind, np.ndarray | np.generic):
             array = np.asarray(value)
-            if not is_exact and array.nbytes > MAX_COMPARED_BYTES:
-                array = array.flat[:: array.size // SAMPLED_ELEMENTS | 1]
-                return Identity(value), value.shape, array.tobytes()
-            return kind, array.shape, array.dtype, array.tobytes()
+            return kind, array.shape, array.dtype, elements(array)
         if id(value) in seen and not issubclass(kind, tuple):
             return Identity(value)
         seen.add(id(value))
@@ -94,7 +133,7 @@ def snapshot(value: Any, is_exact: bool = True, visit: Callable[[Any], None] | N
 
 def _contents(value: Any, record: Callable[[Any], Any]) -> Any:
     kind = type(value)
-    if issubclass(kind, list | tuple | set | frozenset):
+    if issubclass(kind, list | tuple | set | frozenset | deque):
         return kind, tuple(map(record, value))
     if issubclass(kind, dict):
         return kind, tuple(map(record, value)), tuple(map(record, value.values()))

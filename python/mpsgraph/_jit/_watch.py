@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import dis
 import functools
+import io
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._array import Traced, is_symbolic
-from ._snapshots import ATOMS, is_plain_class, random_state, snapshot
+from ._bytecode import Item, Use, uses
+from ._snapshots import (
+    ATOMS,
+    MAX_COMPARED_BYTES,
+    in_place,
+    is_plain_class,
+    is_read_only,
+    kept,
+    random_state,
+    snapshot,
+)
 from ._trace import is_library, refusal
 
-ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 NO_RANDOM = (
     "every call would repeat the same numbers; draw them outside the function and pass them in"
 )
@@ -25,8 +34,13 @@ CREATORS = (
     *("identity", "indices", "linspace", "meshgrid", "ones", "take", "zeros"),
 )
 SCIPY_FUNCTIONS = ("log_softmax", "logsumexp", "softmax")
-REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "while_loop")
-_MISSING = object()
+REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "type", "while_loop")
+MISSING = object()
+
+_ADDING_METHODS = ("add", "append", "appendleft", "extend", "update")
+# These tell of an array's layout, and nothing of its elements.
+_LAYOUT_ATTRIBUTES = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
+_LAYOUT_FUNCTIONS = ("empty_like", "len", "ones_like", "zeros_like")
 
 
 def is_replaceable(value: Any) -> bool:
@@ -47,76 +61,102 @@ def _in_cell(cell: CellType) -> Binding:
         try:
             return cell.cell_contents
         except ValueError:
-            return _MISSING
+            return MISSING
 
     return Binding(get, functools.partial(setattr, cell, "cell_contents"))
 
 
 def _in_dict(names: dict[str, Any], name: str) -> Binding:
-    return Binding(
-        functools.partial(names.get, name, _MISSING), functools.partial(names.__setitem__, name)
-    )
+    def put(value: Any) -> None:
+        if value is MISSING:
+            names.pop(name, None)
+        else:
+            names[name] = value
+
+    return Binding(functools.partial(names.get, name, MISSING), put)
 
 
 def _attribute(owner: Any, name: str) -> Binding:
     return Binding(
-        functools.partial(getattr, owner, name, _MISSING), functools.partial(setattr, owner, name)
+        functools.partial(getattr, owner, name, MISSING), functools.partial(setattr, owner, name)
     )
 
 
-@dataclass
+def _part(whole: Binding, step: str | Item) -> Binding | None:
+    """An item of a dict or an attribute of an object, if taking it runs none of the user's code."""
+    kind, key = type(whole.get()), step.key if isinstance(step, Item) else step
+    is_attribute = (
+        key is step
+        and is_plain_class(kind)
+        and not isinstance(kind.__getattribute__, FunctionType)
+        and not hasattr(getattr(kind, key, None), "__get__")
+    )
+    if not (is_attribute or (kind is dict and key is not step)):
+        return None
+
+    def names() -> dict[str, Any]:
+        owner = whole.get()
+        return {} if type(owner) is not kind else vars(owner) if is_attribute else owner
+
+    if key not in names():
+        return None
+    return Binding(lambda: names().get(key, MISSING), lambda value: names().update({key: value}))
+
+
+def _layout(whole: Binding) -> Binding:
+    def get() -> Any:
+        array = whole.get()
+        return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else array
+
+    return Binding(get, whole.set)
+
+
+def _is_blind(use: Use, value: Any, path: list[str | Item]) -> bool:
+    """Whether the use only adds to the value, as to a counter or a log."""
+    if isinstance(value, list | dict | set | deque) and len(path) == 1 and not use.is_assigned:
+        return path[0] in _ADDING_METHODS
+    is_method = len(path) == 1 and is_plain_class(type(value))
+    return use.is_store or use.is_assigned or (is_method and use.is_bare_call)
+
+
 class Watched:
-    """A variable as it was before the trace."""
+    """A variable, or a part of one, as it was before the trace."""
 
-    name: str
-    place: tuple[str, int]
-    binding: Binding
-    value: Any
-    before: Any
-    length: int
-    reads: int = 1
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, name: str, place: tuple[str, int], binding: Binding, visit: Callable[[Any], None]
+    ) -> None:
+        self.name, self.place, self.binding = name, place, binding
+        self.value = binding.get()
+        self.is_read = False  # other than blindly
+        self._before = snapshot(self.value, kept, visit)
         kind = type(self.value)
-        self.is_immutable = kind in ATOMS or kind in (float, FunctionType, type, ModuleType)
+        self._is_immutable = kind in ATOMS or kind in (float, FunctionType, type, ModuleType)
 
     def holds(self) -> bool:
         value = self.binding.get()
-        return (value is self.value and self.is_immutable) or snapshot(value, False) == self.before
+        if value is self.value and self._is_immutable:
+            return True
+        return bool(self._before == snapshot(value, in_place))
 
-    def is_tally(self) -> bool:
-        """Whether the function only adds to it, as to a counter or a log."""
-        is_array = isinstance(self.value, np.ndarray)
-        return self.reads == 1 and not is_array and _length(self.binding.get()) >= self.length
+    def arrays(self) -> list[Any]:
+        """Those that are in it now."""
+        found: list[Any] = []
+        snapshot(self.binding.get(), found.append)
+        return [array for array in found if array.ndim]
 
 
-def _length(value: Any) -> int:
-    return len(value) if isinstance(value, list | dict | set) else 0
-
-
-def _reads(code: CodeType) -> Iterator[tuple[str, list[str], int]]:
-    """Each read of a global or a closure variable: its opcode, dotted name and line."""
-    path: list[str] = []
-    found = []
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "STORE_GLOBAL", "STORE_DEREF"):
-            line = (step.positions and step.positions.lineno) or code.co_firstlineno
-            found.append((step.opname, path := [step.argval], line))
-        elif step.opname in ATTRIBUTE_LOADS and path:
-            path.append(step.argval)
-        elif step.opname != "EXTENDED_ARG":
-            path = []
-    yield from found
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _reads(constant)
+def _is_consumed(watched: Watched) -> bool:
+    """An iterator does not show whether it has moved on."""
+    return isinstance(watched.value, Iterator) and not isinstance(watched.value, io.IOBase)
 
 
 class Watch:
     """Follows a function into the user's helpers and classes, as far as their code names them."""
 
     def __init__(self, function: Any, arguments: Any) -> None:
-        self.bindings: list[Binding] = []
+        self.bindings: list[tuple[str, Binding]] = []
+        # What must stay as it is. None if the trace changed what it reads.
+        self.lasting: list[Watched] | None = None
         self._watched: dict[Any, Watched] = {}
         self._generators: list[tuple[Any, bytes, tuple[str, int]]] = []
         self._followed: dict[int, Any] = {}
@@ -128,6 +168,16 @@ class Watch:
         )
         while self._pending:
             self._follow(self._pending.pop())
+        held = [(w, arrays) for key, w in self._watched.items() if key and (arrays := w.arrays())]
+        self.with_arrays = [watched for watched, _ in held if watched.is_read]
+        self.sampled = [
+            watched
+            for watched, arrays in held
+            if any(a.nbytes > MAX_COMPARED_BYTES and not is_read_only(a) for a in arrays)
+        ]
+        # A change to an array is never a mere tally.
+        if blind := [arrays for watched, arrays in held if not watched.is_read]:
+            self._add("an array", _in_dict({"": blind}, ""), "arrays")
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, Traced):
@@ -140,17 +190,12 @@ class Watch:
                 self._followed[id(item)] = item
                 self._pending.append(item)
 
-    def _add(self, name: str, binding: Binding, key: Any, reads: int = 1) -> None:
-        if key in self._watched:
-            self._watched[key].reads += reads
+    def _add(self, name: str, binding: Binding, key: Any, is_read: bool = True) -> None:
+        if is_replaceable(binding.get()):  # its name changes whenever some thread traces
             return
-        value = binding.get()
-        before = snapshot(value, False, self._visit)
-        if is_replaceable(value):  # its name changes whenever some thread traces
-            return
-        self._watched[key] = Watched(
-            name, self._place, binding, value, before, _length(value), reads
-        )
+        if key not in self._watched:
+            self._watched[key] = Watched(name, self._place, binding, self._visit)
+        self._watched[key].is_read |= is_read
 
     def _follow(self, item: Any) -> None:
         if isinstance(item, FunctionType):
@@ -163,7 +208,7 @@ class Watch:
                 if callable(member):
                     self._visit(member)
                 elif not name.startswith(("__", "_abc")) and not hasattr(member, "__get__"):
-                    self._add(name, _attribute(base, name), (id(base), name), reads=2)
+                    self._add(name, _attribute(base, name), (id(base), name))
 
     def _follow_function(self, function: FunctionType) -> None:
         code = function.__code__
@@ -175,49 +220,58 @@ class Watch:
                 type(v) not in ATOMS | {float}
                 for v in (values.values() if isinstance(values, dict) else values)
             ):
-                self._add("a default argument", _attribute(function, name), (id(function), name), 2)
-        for opcode, (name, *attributes), line in _reads(code):
-            self._place = code.co_filename, line
-            if opcode.endswith("GLOBAL"):
-                binding, key = (
-                    _in_dict(function.__globals__, name),
-                    (id(function.__globals__), name),
+                self._add("a default argument", _attribute(function, name), (id(function), name))
+        for use in uses(code):
+            self._place = code.co_filename, use.line
+            if use.is_global:
+                self._follow_use(
+                    use, _in_dict(function.__globals__, use.name), function.__globals__
                 )
-            elif name in cells:
-                binding, key = _in_cell(cells[name]), (id(cells[name]), name)
-            else:
-                continue
-            if name in REPLACEABLE:
-                self.bindings.append(binding)
-            while attributes and isinstance(owner := binding.get(), ModuleType):
-                name = attributes.pop(0)
-                binding, key = _in_dict(vars(owner), name), (id(vars(owner)), name)
-                if is_library(owner.__name__):
-                    if owner.__name__ == "random":
-                        self._visit(binding.get())
-                    break
-            else:
-                if opcode.startswith("STORE") or binding.get() is not _MISSING:
-                    self._add(name, binding, key, reads=opcode.startswith("LOAD"))
+            elif use.name in cells:
+                self._follow_use(use, _in_cell(cells[use.name]), cells[use.name])
 
-    def finish(self) -> list[Watched] | None:
-        """After the trace: what must stay as it is. None if the trace changed what it reads."""
+    def _follow_use(self, use: Use, binding: Binding, home: Any) -> None:
+        """Watches no more than the code names, so that a change to the rest costs no trace."""
+        name, path = use.name, list(use.path)
+        key: tuple[Any, ...] = (id(home), name)
+        if name in REPLACEABLE:
+            self.bindings.append((name, binding))
+        while path and isinstance(owner := binding.get(), ModuleType):
+            name = str(path.pop(0))
+            binding, key = _in_dict(vars(owner), name), (id(vars(owner)), name)
+            if is_library(owner.__name__):
+                if owner.__name__ == "random":
+                    self._visit(binding.get())
+                return
+        while path and (part := _part(binding, path[0])):
+            step = path.pop(0)
+            name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
+            binding, key = part, (*key, step)
+        value = binding.get()
+        if type(value) is np.ndarray and (
+            path[0] in _LAYOUT_ATTRIBUTES if path else use.sole_argument_of in _LAYOUT_FUNCTIONS
+        ):
+            self._add(name, _layout(binding), (*key, None))
+        elif use.is_store or value is not MISSING:
+            self._add(name, binding, key, not _is_blind(use, value, path))
+
+    def finish(self) -> None:
+        """After the trace: refuses what it must not have done, and sets `lasting`."""
         for generator, state, place in self._generators:
             if random_state(generator) != state:
                 raise refusal("random numbers from np.random or random", NO_RANDOM, place)
         changed = [watched for watched in self._watched.values() if not watched.holds()]
         for watched in changed:
             inside: list[Any] = []
-            snapshot(watched.binding.get(), False, inside.append)
+            snapshot(watched.binding.get(), id, inside.append)
             if is_symbolic([item for item in inside if isinstance(item, Traced)]):
-                if watched.binding.get() is not watched.value and watched.value is not _MISSING:
+                if watched.binding.get() is not watched.value and watched.value is not MISSING:
                     watched.binding.set(watched.value)
                 advice = "return the value, or store it in an argument that is not static"
                 raise refusal(f"storing data in {watched.name}", advice, watched.place)
-        if not all(watched.is_tally() for watched in changed if watched is not self._watched[None]):
-            return None
-        if not self._watched[None].holds():
-            return None
+        if any(w.is_read for w in changed) or any(map(_is_consumed, self._watched.values())):
+            return
+        self._watched.pop("arrays", None)
         if type(self._watched[None].value[0]) is FunctionType:
             del self._watched[None]  # the signature has the static arguments
-        return [w for w in self._watched.values() if not any(w is other for other in changed)]
+        self.lasting = [watched for watched in self._watched.values() if watched not in changed]
