@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import mpsgraph as mg
 from cases import sample
@@ -31,6 +32,21 @@ def test_a_residual_block_is_two_steps(g):
     profile = str(g.compile([x], y, device="cpu").profile(sample((1, 12, 12, 16))))
     assert profile.count("Winograd") == 2
     assert "loop" not in profile
+
+
+@pytest.mark.parametrize("shape", [(64, 128), (67, 250), (300, 3)], ids=str)
+@pytest.mark.parametrize("turned", [False, True])
+def test_packed_weights_can_still_be_read(g, shape, turned):
+    weights = sample(shape[::-1] if turned else shape, "int8", -9, 9).astype(np.float32)
+    x, w = g.placeholder((None, shape[0])), g.constant(weights)
+    y = x @ (w.T if turned else w)
+    for rows in (5, 1):
+        values = sample((rows, shape[0]), "int8", -9, 9).astype(np.float32)
+        product = g.compile([x], y, device="cpu")(values)
+        np.testing.assert_array_equal(product, values @ (weights.T if turned else weights))
+        same, halved = g.run({}, [w, w[::2] / 2], device="cpu")
+        np.testing.assert_array_equal(same, weights)
+        np.testing.assert_array_equal(halved, weights[::2] / 2)
 
 
 def test_threads_share_the_blas_with_numpy(g):

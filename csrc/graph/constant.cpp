@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/op.h"
 
@@ -79,6 +80,7 @@ std::shared_ptr<void> shared_object(const std::string& key,
 struct Constant::State {
   Bytes kept;
   std::weak_ptr<const std::byte> cached;
+  std::function<Bytes()> restore;  // of a literal that is not kept; set once
   Node recipe;
   uint32_t index = 0;
   std::vector<ConstantPtr> inputs;
@@ -89,13 +91,15 @@ struct Constant::State {
     return kept ? kept : cached.lock();
   }
 
+  bool is_literal() const { return !recipe.op; }
+
   // Adds the recipe, and those of its inputs that have no bytes at hand, so that they fuse.
   Value add_recipe(Graph& graph, std::unordered_map<const Constant*, Value>& added) const {
     Node node = recipe;
     for (const ConstantPtr& input : inputs) {
       if (!added.contains(input.get())) {
         added[input.get()] =
-            input->state_->available()
+            input->state_->is_literal() || input->state_->available()
                 ? Value{graph.add({.op = &op_named("constant"), .attrs = {{"value", input}}})}
                 : input->state_->add_recipe(graph, added);
       }
@@ -105,6 +109,7 @@ struct Constant::State {
   }
 
   Bytes compute() const {
+    if (is_literal()) return restore();
     if (recipe.is("reshape")) return inputs[0]->bytes();
     Graph graph;
     std::unordered_map<const Constant*, Value> added;
@@ -120,14 +125,18 @@ Constant::Constant(TensorType type) : type_(std::move(type)), state_(std::make_u
 
 Constant::~Constant() = default;
 
+std::shared_ptr<Constant> Constant::holding(const TensorType& type, Bytes bytes) {
+  std::shared_ptr<Constant> constant(new Constant(type));
+  constant->state_->kept = std::move(bytes);
+  return constant;
+}
+
 ConstantPtr Constant::copy_of(const TensorType& type, const void* data) {
   const size_t nbytes = type.nbytes();
   auto make = [&] {
-    std::shared_ptr<Constant> constant(new Constant(type));
     std::shared_ptr<std::byte> bytes = allocate_bytes(nbytes);
     if (nbytes > 0) std::memcpy(bytes.get(), data, nbytes);
-    constant->state_->kept = std::move(bytes);
-    return constant;
+    return holding(type, std::move(bytes));
   };
   if (nbytes > kInternedBytes) return make();
   const std::string_view contents(static_cast<const char*>(data), nbytes);
@@ -164,6 +173,31 @@ Bytes Constant::bytes() const {
   state_->cached = bytes;
   if (type_.nbytes() <= kKeptBytes && !state_->kept) state_->kept = bytes;
   return bytes;
+}
+
+void Constant::rely_on(std::function<Bytes()> restore) const {
+  State& state = *state_;
+  if (type_.nbytes() <= kKeptBytes) return;
+  if (state.is_literal()) {
+    std::lock_guard lock(table().mutex);
+    if (!state.kept) return;
+    state.restore = std::move(restore);
+    state.cached = std::exchange(state.kept, nullptr);
+  } else if (state.recipe.is("reshape")) {
+    state.inputs[0]->rely_on(std::move(restore));
+  } else if (state.recipe.is("transpose")) {
+    const Ints& axes = state.recipe.attrs.ints("axes");
+    Ints back(axes.size());
+    for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = i;
+    state.inputs[0]->rely_on([restore, back, type = type_] {
+      const ConstantPtr restored = holding(type, restore());
+      Graph graph;
+      const Value value{graph.add({.op = &op_named("constant"), .attrs = {{"value", restored}}})};
+      graph.results = {{graph.add(
+          {.op = &op_named("transpose"), .inputs = {value}, .attrs = {{"axes", back}}})}};
+      return evaluate(graph);
+    });
+  }
 }
 
 ConstantPtr constant_of(const Graph& graph, Value value) {

@@ -31,6 +31,10 @@ class Constant : public Payload {
   // Hold the result for as long as the bytes are read.
   Bytes bytes() const;
 
+  // Lets go of the literal behind this constant, since `restore` can give this one's bytes again
+  // from another form. It does nothing where a recipe has lost the way back.
+  void rely_on(std::function<Bytes()> restore) const;
+
   // A form of this constant, such as a device's copy or packed weights, made once for all plans
   // and freed with the last that holds it. `form` names the device and the format.
   template <class T, class Make>
@@ -43,6 +47,7 @@ class Constant : public Payload {
  private:
   struct State;
   explicit Constant(TensorType type);
+  static std::shared_ptr<Constant> holding(const TensorType& type, Bytes bytes);
   TensorType type_;
   uint64_t id_;
   std::unique_ptr<State> state_;

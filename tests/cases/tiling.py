@@ -80,7 +80,7 @@ for length in [360, 1024, 1009, 17 * 19]:
     both(
         f"fft-{length}",
         lambda xp, z: xp.fft.fft(z, norm="ortho"),
-        sample((3, length), "complex64"),
+        sample((3 if length % 2 else 21, length), "complex64"),
     )
 
 both(
@@ -102,6 +102,54 @@ both(
     sample((1, 4, 5, 16)),
     atol=1e-4,
 )
+
+for rows, depth in [(7, 45), (5003, 37), (3, 70001), (2100, 67)]:
+    both(
+        f"matrix-times-vector-{rows}-{depth}",
+        lambda xp, a, v, w: [a @ v[: a.shape[1]] + w, w @ a, a.T @ w[::-1], v[::2] @ a.T],
+        sample((rows, depth), "int8", -3, 4).astype(np.float32),
+        sample((2 * depth,), "int8", -3, 4).astype(np.float32),
+        sample((rows,), "int8", -3, 4, seed=1).astype(np.float32),
+    )
+
+both(
+    "matmul-deep",
+    lambda xp, a, b: [a.T @ a + 1, a[:, 0] @ b[0], xp.maximum(b @ a + a[0], 0)],
+    sample((40001, 9), "int8", -3, 4).astype(np.float32),
+    sample((2, 40001), "int8", -3, 4).astype(np.float32),
+)
+both(
+    "count-many-into-few",
+    lambda xp, x: xp.bincount(x, minlength=256),
+    sample((300001,), "uint8", 0, 200),
+)
+for dtype, length in [("uint8", 256), ("uint8", 200), ("uint16", 1 << 16)]:
+    both(
+        f"look-up-{dtype}-{length}",
+        lambda xp, table, x: xp.take(table, x),
+        sample((length,)),
+        np.array([0, 5, length - 1], dtype),
+    )
+both(
+    "complex-where",
+    lambda xp, z, c: xp.where(z.real > 0, z * z + c, z),
+    sample((300,), "complex64"),
+    sample((300,), "complex64", seed=1),
+    atol=1e-5,
+)
+
+for channels, width in [(1, 9001), (1, 7), (3, 150), (4, 67), (17, 30)]:
+    torch_case(
+        f"tiling-depthwise-{channels}-{width}",
+        lambda x, w, b, n=channels: mg.relu(mg.conv2d(x, w, b, padding=(1, 2), groups=n) + x),
+        lambda x, w, b, n=channels: (torch_conv(x, w, b, padding=(1, 2), groups=n) + x).relu(),
+        sample((2, channels, 3, width), low=-1, high=1),
+        sample((channels, 1, 3, 5), low=-1, high=1),
+        sample((channels,)),
+        order=0,
+        atol=1e-5,
+        dynamic=False,
+    )
 
 torch_case(
     "tiling-take-gradient",

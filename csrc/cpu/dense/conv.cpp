@@ -1,10 +1,13 @@
 // Direct and depthwise convolution.
 #include "cpu/dense/conv.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace mg::cpu {
 namespace {
 
-constexpr int64_t kBlockFilters = 256;
+constexpr int64_t kBlockFilters = 256, kBlockPixels = 4096;
 
 class DirectConv : public ProductKernel {
  public:
@@ -59,36 +62,70 @@ class DirectConv : public ProductKernel {
   std::vector<Run> runs_;
 };
 
+// With few channels, a run of neighbouring pixels counts as one, so that vectors are full.
 class DepthwiseConv : public ProductKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
-      : ProductKernel(request), conv_(request), image_(conv_, *this) {
+      : ProductKernel(request),
+        conv_(request),
+        image_(conv_, *this),
+        run_(conv_.x.stride == 1 && conv_.channels < kCacheLine
+                 ? kCacheLine / std::gcd(kCacheLine, conv_.channels)
+                 : 1) {
     describe(request, "conv", "depthwise");
-    const int64_t taps = conv_.taps(), channels = conv_.channels;
-    pack_weights(request, "taps", taps * channels, [=](const float* weights, float* packed) {
-      matrix_routines().copy({weights, 1, taps}, channels, {packed, taps, channels, channels});
-    });
+    const int64_t taps = conv_.taps(), channels = conv_.channels, run = run_;
+    pack_weights(request, text("taps for ", run, " pixels"), taps * run * channels,
+                 [=](const float* weights, float* packed) {
+                   for (int64_t i = 0; i < run; ++i) {
+                     matrix_routines().copy(
+                         {weights, 1, taps}, channels,
+                         {packed + i * channels, taps, channels, run * channels});
+                   }
+                 });
+    if (run_ > 1) repeated_bias_ = reserve(run_ * channels);
   }
 
   void compute(const Buffers& buffers) const override {
     const float* weights = packed_weights(buffers);
     const float* image = image_.prepare(buffers);
-    const int64_t row_size = conv_.x.output * conv_.channels;
-    const int64_t cost = row_size * divide_up(conv_.taps(), 4);
-    parallel_ranges(conv_.batch * conv_.y.output, cost, [&](int64_t begin, int64_t end, int) {
-      for (int64_t row = begin; row < end; ++row) {
-        const Block result{buffers.result + row * row_size, conv_.x.output, conv_.channels,
-                           conv_.channels};
-        image_routines().depthwise({image + image_.row_offset(row), image_.pixel_stride(),
-                                    image_.taps().data(), conv_.taps(), weights, result});
-        matrix_routines().finish(result, finish(buffers).from(0, row * row_size));
+    const Finish ending = finish_of_runs(buffers);
+    const int64_t width = conv_.x.output, channels = conv_.channels;
+    const int64_t parts = divide_up(width, kBlockPixels);
+    const int64_t cost = width / parts * channels * divide_up(conv_.taps(), 4);
+    const auto convolve = [&](int64_t row, int64_t first, int64_t runs, int64_t pixels) {
+      if (runs == 0 || pixels == 0) return;
+      const int64_t offset = (row * width + first) * channels;
+      const Block result{buffers.result + offset, runs, pixels * channels, run_ * channels};
+      image_routines().depthwise({image + image_.row_offset(row) + first * image_.pixel_stride(),
+                                  run_ * image_.pixel_stride(), image_.taps().data(), conv_.taps(),
+                                  weights, run_ * channels, result});
+      matrix_routines().finish(result, ending.from(0, offset));
+    };
+    parallel_ranges(conv_.batch * conv_.y.output * parts, cost, [&](int64_t i, int64_t end, int) {
+      for (; i < end; ++i) {
+        const int64_t first = i % parts * kBlockPixels;
+        const int64_t count = std::min(kBlockPixels, width - first), rest = count % run_;
+        convolve(i / parts, first, count / run_, run_);
+        convolve(i / parts, first + count - rest, 1, rest);
       }
     });
   }
 
  private:
+  Finish finish_of_runs(const Buffers& buffers) const {
+    Finish ending = finish(buffers);
+    if (run_ == 1 || !ending.bias) return ending;
+    float* repeated = repeated_bias_.in(buffers);
+    for (int64_t i = 0; i < run_; ++i)
+      std::copy_n(ending.bias, conv_.channels, repeated + i * conv_.channels);
+    ending.bias = repeated;
+    return ending;
+  }
+
   Convolution conv_;
   PaddedImage image_;
+  int64_t run_;  // in pixels
+  ScratchPart repeated_bias_;
 };
 
 }  // namespace
@@ -107,7 +144,7 @@ std::unique_ptr<DenseKernel> prepare_direct_conv(const KernelRequest& request, b
 
 std::unique_ptr<Kernel> prepare_conv(const KernelRequest& request) {
   const Convolution conv(request);
-  if (conv.groups > 1 && conv.groups == conv.channels && conv.groups == conv.filters) {
+  if (conv.groups == conv.channels && conv.groups == conv.filters) {
     return std::make_unique<DepthwiseConv>(request);
   }
   if (suits_winograd(conv)) return prepare_winograd(request);

@@ -47,7 +47,7 @@ Finish ProductKernel::finish(const Buffers& buffers) const {
 }
 
 void ProductKernel::pack_weights(const KernelRequest& request, std::string_view form,
-                                 int64_t floats, Packer packer) {
+                                 int64_t floats, Packer packer, Packer unpacker) {
   const Access& access = request.inputs[1];
   const ConstantPtr constant = constant_of(request.graph, access.value);
   if (!constant) return pack_weights_in_each_run(floats, std::move(packer));
@@ -60,6 +60,12 @@ void ProductKernel::pack_weights(const KernelRequest& request, std::string_view 
         return packed;
       });
   absorbed_inputs = 1 << 1;
+  if (!unpacker) return;
+  constant->rely_on([unpacker, packed = packed_constant_, nbytes = constant->type().nbytes()] {
+    const auto bytes = allocate_bytes(nbytes);
+    unpacker(reinterpret_cast<const float*>(packed.get()), reinterpret_cast<float*>(bytes.get()));
+    return bytes;
+  });
 }
 
 void ProductKernel::pack_weights_in_each_run(int64_t floats, Packer packer) {

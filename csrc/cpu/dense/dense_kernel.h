@@ -48,7 +48,7 @@ class DenseKernel : public Kernel {
 // A matmul or a convolution: a kernel with an epilogue, and weights as its input 1.
 class ProductKernel : public DenseKernel {
  protected:
-  using Packer = std::function<void(const float* weights, float* packed)>;
+  using Packer = std::function<void(const float* from, float* to)>;
 
   explicit ProductKernel(const KernelRequest& request);
   // For the whole result.
@@ -56,9 +56,10 @@ class ProductKernel : public DenseKernel {
   size_t epilogue_input_count() const { return epilogue_.bias + epilogue_.residual; }
 
   // Constant weights are packed now, once for all plans, and others in each run. `form` names
-  // what `packer` does.
+  // what `packer` does. With an `unpacker`, which may outlive the kernel, the packed form takes
+  // the constant's place.
   void pack_weights(const KernelRequest& request, std::string_view form, int64_t floats,
-                    Packer packer);
+                    Packer packer, Packer unpacker = nullptr);
   void pack_weights_in_each_run(int64_t floats, Packer packer);
   const float* packed_weights(const Buffers& buffers) const;
 

@@ -79,6 +79,22 @@ void pack_in_parallel(const Matrix& b, int64_t depth, int64_t columns, float* pa
   });
 }
 
+void unpack(const float* panels, int64_t depth, int64_t columns, float* b, int64_t row_stride,
+            int64_t column_stride) {
+  const MatrixRoutines& routines = matrix_routines();
+  const int64_t width = routines.panel_width;
+  for (int64_t column = 0; column < columns; column += width) {
+    const float* panel = panels + column * depth;
+    const int64_t count = std::min(width, columns - column);
+    if (column_stride == 1) {
+      routines.copy({panel, width, 1}, count, {b + column, depth, count, row_stride});
+    } else {
+      routines.copy({panel, 1, width}, depth,
+                    {b + column * column_stride, count, depth, column_stride});
+    }
+  }
+}
+
 void multiply(const Product& product) {
   const MatrixRoutines& routines = matrix_routines();
   const int64_t width = routines.panel_width;

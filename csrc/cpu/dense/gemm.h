@@ -18,6 +18,9 @@ constexpr int64_t kCacheLine = 16;
 int64_t packed_size(int64_t depth, int64_t columns);
 void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels);
 void pack_in_parallel(const Matrix& b, int64_t depth, int64_t columns, float* panels);
+// The reverse, into a matrix with these strides, one of which is 1.
+void unpack(const float* panels, int64_t depth, int64_t columns, float* b, int64_t row_stride,
+            int64_t column_stride);
 
 // The most rows that `multiply` takes at once.
 constexpr int64_t kBlockRows = 144;

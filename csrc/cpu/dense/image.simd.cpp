@@ -63,7 +63,7 @@ void depthwise_pixels(const DepthwiseRow row, int64_t first) {
   for_lanes(row.result.columns, [&](Lanes lanes) MG_INLINE_LAMBDA {
     Floats sums[Pixels] = {};
     _Pragma("GCC unroll 1") for (int64_t tap = 0; tap < row.tap_count; ++tap) {
-      const Floats weight = lanes.read(row.weights + tap * row.result.columns);
+      const Floats weight = lanes.read(row.weights + tap * row.weight_stride);
       MG_UNROLL
       for (int i = 0; i < Pixels; ++i) {
         sums[i] = fma(weight, lanes.read(image + row.taps[tap] + i * row.pixel_stride), sums[i]);
@@ -75,10 +75,9 @@ void depthwise_pixels(const DepthwiseRow row, int64_t first) {
 }
 
 void depthwise(const DepthwiseRow& row) {
-  constexpr int kPixels = 4;
   int64_t pixel = 0;
-  for (; pixel + kPixels <= row.result.rows; pixel += kPixels)
-    depthwise_pixels<kPixels>(row, pixel);
+  for (; pixel + 8 <= row.result.rows; pixel += 8) depthwise_pixels<8>(row, pixel);
+  for (; pixel + 3 <= row.result.rows; pixel += 3) depthwise_pixels<3>(row, pixel);
   for (; pixel < row.result.rows; ++pixel) depthwise_pixels<1>(row, pixel);
 }
 

@@ -3,6 +3,7 @@
 
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
+#include "cpu/dense/matvec.h"
 #include "cpu/pool.h"
 #include "graph/constant.h"
 
@@ -20,6 +21,7 @@ constexpr int64_t kLeastRowsToPack = 16;
 // Past this many floats of packed operands a thread's block outgrows its cache.
 constexpr int64_t kMostPackedFloats = 1 << 18;
 constexpr int64_t kBlockColumns = 384;
+constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
 
 // The shapes and strides of a matmul node.
 struct Problem {
@@ -170,6 +172,53 @@ class BlasMatmul : public ProductKernel {
   const Blas& blas_;
 };
 
+// A small result of long sums, as in x.T @ x. Threads share the depth, so each reads only a part.
+class DeepMatmul : public ProductKernel {
+ public:
+  static int64_t pieces_of(const Problem& p) {
+    if (kBlasIsAccelerate || p.batches() > 1 || p.rows * p.columns > kMostDeepResult) return 1;
+    return std::min<int64_t>(thread_count(), p.depth / kLeastDeepPiece);
+  }
+
+  DeepMatmul(const KernelRequest& request, Problem problem)
+      : ProductKernel(request),
+        problem_(std::move(problem)),
+        pieces_(pieces_of(problem_)),
+        sums_(reserve(problem_.rows * problem_.columns, pieces_ - 1)),
+        blas_(Blas::get()) {
+    describe(request, "matmul", "BLAS, in pieces of the depth");
+  }
+
+  void compute(const Buffers& buffers) const override {
+    const Problem& p = problem_;
+    const Partition::Piece all{0, {0, p.rows}, {0, p.columns}};
+    const Block result = p.result(buffers.result, all);
+    parallel_for(pieces_, [&](int64_t piece, int) {
+      const auto [first, depth] = part_of(p.depth, piece, pieces_);
+      blas_.multiply(p.left(buffers.input(0), all).from(0, first),
+                     p.right(buffers.input(1), all).from(first, 0), depth,
+                     piece == 0 ? result : p.result(sums_.in(buffers, piece - 1), all));
+    });
+    for (int64_t i = 0; i < pieces_ - 1; ++i)
+      matrix_routines().finish(result, {.residual = sums_.in(buffers, i)});
+    matrix_routines().finish(result, finish(buffers));
+  }
+
+ private:
+  Problem problem_;
+  int64_t pieces_;
+  ScratchPart sums_;
+  const Blas& blas_;
+};
+
+// One matrix times one vector, in either order.
+std::optional<MatrixTimesVector> as_matrix_times_vector(const Problem& p) {
+  if (kBlasIsAccelerate || p.batches() > 1) return {};
+  if (p.columns == 1) return MatrixTimesVector{0, p.rows, p.depth, p.a.row, p.a.column, p.b.row};
+  if (p.rows == 1) return MatrixTimesVector{1, p.columns, p.depth, p.b.column, p.b.row, p.a.column};
+  return {};
+}
+
 class TiledMatmul : public ProductKernel {
  public:
   // `packs_once`: all pieces share one packed right operand. Otherwise each packs its own part.
@@ -181,10 +230,12 @@ class TiledMatmul : public ProductKernel {
                    packs_once ? kBlockRows : problem_.rows, kBlockColumns) {
     const Problem& p = problem_;
     if (packs_once) {
-      pack_weights(request, "panels", packed_size(p.depth, p.columns),
-                   [&p](const float* weights, float* packed) {
-                     pack_in_parallel({weights, p.b.row, p.b.column}, p.depth, p.columns, packed);
-                   });
+      pack_weights(
+          request, "panels", packed_size(p.depth, p.columns),
+          [&p](const float* weights, float* packed) {
+            pack_in_parallel({weights, p.b.row, p.b.column}, p.depth, p.columns, packed);
+          },
+          unpacker(request));
     } else {
       own_panels_ = reserve(p.depth * partition_.most_columns(), partition_.workers());
     }
@@ -206,6 +257,19 @@ class TiledMatmul : public ProductKernel {
   }
 
  private:
+  // None unless the panels hold all of the stored value, in about as much space.
+  Packer unpacker(const KernelRequest& request) const {
+    const auto [row, column] = problem_.b;
+    const int64_t depth = problem_.depth, columns = problem_.columns;
+    const int64_t size = request.graph.type(request.inputs[1].value).size();
+    const bool is_dense = (column == 1 && row == columns) || (row == 1 && column == depth);
+    if (!is_dense || size != depth * columns || packed_size(depth, columns) > size + size / 4)
+      return nullptr;
+    return [=, b = problem_.b](const float* packed, float* weights) {
+      unpack(packed, depth, columns, weights, b.row, b.column);
+    };
+  }
+
   void compute_piece(const Buffers& buffers, const Partition::Piece& whole, const float* panels,
                      int worker) const {
     const Problem& p = problem_;
@@ -260,6 +324,10 @@ std::unique_ptr<Kernel> prepare_matmul(const KernelRequest& request) {
   const bool has_constant_weights =
       problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
   if (!suits_tiles(problem, has_constant_weights)) {
+    if (const auto product = as_matrix_times_vector(problem); product && product->is_streamable())
+      return prepare_matrix_times_vector(request, *product);
+    if (DeepMatmul::pieces_of(problem) > 1)
+      return std::make_unique<DeepMatmul>(request, std::move(problem));
     return std::make_unique<BlasMatmul>(request, std::move(problem));
   }
   return std::make_unique<TiledMatmul>(request, std::move(problem), has_constant_weights);

@@ -267,6 +267,59 @@ void multiply_integers(const PlainProduct& product, int itemsize) {
   }
 }
 
+template <int Rows>
+MG_INLINE void dot_some_rows(const Matrix matrix, int64_t depth, const float* vector,
+                             float* result) {
+  constexpr int64_t kRun = 256 * kLanes;  // one sum over a longer run would drift
+  Floats totals[Rows] = {};
+  for (int64_t first = 0; first < depth; first += kRun) {
+    Floats sums[Rows] = {};
+    for_lanes(depth - first < kRun ? depth - first : kRun, [&](Lanes lanes) MG_INLINE_LAMBDA {
+      const Floats factor = lanes.read(vector + first);
+      MG_UNROLL
+      for (int i = 0; i < Rows; ++i)
+        sums[i] = fma(factor, lanes.read(matrix.data + i * matrix.row_stride + first), sums[i]);
+    });
+    MG_UNROLL
+    for (int i = 0; i < Rows; ++i) totals[i] += sums[i];
+  }
+  MG_UNROLL
+  for (int i = 0; i < Rows; ++i) result[i] = sum_lanes(totals[i]);
+}
+
+void dot_rows(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
+              float* result) {
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4)
+    dot_some_rows<4>(matrix.from(row, 0), depth, vector, result + row);
+  for (; row < rows; ++row) dot_some_rows<1>(matrix.from(row, 0), depth, vector, result + row);
+}
+
+template <int Columns>
+MG_INLINE void add_columns(const Matrix matrix, int64_t rows, const float* vector, int64_t stride,
+                           float* result) {
+  Floats factors[Columns];
+  MG_UNROLL
+  for (int k = 0; k < Columns; ++k) factors[k] = splat(vector[k * stride]);
+  for_lanes(rows, [&](Lanes lanes) MG_INLINE_LAMBDA {
+    Floats sum = factors[0] * lanes.read(matrix.data);
+    MG_UNROLL
+    for (int k = 1; k < Columns; ++k)
+      sum = fma(factors[k], lanes.read(matrix.data + k * matrix.column_stride), sum);
+    lanes.write(result, lanes.read(result) + sum);
+  });
+}
+
+void sum_columns(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
+                 int64_t stride, float* result) {
+  __builtin_memset(result, 0, rows * sizeof(float));
+  int64_t k = 0;
+  for (; k + 8 <= depth; k += 8)
+    add_columns<8>(matrix.from(0, k), rows, vector + k * stride, stride, result);
+  for (; k < depth; ++k)
+    add_columns<1>(matrix.from(0, k), rows, vector + k * stride, stride, result);
+}
+
 void softmax(float* scores, int64_t count, float scale, const float* mask) {
   for_lanes(count, [&](Lanes lanes) MG_INLINE_LAMBDA {
     const Floats x = lanes.read(scores) * scale;
@@ -281,9 +334,9 @@ void softmax(float* scores, int64_t count, float scale, const float* mask) {
 }  // namespace
 
 const MatrixRoutines& matrix_table() {
-  static constexpr MatrixRoutines table{kPanelWidth,       kStripDepth, multiply_strip,
-                                        finish_block,      copy,        multiply_plainly<float>,
-                                        multiply_integers, softmax};
+  static constexpr MatrixRoutines table{
+      kPanelWidth,       kStripDepth, multiply_strip, finish_block, copy, multiply_plainly<float>,
+      multiply_integers, dot_rows,    sum_columns,    softmax};
   return table;
 }
 

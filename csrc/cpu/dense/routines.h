@@ -75,6 +75,11 @@ struct MatrixRoutines {
   void (*copy)(const Matrix& from, int64_t columns, const Block& to);
   void (*multiply_floats)(const PlainProduct& product);
   void (*multiply_integers)(const PlainProduct& product, int itemsize);
+  // result = matrix vector, for contiguous rows and for contiguous columns.
+  void (*dot_rows)(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
+                   float* result);
+  void (*sum_columns)(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
+                      int64_t stride, float* result);
   // scores = softmax(scale * scores + mask); `mask` may be null.
   void (*softmax)(float* scores, int64_t count, float scale, const float* mask);
 };
@@ -91,7 +96,8 @@ struct DepthwiseRow {
   int64_t pixel_stride;
   const int64_t* taps;  // offsets in the image
   int64_t tap_count;
-  const float* weights;  // (taps, channels)
+  const float* weights;  // for each tap, one per column of the result
+  int64_t weight_stride;
   Block result;
 };
 

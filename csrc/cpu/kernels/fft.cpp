@@ -158,26 +158,34 @@ class FftKernel final : public Kernel {
       SplitComplex data = {floats, floats + pitch},
                    spare = {floats + 2 * pitch, floats + 3 * pitch};
       if (lines < batch_) std::fill_n(floats, 2 * pitch, 0.f);
-      move(const_cast<std::byte*>(in[0]) + offset, data, lines, true);
+      move(const_cast<std::byte*>(in[0]) + offset, data, spare, lines, true);
       transform_->run(data, spare);
-      move(out[0] + offset, data, lines, false);
+      move(out[0] + offset, data, spare, lines, false);
     });
   }
 
  private:
   // Between lines of complex64 and the split form, whose two parts act as two rows of a plane.
-  void move(std::byte* lines_data, SplitComplex split, int64_t lines, bool inward) const {
+  void move(std::byte* lines_data, SplitComplex split, SplitComplex spare, int64_t lines,
+            bool inward) const {
     if (inverse_) split = exchanged(split);
-    const auto copy = [&](Plane outside, Plane inside, int64_t rows) {
+    const auto copy = [&](Plane outside, Plane inside, int64_t rows, int64_t columns) {
       MG_FOR_ACTIVE_ISA(copy_plane)(inward ? inside : outside, inward ? outside : inside, rows,
-                                    length_, 4);
+                                    columns, 4);
     };
     const auto real = reinterpret_cast<std::byte*>(split.real);
     const int64_t gap = 4 * (split.imag - split.real);
-    if (batch_ == 1) return copy({lines_data, 4, 8}, {real, gap, 4}, 2);
-    for (int part = 0; part < 2; ++part) {
-      copy({lines_data + 4 * part, 8 * length_, 8}, {real + gap * part, 4, 4 * batch_}, lines);
-    }
+    if (batch_ == 1) return copy({lines_data, 4, 8}, {real, gap, 4}, 2, length_);
+    // Whole lines transpose by shuffles, into rows that are real and imaginary in turn.
+    const auto turned = reinterpret_cast<std::byte*>(std::min(spare.real, spare.imag));
+    const int64_t row = 4 * batch_;
+    const auto turn = [&] {
+      copy({lines_data, 8 * length_, 4}, {turned, 4, row}, lines, 2 * length_);
+    };
+    if (inward) turn();
+    for (int part = 0; part < 2; ++part)
+      copy({turned + part * row, 2 * row, 4}, {real + gap * part, row, 4}, length_, lines);
+    if (!inward) turn();
   }
 
   const int64_t lines_, length_, batch_;

@@ -18,12 +18,21 @@ struct Indices {
   }
 };
 
+bool is_one_value(const Shape& shape, const Access& access) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && access.strides[axis] != 0) return false;
+  }
+  return true;
+}
+
 struct Indexed {
   explicit Indexed(const KernelRequest& request)
       : x(request.input_type(0).shape, request.node.attrs.integer("axis")),
         index_count(request.input_type(1).size()),
         wide(request.input_type(1).dtype == DType::Int64),
-        size(itemsize(request.input_type(0).dtype)) {}
+        size(itemsize(request.input_type(0).dtype)),
+        update_step(request.inputs.size() > 2 &&
+                    !is_one_value(request.input_type(2).shape, request.inputs[2])) {}
 
   Indices indices(Inputs inputs) const { return {inputs[1], wide, x.length}; }
 
@@ -31,6 +40,7 @@ struct Indexed {
   int64_t index_count;
   bool wide;
   int64_t size;
+  int64_t update_step;  // 0 if one value serves for all of a scatter's updates
 };
 
 // Moves runs of `run` bytes. kRun is that number too, or 0 if it is known only at run time.
@@ -42,6 +52,7 @@ void take_runs(const Indexed at, Inputs in, Outputs out, int64_t to, int64_t end
   for (int64_t outer = to / at.index_count; to < end; ++outer) {
     const int64_t first = outer * at.index_count, stop = std::min(end, first + at.index_count);
     const std::byte* source = in[0] + outer * at.x.length * run;
+#pragma GCC unroll 4
     for (; to < stop; ++to) std::memcpy(target + to * run, source + indices[to - first] * run, run);
   }
 }
@@ -69,6 +80,7 @@ void for_each_along(const Indexed at, Indices indices, Patch patch, Visit visit)
   const int64_t inner = at.x.inner, count = at.index_count / (at.x.outer * inner);
   for (int64_t row = patch.first_row, outer = row / count; row < patch.end_row; ++outer) {
     const int64_t base = outer * at.x.length, stop = std::min(patch.end_row, (outer + 1) * count);
+    for (; inner == 1 && row < stop; ++row) visit(row, base + indices[row]);
     for (; row < stop; ++row) {
       for (int64_t i = patch.left; i < patch.right; ++i) {
         visit(row * inner + i, (base + indices[row * inner + i]) * inner + i);
@@ -87,10 +99,10 @@ void gather(const Indexed& at, Inputs in, Outputs out, Patch patch) {
 
 template <class T, class Combine>
 void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
-  for_each_along(at, at.indices(in), patch,
-                 [target = as<T>(out[0]), updates = as<T>(in[2])](int64_t from, int64_t to) {
-                   target[to] = Combine{}(target[to], updates[from]);
-                 });
+  for_each_along(
+      at, at.indices(in), patch,
+      [target = as<T>(out[0]), updates = as<T>(in[2]), step = at.update_step](
+          int64_t from, int64_t to) { target[to] = Combine{}(target[to], updates[from * step]); });
 }
 
 std::unique_ptr<Kernel> prepare_take_along(const Indexed& at) {
@@ -102,6 +114,27 @@ std::unique_ptr<Kernel> prepare_take_along(const Indexed& at) {
   });
 }
 
+// Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
+std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
+  const int64_t nbytes = at.x.length * at.size, pitch = (nbytes + 63) / 64 * 64;
+  const auto add = with_size(at.size, []<class T>(T) {
+    return +[](std::byte* to, const std::byte* from, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) as<T>(to)[i] += as<T>(from)[i];
+    };
+  });
+  return make_kernel(
+      [=](Inputs in, Outputs out, std::byte* scratch) {
+        std::memset(scratch, 0, pitch * thread_count());
+        parallel_ranges(at.index_count, 8, [&](int64_t begin, int64_t end, int worker) {
+          std::byte* const own = scratch + worker * pitch;
+          apply(at, in, &own, {begin, end, 0, 1});
+        });
+        std::memcpy(out[0], in[0], nbytes);
+        for (int i = 0; i < thread_count(); ++i) add(out[0], scratch + i * pitch, at.x.length);
+      },
+      pitch * thread_count());
+}
+
 // Threads take different outer or inner positions, so updates of one element keep their order.
 std::unique_ptr<Kernel> prepare_scatter(const Indexed& at, DType dtype, std::string_view combine) {
   const auto choose = []<class T, class Combine>(T, Combine) -> Along {
@@ -111,6 +144,10 @@ std::unique_ptr<Kernel> prepare_scatter(const Indexed& at, DType dtype, std::str
   const Along apply = combine == "set"
                           ? with_size(at.size, [&](auto zero) { return choose(zero, replace); })
                           : with_combiner(dtype, combine, choose);
+  if (combine == "add" && is_integer(dtype) && at.x.outer * at.x.inner == 1 &&
+      at.index_count > 8 * at.x.length * thread_count() && task_count(at.index_count, 8) > 1) {
+    return prepare_counting(at, apply);
+  }
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
     constexpr int64_t kStrip = 64;
     const int64_t outer = at.x.outer, inner = at.x.inner;
@@ -142,8 +179,13 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
   return prepare_scatter(Indexed(request), node.outputs[0].dtype, node.attrs.text("combine"));
 }
 
+bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
+  return node.is("scatter_along_axis") && input == 2 &&
+         is_one_value(graph.type(node.inputs[2]).shape, access);
+}
+
 }  // namespace
 
-KernelFamily indexing_kernels() { return {takes, prepare}; }
+KernelFamily indexing_kernels() { return {takes, prepare, reads_strided}; }
 
 }  // namespace mg::cpu

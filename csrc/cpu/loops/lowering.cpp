@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <optional>
 
 #include "cpu/loops/tile_graph.h"
@@ -301,11 +302,25 @@ class Lowering {
     return x;
   }
 
+  bool is_joined(int z) const {
+    return g_.nodes[z].kind == TileNode::Kind::Wide && g_.nodes[z].wide_op == W::JoinHalves;
+  }
+
   int half_of(int z, W half) {
-    const TileNode& node = g_.nodes[z];
-    if (node.kind != TileNode::Kind::Wide || node.wide_op != W::JoinHalves)
-      return g_.wide(half, {z});
-    return node.arguments[half == W::HighHalf];
+    if (is_joined(z)) return g_.nodes[z].arguments[half == W::HighHalf];
+    const auto [found, is_new] = halves_.try_emplace({z, half});
+    if (is_new) found->second = g_.wide(half, {z});
+    return found->second;
+  }
+
+  // Complex numbers that are in halves stay so, which keeps their arithmetic in one chain.
+  int select(int condition, int yes, int no, DType dtype) {
+    if (!is_wide(dtype)) return g_.lane(L::Select, {condition, yes, no});
+    if (!is_joined(yes) && !is_joined(no)) return g_.wide(W::Select, {condition, yes, no});
+    const auto part = [&](W half) {
+      return g_.lane(L::Select, {condition, half_of(yes, half), half_of(no, half)});
+    };
+    return g_.wide(W::JoinHalves, {part(W::LowHalf), part(W::HighHalf)});
   }
 
   int apply(const Instruction& instruction) {
@@ -313,7 +328,7 @@ class Lowering {
     const DType from = code_[instruction.arguments[0]].dtype, to = instruction.dtype;
     std::vector<int> x;
     for (int argument : instruction.arguments) x.push_back(values_[argument]);
-    if (op == "where") return is_wide(to) ? g_.wide(W::Select, x) : g_.lane(L::Select, x);
+    if (op == "where") return select(x[0], x[1], x[2], to);
     if (op == "cast") return cast(x[0], from, to);
     if (op == "bitcast") return from_bits(lane_bits(x[0], from), to);
     if (op == "real" || op == "imag") return half_of(x[0], op == "real" ? W::LowHalf : W::HighHalf);
@@ -345,6 +360,7 @@ class Lowering {
   TileGraph& g_;
   const std::vector<Instruction>& code_;
   std::vector<Wrap> wraps_;
+  std::map<std::pair<int, W>, int> halves_;
   std::vector<int> values_;
   std::vector<std::pair<int, int>> raw_;  // widened values, and the memory that they came from
 };

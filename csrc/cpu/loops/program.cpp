@@ -128,6 +128,8 @@ class ProgramWriter {
       View view = node.view;
       if (view.slot < kFixedSlots || node.domain != graph_.full_domain || view.column_step != 4)
         continue;
+      // A view with gaps would stop a flat tile from running as one row.
+      if (tiling_.flat && view.row_step != 4 * tiling_.columns) continue;
       if (!node.is_store())
         view.offset += spans_rows ? tiling_.rows * view.row_step : tiling_.columns * 4;
       const auto same_array = [&](const View& other) { return other.slot == view.slot; };

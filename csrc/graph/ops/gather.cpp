@@ -19,12 +19,15 @@ size_t indexed_axis(Rule& r) {
 
 Expr in_range(Expr indices, int64_t extent, const std::string& mode, int64_t axis) {
   const double count = static_cast<double>(extent);
+  const size_t size = itemsize(indices.dtype());
+  // A look-up table with an entry for every value.
+  if (is_unsigned(indices.dtype()) && size < 4 && extent >> 8 * size)
+    return cast(indices, DType::Int32);
   if (indices.dtype() == DType::UInt64) {
     indices = mode == "wrap" ? binary("remainder", indices, count) : minimum(indices, count);
   }
-  indices = cast(indices, itemsize(indices.dtype()) < 4 || indices.dtype() == DType::Int32
-                              ? DType::Int32
-                              : DType::Int64);
+  indices =
+      cast(indices, size < 4 || indices.dtype() == DType::Int32 ? DType::Int32 : DType::Int64);
   if (mode == "wrap") return cast(binary("remainder", indices, count), DType::Int32);
   if (mode == "raise") indices = where(indices < 0, indices + count, indices);
   const Expr clamped = minimum(maximum(indices, 0), count - 1);

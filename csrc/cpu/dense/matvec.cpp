@@ -1,0 +1,72 @@
+#include "cpu/dense/matvec.h"
+
+#include <algorithm>
+
+namespace mg::cpu {
+namespace {
+
+// Sums of columns stay in the first-level cache. Few of them leave only the depth to share out.
+constexpr int64_t kBlockSums = 2048, kMostTasks = 32, kLeastTaskWork = 1 << 15;
+
+class MatVec : public ProductKernel {
+ public:
+  MatVec(const KernelRequest& request, const MatrixTimesVector& product)
+      : ProductKernel(request), p_(product), blocks_(divide_up(p_.rows, kBlockSums)) {
+    describe(request, "matmul", "by a vector");
+    if (p_.has_contiguous_rows()) return;
+    const int64_t most = std::min(kMostTasks, p_.rows * p_.depth / kLeastTaskWork) / blocks_;
+    pieces_ = std::clamp<int64_t>(most, 1, p_.depth);
+    partial_sums_ = reserve(p_.rows, pieces_ - 1);
+  }
+
+  void compute(const Buffers& buffers) const override {
+    const Matrix matrix{buffers.input(p_.matrix_input), p_.row_stride, p_.column_stride};
+    const float* vector = buffers.input(1 - p_.matrix_input);
+    if (p_.has_contiguous_rows()) {
+      parallel_ranges(p_.rows, p_.depth, [&](int64_t begin, int64_t end, int) {
+        matrix_routines().dot_rows(matrix.from(begin, 0), end - begin, p_.depth, vector,
+                                   buffers.result + begin);
+      });
+    } else {
+      sum_columns(buffers, matrix, vector);
+    }
+    const bool is_row = p_.matrix_input == 1;
+    const int64_t columns = is_row ? p_.rows : 1;
+    matrix_routines().finish({buffers.result, p_.rows / columns, columns, columns},
+                             finish(buffers));
+  }
+
+ private:
+  void sum_columns(const Buffers& buffers, const Matrix& matrix, const float* vector) const {
+    const auto sums_of = [&](int64_t piece) {
+      return piece == 0 ? buffers.result : partial_sums_.in(buffers, piece - 1);
+    };
+    const int64_t tasks = pieces_ * blocks_;
+    parallel_ranges(tasks, p_.rows * p_.depth / tasks, [&](int64_t task, int64_t end, int) {
+      for (; task < end; ++task) {
+        const Range rows = part_of(p_.rows, task % blocks_, blocks_, kCacheLine);
+        const Range depth = part_of(p_.depth, task / blocks_, pieces_);
+        matrix_routines().sum_columns(matrix.from(rows.begin, depth.begin), rows.size, depth.size,
+                                      vector + depth.begin * p_.stride, p_.stride,
+                                      sums_of(task / blocks_) + rows.begin);
+      }
+    });
+    for (int64_t piece = 1; piece < pieces_; ++piece) {
+      const float* sums = sums_of(piece);
+      for (int64_t i = 0; i < p_.rows; ++i) buffers.result[i] += sums[i];
+    }
+  }
+
+  MatrixTimesVector p_;
+  int64_t blocks_, pieces_ = 1;
+  ScratchPart partial_sums_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_matrix_times_vector(const KernelRequest& request,
+                                                    const MatrixTimesVector& product) {
+  return std::make_unique<MatVec>(request, product);
+}
+
+}  // namespace mg::cpu
