@@ -45,7 +45,7 @@ class CpuDevice final : public Device {
   }
 
   std::shared_ptr<Memory> allocate(size_t nbytes) override {
-    return std::make_shared<Block>(nbytes);
+    return std::make_shared<HostBlock>(nbytes);
   }
 
   std::shared_ptr<Memory> wrap_host(void* data, size_t nbytes) override {

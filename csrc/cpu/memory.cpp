@@ -15,7 +15,7 @@ constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargestKept = size_t{512} << 20;
 
 // Atomics rather than a lock, which another thread could hold at a fork.
-std::atomic<Block*> idle_blocks[8];
+std::atomic<HostBlock*> idle_blocks[8];
 
 }  // namespace
 
@@ -27,7 +27,7 @@ void copy_bytes(std::byte* to, const std::byte* from, size_t nbytes) {
   });
 }
 
-Block::Block(size_t size) {
+HostBlock::HostBlock(size_t size) {
   const bool huge = size >= kHugePage;
   if (posix_memalign(&handle, huge ? kHugePage : 64, size) != 0) {
     fail(ErrorKind::Memory, "cannot allocate ", size, " bytes on the CPU");
@@ -39,21 +39,21 @@ Block::Block(size_t size) {
   nbytes = size;
 }
 
-Block::~Block() { std::free(handle); }
+HostBlock::~HostBlock() { std::free(handle); }
 
-Block* Scratch::lease(size_t nbytes) {
+HostBlock* Scratch::lease(size_t nbytes) {
   for (auto& idle : idle_blocks) {
-    std::unique_ptr<Block> block(idle.exchange(nullptr));
+    std::unique_ptr<HostBlock> block(idle.exchange(nullptr));
     if (!block) continue;
     if (block->nbytes >= nbytes) return block.release();
     break;  // a larger one replaces it
   }
-  return new Block(nbytes);
+  return new HostBlock(nbytes);
 }
 
-void Scratch::give_back(Block* block) {
+void Scratch::give_back(HostBlock* block) {
   for (auto& idle : idle_blocks) {
-    Block* none = nullptr;
+    HostBlock* none = nullptr;
     if (block->nbytes <= kLargestKept && idle.compare_exchange_strong(none, block)) return;
   }
   delete block;

@@ -11,11 +11,11 @@ inline std::byte* host_address(Binding binding) { return binding.memory->host + 
 void copy_bytes(std::byte* to, const std::byte* from, size_t nbytes);
 
 // Aligned to 64. Raises MemoryError.
-class Block final : public Memory {
+class HostBlock final : public Memory {
  public:
-  explicit Block(size_t size);
-  Block(const Block&) = delete;
-  ~Block() override;
+  explicit HostBlock(size_t size);
+  HostBlock(const HostBlock&) = delete;
+  ~HostBlock() override;
 };
 
 // Memory for one run, aligned to 64: on the stack if small, else from blocks that all plans share,
@@ -31,10 +31,10 @@ class Scratch {
   std::byte* data() const { return block_ ? block_->host : small_; }
 
  private:
-  static Block* lease(size_t nbytes);
-  static void give_back(Block* block);
+  static HostBlock* lease(size_t nbytes);
+  static void give_back(HostBlock* block);
 
-  Block* const block_;
+  HostBlock* const block_;
   alignas(64) mutable std::byte small_[8192];
 };
 

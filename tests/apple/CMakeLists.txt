@@ -55,6 +55,8 @@ set_target_properties(standin-probe PROPERTIES UNITY_BUILD ON LINKER_LANGUAGE CX
 
 add_subdirectory(../.. package)
 
+# nanobind's own code is slow to optimise, and no test here waits for it.
+target_compile_options(nanobind-static PRIVATE -O0)
 # Optimising instrumented code takes far longer than it saves, except in the CPU's kernels.
 if(STANDIN_SANITIZE)
   foreach(target _core mpsgraph_graph mpsgraph_runtime mpsgraph_metal mpsgraph_cuda)
