@@ -93,7 +93,8 @@ const char* why_no_buffer(const Array& array, int flags) {
   if ((flags & PyBUF_WRITABLE) && array.readonly) return "this data is read-only";
   const auto is_long = [](int64_t extent) { return extent > 1; };
   const bool wants_fortran = (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS;
-  if (wants_fortran && std::count_if(shape.begin(), shape.end(), is_long) > 1) {
+  if (wants_fortran && array.type.size() > 0 &&
+      std::count_if(shape.begin(), shape.end(), is_long) > 1) {
     return "this data is in C order";
   }
   return array.strides.empty() ? nullptr : "this view is strided";
@@ -110,8 +111,8 @@ bool wait_for_export(nb::handle self) {
   }
 }
 
+// Null if there is no memory. They lie outside the view, which a consumer may move.
 Py_ssize_t* make_strides(Py_buffer& view) {
-  if (view.ndim <= 1) return view.ndim ? &view.itemsize : nullptr;
   auto* strides = static_cast<Py_ssize_t*>(PyMem_Malloc(view.ndim * sizeof(Py_ssize_t)));
   view.internal = strides;
   Py_ssize_t stride = view.itemsize;
@@ -133,7 +134,6 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   }
   if (!is_surely_readable(array) && !wait_for_export(self)) return -1;
   std::byte* const host = array.host();
-  view->obj = Py_NewRef(self);
   view->buf = host ? host : no_bytes;
   view->len = array.type.nbytes();
   view->itemsize = itemsize(array.type.dtype);
@@ -144,7 +144,11 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     view->ndim = array.type.rank();
     view->shape = view->ndim ? reinterpret_cast<Py_ssize_t*>(array.type.shape.data()) : nullptr;
   }
-  if ((flags & PyBUF_STRIDES) == PyBUF_STRIDES) view->strides = make_strides(*view);
+  if ((flags & PyBUF_STRIDES) == PyBUF_STRIDES && view->ndim > 0) {
+    view->strides = make_strides(*view);
+    if (!view->strides) return PyErr_NoMemory(), -1;
+  }
+  view->obj = Py_NewRef(self);
   return 0;
 }
 

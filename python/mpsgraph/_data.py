@@ -129,14 +129,16 @@ def _source_array(
     source: Any, shape: ShapeLike | None, dtype: DType | None
 ) -> tuple[_core.Array, bool]:
     """The source in its final type, and whether that is still the caller's memory."""
-    operand = _feeds.readable(source, "TensorData")
     if _is_raw(source):
-        return _reinterpreted(_core.as_array(operand), shape, dtype or DTYPES["uint8"]), True
+        is_own = not isinstance(source, memoryview) or source.c_contiguous
+        raw = _feeds.readable(source if is_own else source.tobytes(), "TensorData")
+        return _reinterpreted(_core.as_array(raw), shape, dtype or DTYPES["uint8"]), is_own
+    operand, is_copy = _feeds.read(source, "TensorData")
     is_python = isinstance(source, int | float | complex | list | tuple | np.generic)
     typed = _feeds.as_feed(
         source if is_python and dtype else operand, dtype or _feeds.dtype_for(operand), "TensorData"
     )
-    is_borrowed = typed is operand and not is_python
+    is_borrowed = typed is operand and not is_python and not is_copy
     if is_python and shape is not None:
         typed = _feeds.spread(typed, _extents(shape))
     return _core.as_array(typed), is_borrowed
@@ -421,19 +423,22 @@ class TensorData(_Memory):
         For the host's view of shared Metal memory, ask for `dl_device=(1, 0)`, as
         `np.from_dlpack(data, device="cpu")` does.
         """
-        if self._is_packed:
-            if copy is False:
-                raise BufferError("packed data cannot be exported without a copy")
-            return self.to(layout="NCHW").__dlpack__(max_version=max_version, dl_device=dl_device)
-        own = self.__dlpack_device__()
-        wanted = own if dl_device is None else tuple(dl_device)
-        if wanted not in (own, (_dlpack.HOST, 0)):
+        own, host = self.__dlpack_device__(), (_dlpack.HOST, 0)
+        wanted = own if dl_device is None else _dlpack.as_pair(dl_device)
+        if wanted not in (own, host):
             raise BufferError(f"data on {self.device} cannot be exported to DLPack device {wanted}")
-        if wanted == own or self._is_on_host:
-            return _dlpack.export(self.copy() if copy else self, wanted[0], max_version)
-        if copy is False:
+        _dlpack.check_stream(stream, wanted[0])
+        is_versioned = _dlpack.is_versioned(max_version)
+        must_move = wanted != own and not self._is_on_host
+        if copy is False and self._is_packed:
+            raise BufferError("packed data cannot be exported without a copy")
+        if copy is False and must_move:
             raise BufferError(f"data on {self.device} cannot reach the host without a copy")
-        return _dlpack.export(self.to("cpu"), _dlpack.HOST, max_version)
+        data = self.to("cpu" if must_move else None, "NCHW" if self._is_packed else None)
+        if copy and data is self:
+            data = self.copy()
+        data._wait()  # B106
+        return _core.export_dlpack(data, wanted[0], is_versioned, data is not self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         details = (self.shape, self._dtype, str(self.device), self._stated_layout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any, TypeAlias
 
@@ -25,28 +26,43 @@ def _refuse_masked(value: Any, subject: str) -> None:
         raise TypeError(f"{subject} cannot take a masked array; choose its values with .filled()")
 
 
-def borrowed(value: Any, subject: str) -> Operand | None:
-    """The value's own memory, if it offers that through NumPy, DLPack or the buffer protocol."""
+def _exported(value: Any) -> tuple[Operand | None, bool]:
+    try:
+        return _dlpack.borrow(value)
+    except (TypeError, BufferError) as error:  # such as for a type that we lack and NumPy has
+        if not _dlpack.is_on_host(value):
+            raise
+        if hasattr(value, "__array__"):
+            return np.asarray(value), True
+        if isinstance(error, TypeError):
+            with contextlib.suppress(TypeError, BufferError, RuntimeError):
+                return np.from_dlpack(value), True
+        raise
+
+
+def _offered(value: Any, subject: str) -> tuple[Operand | None, bool]:
+    """What it offers through NumPy, DLPack or the buffer protocol, and whether as a copy."""
     _refuse_masked(value, subject)
     if isinstance(value, _core.Array):
-        return value
+        return value, False
     if isinstance(value, np.ndarray):
-        return np.asarray(value)
+        return np.asarray(value), False
     if isinstance(value, np.generic):
-        return None
+        return None, False
     if isinstance(packed := getattr(value, "_packed", None), _core.Array):  # a SpatialTensor
-        return packed
+        return packed, False
+    if hasattr(value, "resolve_neg") and (value.is_conj() or value.is_neg()):
+        return _exported(value.resolve_conj().resolve_neg())[0], True  # PyTorch's lazy signs
     if hasattr(value, "__dlpack__"):
-        try:
-            return _dlpack.borrow(value)
-        except (TypeError, BufferError):  # a type that we lack, which NumPy may have
-            if not _dlpack.is_on_host(value):
-                raise
-            return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+        return _exported(value)
     try:
-        return np.asarray(memoryview(value))
+        return np.asarray(memoryview(value)), False
     except TypeError:
-        return None
+        return None, False
+    except BufferError:
+        if hasattr(value, "__array__"):
+            return None, False
+        raise
 
 
 def _from_python(value: Any, subject: str) -> NDArray[Any]:
@@ -60,24 +76,29 @@ def _from_python(value: Any, subject: str) -> NDArray[Any]:
         raise ValueError(f"{subject} needs a rectangular array: {error}") from None
 
 
-def readable(value: Any, subject: str) -> Operand:
-    """Any array-like as an operand, with the type that it came in."""
-    if hasattr(value, "resolve_neg"):  # PyTorch exports neither gradients nor lazy signs
-        value = value.detach().resolve_conj().resolve_neg()
-    operand = borrowed(value, subject)
+def read(value: Any, subject: str) -> tuple[Operand, bool]:
+    """Any array-like as an operand of its own type, and whether its exporter made a copy."""
+    if hasattr(value, "resolve_neg"):  # PyTorch exports nothing that needs a gradient
+        value = value.detach()
+    operand, is_copy = _offered(value, subject)
     if operand is None:
         operand = _from_python(value, subject)
     if isinstance(operand, _core.Array):
-        return operand
+        return operand, is_copy
     if operand.dtype == object:  # pandas holds numbers like this, as NumPy does huge integers
         operand = _from_python(operand.tolist(), subject).reshape(operand.shape)
     if operand.dtype == object and all(type(item) in (int, float) for item in operand.flat):
-        return operand
+        return operand, is_copy
     if operand.dtype.kind not in _KIND_ORDER and operand.dtype.name != "bfloat16":
         raise TypeError(
             f"{subject} needs an array of numbers, not {type(value).__name__} ({operand.dtype})"
         )
-    return operand
+    return operand, is_copy
+
+
+def readable(value: Any, subject: str) -> Operand:
+    """Any array-like as an operand, with the type that it came in."""
+    return read(value, subject)[0]
 
 
 def dtype_for(operand: Operand) -> DType:
@@ -148,7 +169,7 @@ def spread(operand: Operand, shape: tuple[int, ...]) -> Operand:
 
 def as_out(value: Any, subject: str = "out") -> Operand:
     """The memory of an array that is to be written, and never a copy of it."""
-    operand = borrowed(value, subject)
+    operand, is_copy = _offered(value, subject)
     if operand is None:
         raise TypeError(
             f"{subject} must be a writable array or TensorData, not {type(value).__name__}"
@@ -160,4 +181,6 @@ def as_out(value: Any, subject: str = "out") -> Operand:
                 f"{subject} is {operand.dtype}, but it must have exactly the type that is "
                 "written to it, in native byte order"
             )
+    if is_copy:
+        raise ValueError(f"{subject} cannot be written: this {type(value).__name__} exports a copy")
     return operand

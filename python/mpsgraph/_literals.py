@@ -21,8 +21,11 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(value, masked.MaskedArray):
         raise TypeError("a masked array cannot be a constant; choose its values with .filled()")
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        value = np.from_dlpack(value)
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | _core.Array):
+        from . import _feeds  # it needs Tensor, which needs this module
+
+        value = _feeds.readable(value, "a constant")
+        value = value if isinstance(value, np.ndarray) else _feeds.to_numpy(value)
     wanted = None if dtype is None else as_dtype(dtype)
     is_python = type(value) in (int, float, list, tuple)
     # Python's integers go straight to the type, which is exact and refuses what does not fit.
