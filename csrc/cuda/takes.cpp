@@ -20,7 +20,7 @@ Table make_table() {
   add(kOrdered,
       {"equal", "not_equal", "less", "less_equal", "cast", "max", "min", "argmax", "argmin"});
   add(kReals, {"add", "subtract", "multiply", "negative", "abs", "sign", "fmod", "maximum",
-               "minimum", "bitcast", "relu", "square", "sum", "prod", "scan", "sort"});
+               "minimum", "bitcast", "relu", "square", "sum", "prod", "scan", "sort", "top_k"});
   add(kIntegers, {"floor_divide", "remainder", "left_shift", "right_shift"});
   add(kBool | kIntegers, {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"});
   add(kFloats, {"divide",  "arctan2", "power",  "floor",     "ceil",  "trunc",      "rint",
@@ -28,9 +28,9 @@ Table make_table() {
                 "log1p",   "sin",     "cos",    "tan",       "sinh",  "cosh",       "tanh",
                 "arcsin",  "arccos",  "arctan", "erf",       "erfc",  "arcsinh",    "arccosh",
                 "arctanh", "sigmoid", "gelu",   "gelu_tanh", "rsqrt", "reciprocal", "isnan"});
-  add(kFloats, {"complex", "inverse", "matmul", "conv", "conv_input_grad", "conv_weight_grad",
-                "max_pool", "avg_pool", "max_pool_grad"});
-  add(kComplex, {"real", "imag", "fft"});
+  add(kFloats, {"complex", "rfft", "inverse", "matmul", "conv", "conv_input_grad",
+                "conv_weight_grad", "max_pool", "avg_pool", "max_pool_grad"});
+  add(kComplex, {"real", "imag", "fft", "irfft"});
   return table;
 }
 
@@ -52,6 +52,9 @@ bool takes(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inpu
   if (!(found->second & set_of(dtype))) return false;
   if (node.is("cast")) return !is_complex(result);
   if (node.is("inverse") || node.is("complex")) return dtype == DType::Float32;
+  if (node.is("top_k")) return node.attrs.integer("k") > 1;  // argmax can be fused
+  if (node.is("rfft")) return has_small_factors(inputs[0].shape.back());
+  if (node.is("irfft")) return has_small_factors(node.outputs[0].shape.back());
   if (node.is("scatter_along_axis")) {
     return (set_of(dtype) & kReals) || node.attrs.text("combine") == "set";
   }

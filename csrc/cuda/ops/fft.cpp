@@ -1,5 +1,5 @@
-#include <cmath>
-#include <numbers>
+#include <algorithm>
+#include <optional>
 
 #include "cuda/ops/loop_shapes.h"
 #include "cuda/ops/ops.h"
@@ -7,45 +7,81 @@
 namespace mg::cuda {
 namespace {
 
-constexpr int64_t kLargestRadix = 17;
+constexpr int64_t kLargestStage = 17;  // points, in a thread's registers
+constexpr int64_t kPointsPerThread = 16;
+constexpr int64_t kBlockPoints = 4096;  // in shared memory
+// Of one pass among several, so that a block has four joins, and moves 32 bytes at a time.
+constexpr int64_t kLargestRadix = kBlockPoints / 4;
 constexpr size_t kItemBytes = itemsize(DType::Complex64);
 
-// Empty if the length has a larger prime factor.
-Ints radices_of(int64_t length) {
-  Ints radices;
-  for (; length % 8 == 0; length /= 8) radices.push_back(8);
-  for (; length % 4 == 0; length /= 4) radices.push_back(4);
-  for (int64_t radix = 2; radix <= kLargestRadix; ++radix) {
-    for (; length % radix == 0; length /= radix) radices.push_back(radix);
+// Largest first. Empty if there is one above kLargestStage.
+Ints prime_factors(int64_t length) {
+  Ints primes;
+  for (int64_t prime = 2; prime <= kLargestStage; ++prime) {
+    for (; length % prime == 0; length /= prime) primes.insert(primes.begin(), prime);
   }
-  return length == 1 ? radices : Ints{};
+  return length == 1 ? primes : Ints{};
 }
 
-std::string float_literal(double value) {
-  return text("bit_cast<float>(", element_bits(std::abs(value) < 1e-15 ? 0 : value, DType::Float32),
-              "u)");
+// Few factors of like size, none above `most`.
+Ints radices_of(int64_t length, int64_t most) {
+  for (size_t count = 1;; ++count) {
+    Ints radices(count, 1);
+    for (int64_t prime : prime_factors(length)) {
+      *std::min_element(radices.begin(), radices.end()) *= prime;
+    }
+    if (*std::max_element(radices.begin(), radices.end()) <= most) return radices;
+  }
 }
 
-Source pass_source(int64_t radix, int64_t sign) {
-  std::string roots;
-  for (int64_t k = 0; k < radix; ++k) {
-    const double angle = 2 * std::numbers::pi * static_cast<double>(sign * k) / radix;
-    roots += text("{", float_literal(std::cos(angle)), ", ", float_literal(std::sin(angle)), "}, ");
-  }
-  return Source().number("kRadix", radix).line("#define ROOTS ", roots).include("fft");
-}
+// How the rows at one end of a transform are stored.
+enum class Form { Complex, Real, HalfSpectrum };
 
 struct Transform {
   int64_t rows, length, sign;
+  Form input = Form::Complex, output = Form::Complex;
 
-  // The first pass writes `a`, and the rest go back and forth. Returns where the last one wrote.
-  Ref add_passes(Planner& planner, Ref from, Ref a, Ref b) const {
+  void add_pass(Planner& planner, int64_t radix, int64_t done, Ref to, Ref from) const {
+    const Form reads = done == 1 ? input : Form::Complex;
+    const Form writes = done * radix == length ? output : Form::Complex;
+    const int64_t all_joins = rows * (length / radix), pitch = (radix + radix / 16) | 1;
+    // Whole rows need no neighbours to move well, and smaller blocks share the GPU out better.
+    const int64_t points = radix == length ? kBlockPoints / 4 : kBlockPoints;
+    const int64_t joins = std::clamp<int64_t>(points / power_of_two(radix), 1, all_joins);
+    const int64_t threads = 32 * ceil_div(joins * radix, 32 * kPointsPerThread);
+    Source source;
+    source.number("kRows", rows)
+        .number("kLength", length)
+        .line("constexpr int kSign = ", sign, ";");
+    source.number("kRadix", radix).number("kDone", done).number("kJoins", joins);
+    source.number("kPitch", pitch).number("kThreads", threads);
+    source.type("From", reads == Form::Real ? DType::Float32 : DType::Complex64);
+    source.type("To", writes == Form::Real ? DType::Float32 : DType::Complex64);
+    source.number("kReadsHalf", reads == Form::HalfSpectrum);
+    source.number("kWritesHalf", writes == Form::HalfSpectrum);
+    std::string stages;
+    int64_t joined = 1;
+    for (int64_t stage : radices_of(radix, kLargestStage)) {
+      stages += text("stage<", stage, ", ", joined, ">(slots); ");
+      joined *= stage;
+    }
+    source.line("#define STAGES ", stages).include("complex").include("fft");
+    planner.add_kernel(source, "fft_pass", Grid::of_blocks(ceil_div(all_joins, joins), threads),
+                       {to, from});
+  }
+
+  Ints radices() const {
+    return length <= kBlockPoints ? Ints{length} : radices_of(length, kLargestRadix);
+  }
+
+  // Passes go back and forth between `a` and `b`, from `a` on, and the last writes `out` if that is
+  // given. Returns where it wrote.
+  Ref add_passes(Planner& planner, Ref from, Ref a, Ref b, std::optional<Ref> out = {}) const {
     int64_t done = 1;
-    for (int64_t radix : radices_of(length)) {
-      planner.add_kernel(
-          pass_source(radix, sign), "fft_pass", Grid::covering(rows * length / radix),
-          {a, from, Ref::number(rows), Ref::number(length), Ref::number(done), Ref::number(sign)});
-      from = a;
+    for (int64_t radix : radices()) {
+      const Ref to = done * radix == length ? out.value_or(a) : a;
+      add_pass(planner, radix, done, to, from);
+      from = to;
       std::swap(a, b);
       done *= radix;
     }
@@ -56,7 +92,7 @@ struct Transform {
   void add_chirped(Planner& planner, Ref out, Ref x) const {
     const int64_t padded = power_of_two(2 * length - 1), size = (rows + 1) * padded;
     const Ref a = planner.workspace(size * kItemBytes), b = planner.workspace(size * kItemBytes);
-    const Source source = Source().include("fft");
+    const Source source = Source().include("complex").include("chirp");
     const auto add_step = [&](const char* entry, int64_t threads, Ref to, Ref from) {
       planner.add_kernel(source, entry, Grid::covering(threads),
                          {to, from, Ref::number(rows), Ref::number(length), Ref::number(padded),
@@ -74,16 +110,22 @@ struct Transform {
 
 }  // namespace
 
+bool has_small_factors(int64_t length) { return !prime_factors(length).empty(); }
+
 void add_fft(const Job& job) {
-  const TensorType& type = job.inputs[0].type;
+  const bool is_from_real = job.node.is("rfft"), is_to_real = job.node.is("irfft");
+  const TensorType& signal = (is_to_real ? job.outputs[0] : job.inputs[0]).type;
   const Ref x = job.inputs[0].start, out = job.outputs[0].start;
-  const int64_t length = type.shape.back();
-  if (length == 1) return job.planner.add_copy(out, x, type.nbytes());
-  const Transform transform{type.size() / length, length, job.node.attrs.flag("inverse") ? 1 : -1};
-  const size_t passes = radices_of(length).size();
-  if (passes == 0) return transform.add_chirped(job.planner, out, x);
-  const Ref spare = job.planner.workspace(passes > 1 ? type.nbytes() : 0);
-  transform.add_passes(job.planner, x, passes % 2 ? out : spare, passes % 2 ? spare : out);
+  const int64_t length = signal.shape.back();
+  if (length == 1) return job.planner.add_copy(out, x, signal.nbytes());
+  const bool is_inverse = is_to_real || (!is_from_real && job.node.attrs.flag("inverse"));
+  Transform transform{signal.size() / length, length, is_inverse ? 1 : -1};
+  if (!has_small_factors(length)) return transform.add_chirped(job.planner, out, x);
+  if (is_from_real) transform.input = Form::Real, transform.output = Form::HalfSpectrum;
+  if (is_to_real) transform.input = Form::HalfSpectrum, transform.output = Form::Real;
+  const size_t passes = transform.radices().size(), nbytes = signal.size() * kItemBytes;
+  const Ref a = job.planner.workspace(passes > 1 ? nbytes : 0);
+  transform.add_passes(job.planner, x, a, job.planner.workspace(passes > 2 ? nbytes : 0), out);
 }
 
 }  // namespace mg::cuda

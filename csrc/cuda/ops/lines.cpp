@@ -1,31 +1,12 @@
-// Ops that work along one axis: gathers, scatters, scans and sorts.
-#include <algorithm>
-#include <numeric>
+// Ops that work along one axis: gathers, scatters and scans.
+#include "cuda/ops/lines.h"
 
-#include "cuda/ops/loop_shapes.h"
-#include "cuda/ops/ops.h"
+#include <algorithm>
+#include <bit>
+#include <numeric>
 
 namespace mg::cuda {
 namespace {
-
-// A tensor as (outer, length, inner).
-struct Lines {
-  int64_t outer = 1, length = 1, inner = 1;
-
-  int64_t count() const { return outer * inner; }
-  int64_t size() const { return count() * length; }
-  Source source() const {
-    Source source;
-    source.number("kOuter", outer).number("kLength", length).number("kInner", inner);
-    return source.include("lines");
-  }
-};
-
-Lines lines_of(const Job& job, size_t input) {
-  const Shape& shape = job.inputs[input].type.shape;
-  const auto axis = shape.begin() + job.node.attrs.integer("axis");
-  return {element_count({shape.begin(), axis}), *axis, element_count({axis + 1, shape.end()})};
-}
 
 std::string_view reduction_for(std::string_view combine) {
   if (combine == "add") return "reduce_sum";
@@ -53,31 +34,13 @@ void scan(Planner& planner, const Lines& lines, DType dtype, std::string_view re
   planner.add_kernel(source, "scan_chunks", grid, {out, x, carries});
 }
 
-void sort(Planner& planner, const Lines& lines, DType dtype, Ref values, Ref positions, Ref x) {
-  constexpr int64_t kMerged = 8;
-  const int64_t tile = std::min<int64_t>(2048, power_of_two(lines.length));
-  const int64_t span = std::max<int64_t>(tile, 256);
-  const size_t item_bytes = itemsize(dtype) == 8 ? 16 : 8;
-  Source source = lines.source();
-  source.type("T", dtype).type("Key", item_bytes == 16 ? DType::UInt64 : DType::UInt32);
-  source.number("kTile", tile).number("kSpan", span).number("kMerged", kMerged).include("sort");
-
-  Ref items = planner.workspace(lines.size() * item_bytes);
-  Ref spare = planner.workspace(tile < lines.length ? lines.size() * item_bytes : 0);
-  const int64_t blocks = ceil_div(lines.count() * ceil_div(lines.length, tile), span / tile);
-  planner.add_kernel(source, "sort_tiles",
-                     Grid::of_blocks(blocks, std::min<int64_t>(span / 2, 512)), {items, x});
-  for (int64_t run = tile; run < lines.length; run *= 2) {
-    planner.add_kernel(source, "merge_runs",
-                       Grid::covering(lines.count() * ceil_div(lines.length, kMerged)),
-                       {spare, items, Ref::number(run)});
-    std::swap(items, spare);
-  }
-  planner.add_kernel(source, "write_sorted", Grid::covering(lines.size()),
-                     {values, positions, x, items});
-}
-
 }  // namespace
+
+Lines lines_of(const Job& job, size_t input) {
+  const Shape& shape = job.inputs[input].type.shape;
+  const auto axis = shape.begin() + job.node.attrs.integer("axis");
+  return {element_count({shape.begin(), axis}), *axis, element_count({axis + 1, shape.end()})};
+}
 
 void add_take(const Job& job) {
   const Operand &x = job.inputs[0], &indices = job.inputs[1];
@@ -116,7 +79,9 @@ void add_scatter(const Job& job) {
   } else if (combine != "set") {
     arguments[1] = job.planner.workspace(indices.type.nbytes());
     arguments.push_back(job.planner.workspace(lines.size() * sizeof(int64_t)));
-    sort(job.planner, lines, indices.type.dtype, arguments[1], arguments[3], indices.start);
+    const int bits = std::bit_width(static_cast<uint64_t>(lines_of(job, 0).length));
+    add_sorting(job.planner, lines, {indices.type.dtype, false, bits}, lines.length, arguments[1],
+                arguments[3], indices.start);
   }
   job.planner.add_copy(job.outputs[0].start, x.start, x.type.nbytes());
   job.planner.add_kernel(source.include("scatter"), "scatter", Grid::covering(lines.size()),
@@ -126,11 +91,6 @@ void add_scatter(const Job& job) {
 void add_scan(const Job& job) {
   scan(job.planner, lines_of(job, 0), job.inputs[0].type.dtype,
        reduction_for(job.node.attrs.text("combine")), job.outputs[0].start, job.inputs[0].start);
-}
-
-void add_sort(const Job& job) {
-  sort(job.planner, lines_of(job, 0), job.inputs[0].type.dtype, job.outputs[0].start,
-       job.outputs[1].start, job.inputs[0].start);
 }
 
 }  // namespace mg::cuda

@@ -28,8 +28,8 @@ struct Job {
 void add_take(const Job& job);  // and take_along_axis
 void add_scatter(const Job& job);
 void add_scan(const Job& job);
-void add_sort(const Job& job);
-void add_fft(const Job& job);
+void add_sort(const Job& job);  // and top_k
+void add_fft(const Job& job);   // and rfft and irfft
 void add_inverse(const Job& job);
 void add_pool(const Job& job);
 void add_max_pool_gradient(const Job& job);
@@ -37,6 +37,8 @@ void add_conv(const Job& job);  // and its gradients
 void add_matmul(const Job& job);
 void add_attention(const Job& job);  // it reads all but the mask through any strides
 
+// Whether add_fft takes real signals of this length.
+bool has_small_factors(int64_t length);
 bool takes_attention(const Gpu& gpu, const std::vector<TensorType>& inputs);
 // Whether add_matmul reads this input through these strides.
 bool matmul_reads(const Shape& shape, const Ints& strides);
