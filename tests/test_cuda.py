@@ -145,3 +145,56 @@ with pytest.raises(mg.DeviceError, match="CUDA"):
     np.asarray(kernel(mg.TensorData(np.ones(4, np.float32), device="cuda")))
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+def test_wrong_handles_are_refused():
+    with pytest.raises(ValueError, match="per-thread"):
+        mg.Queue.from_handle(2, "cuda")
+    with pytest.raises(ValueError, match="not an address"):
+        mg.Buffer.from_handle(np.zeros(4).ctypes.data, 32, "cuda")
+    legacy = mg.Queue.from_handle(1, "cuda")
+    exe = compile_layers(np.zeros((16, 16), np.float32), False)
+    assert not np.asarray(exe(sample((8, 16)), queue=legacy)).any()
+
+
+def test_a_custom_kernel_takes_memory_off_its_item_size(g):
+    whole = mg.TensorData(b"\0" + np.float32([1, 2]).tobytes(), device="cuda").buffer
+    odd = mg.Buffer.from_handle(whole.handle + 1, 8, "cuda", owner=whole)
+    kernel = mg.Kernel("add", ["x"], ["y"], cuda="y[0] = x[0] + x[1]; y[1] = 0;")
+    assert kernel(mg.TensorData(odd, dtype=mg.float32)).tolist() == [3, 0]
+
+
+def test_a_feed_waits_for_the_stream_of_its_producer(torch, g):
+    x = g.placeholder((4,))
+    exe, source = g.compile([x], x + 1, device="cuda"), torch.zeros(4, device="cuda")
+    exe(source)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        assert exe(source.fill_(1)).tolist() == [2] * 4
+
+
+def test_allocations_do_not_spoil_a_capture_of_pytorch(torch):
+    graph, count = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+    with torch.cuda.graph(graph):
+        count += 1
+        mg.Device("cuda").empty_cache()
+        mg.TensorData.empty(1 << 20, device="cuda")
+        mg.Device("cuda").empty_cache()
+    graph.replay()
+    assert count.item() == 1
+
+
+def test_a_forked_child_may_drop_what_the_parent_made():
+    program = """
+import gc, os, numpy as np, mpsgraph as mg
+g = mg.Graph()
+x = g.placeholder((4, 4))
+exe, queue = g.compile([x], x @ np.eye(4) + 1, device="cuda"), mg.Queue("cuda")
+result = exe(np.zeros((4, 4)), queue=queue).wait()
+if os.fork() == 0:
+    del g, x, exe, queue, result
+    gc.collect()
+    os._exit(0)
+assert os.wait()[1] == 0 and np.asarray(exe(result)).min() == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

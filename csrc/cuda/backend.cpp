@@ -25,6 +25,10 @@ class CudaDevice : public Device {
   std::shared_ptr<Memory> wrap_host(void*, size_t) override { return nullptr; }
 
   std::shared_ptr<Memory> wrap_handle(void* handle, size_t nbytes) override {
+    // A kernel that met a wrong address would spoil the context for every library.
+    if (!gpu_.can_address(reinterpret_cast<Address>(handle))) {
+      fail(ErrorKind::Value, "the handle is not an address that cuda:", index, " can use");
+    }
     auto memory = std::make_shared<Memory>();
     memory->handle = handle;
     memory->nbytes = nbytes;
@@ -70,7 +74,14 @@ int device_count(std::string& why) {
            ", and 13 is needed");
     }
     driver().device_count(&count);
-    if (count > 0) open_compiler();
+    for (int index = 0; index < count; ++index) {
+      const int architecture = architecture_of(index);
+      if (target_for(architecture) != 0) continue;
+      why = text("this NVRTC cannot compile for GPU ", index, ", of compute capability ",
+                 architecture / 10, ".", architecture % 10,
+                 "; CUDA_VISIBLE_DEVICES can leave that one out");
+      return index;
+    }
     return count;
   } catch (const Error& error) {
     why = error.what();

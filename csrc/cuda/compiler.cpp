@@ -17,6 +17,8 @@ struct Nvrtc {
   Library library{"libnvrtc.so.13", "nvidia/cu13/lib", raise_nvrtc_error};
 
   Entry<int*, int*> version{library, "nvrtcVersion"};
+  Entry<int*> architecture_count{library, "nvrtcGetNumSupportedArchs"};
+  Entry<int*> architectures{library, "nvrtcGetSupportedArchs"};
   Entry<NvrtcProgram*, const char*, const char*, int, const char* const*, const char* const*>
       create{library, "nvrtcCreateProgram"};
   Entry<NvrtcProgram*> destroy{library, "nvrtcDestroyProgram"};
@@ -69,7 +71,7 @@ std::string compile(const std::string& source, const std::vector<const char*>& o
 }
 
 std::string cubin_for(const Gpu& gpu, const std::string& source, bool contracts) {
-  const std::string architecture = text("--gpu-architecture=sm_", gpu.architecture);
+  const std::string architecture = text("--gpu-architecture=sm_", target_for(gpu.architecture));
   const std::vector<const char*> options = {architecture.c_str(), "--std=c++17",
                                             "--device-as-default-execution-space", "--minimal",
                                             contracts ? "--fmad=true" : "--fmad=false"};
@@ -86,7 +88,18 @@ std::string cubin_for(const Gpu& gpu, const std::string& source, bool contracts)
 
 }  // namespace
 
-void open_compiler() { nvrtc(); }
+// A cubin also runs on the later minor versions of its architecture.
+int target_for(int architecture) {
+  int count = 0;
+  nvrtc().architecture_count(&count);
+  std::vector<int> known(count);
+  nvrtc().architectures(known.data());
+  int best = 0;
+  for (int target : known) {
+    if (target / 10 == architecture / 10 && target <= architecture) best = std::max(best, target);
+  }
+  return best;
+}
 
 std::shared_ptr<Module> Module::of(const Gpu& gpu, std::string source, bool contracts) {
   const std::string key = text("cuda module ", gpu.index, " ", contracts, " ", source);
@@ -99,7 +112,7 @@ Module::Module(const Gpu& gpu, std::string source, bool contracts)
 
 Module::~Module() {
   const ContextScope scope(gpu_);
-  if (handle_) driver().unload_module.attempt(handle_);
+  if (handle_) deleter(driver().unload_module)(handle_);
 }
 
 void Module::load() {

@@ -9,8 +9,9 @@
 
 namespace mg::cuda {
 
-// Raises DeviceError if NVRTC is missing.
-void open_compiler();
+// What to compile for, as in sm_90, or 0 if NVRTC has nothing that such a GPU runs. Raises
+// DeviceError if NVRTC is missing.
+int target_for(int architecture);
 
 // One source's kernels on one GPU, shared by all plans that use the same text.
 class Module {

@@ -20,6 +20,7 @@ constexpr int kNotReady = 600;              // CUDA_ERROR_NOT_READY
 constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
 constexpr unsigned kPortableMapped = 3;     // CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 constexpr int kCaptureRelaxed = 2;          // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr uintptr_t kThreadStream = 2;      // CU_STREAM_PER_THREAD
 
 [[noreturn]] void raise_driver_error(const char* function, int status);
 
@@ -41,6 +42,7 @@ struct Driver {
 
   Entry<Address*, size_t> allocate{library, "cuMemAlloc_v2"};
   Entry<Address> free{library, "cuMemFree_v2"};
+  Entry<void*, int, Address> pointer_attribute{library, "cuPointerGetAttribute"};
   Entry<void**, size_t, unsigned> allocate_host{library, "cuMemHostAlloc"};
   Entry<Address*, void*, unsigned> map_host{library, "cuMemHostGetDevicePointer_v2"};
   Entry<Address, const void*, size_t, StreamHandle> upload{library, "cuMemcpyHtoDAsync_v2"};
@@ -50,6 +52,7 @@ struct Driver {
 
   Entry<StreamHandle*, unsigned> create_stream{library, "cuStreamCreate"};
   Entry<StreamHandle> destroy_stream{library, "cuStreamDestroy_v2"};
+  Entry<StreamHandle, int*> stream_device{library, "cuStreamGetDevice"};
   Entry<StreamHandle> finish_stream{library, "cuStreamSynchronize"};
   Entry<StreamHandle> query_stream{library, "cuStreamQuery"};
   Entry<StreamHandle, Address, uint32_t, unsigned> write_word{library, "cuStreamWriteValue32_v2"};
@@ -57,7 +60,7 @@ struct Driver {
   Entry<EventHandle*, unsigned> create_event{library, "cuEventCreate"};
   Entry<EventHandle> destroy_event{library, "cuEventDestroy_v2"};
   Entry<EventHandle, StreamHandle> record_event{library, "cuEventRecord"};
-  Entry<float*, EventHandle, EventHandle> milliseconds_between{library, "cuEventElapsedTime"};
+  Entry<float*, EventHandle, EventHandle> milliseconds_between{library, "cuEventElapsedTime_v2"};
 
   Entry<ModuleHandle*, const void*> load_module{library, "cuModuleLoadData"};
   Entry<ModuleHandle> unload_module{library, "cuModuleUnload"};
@@ -66,6 +69,7 @@ struct Driver {
         StreamHandle, void**, void**>
       launch{library, "cuLaunchKernel"};
 
+  Entry<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Entry<StreamHandle, int> begin_capture{library, "cuStreamBeginCapture_v2"};
   Entry<StreamHandle, GraphHandle*> end_capture{library, "cuStreamEndCapture"};
   Entry<GraphHandle> destroy_graph{library, "cuGraphDestroy"};
@@ -77,6 +81,21 @@ struct Driver {
 
 const Driver& driver();
 
+// Whether this is a fork of the process that opened the driver. It must not call NVIDIA's
+// libraries.
+bool is_forked();
+
+// Calls a function that frees something, where that is allowed. Its failure is of no use to anyone.
+template <class Handle>
+auto deleter(const Entry<Handle>& destroy) {
+  return [function = destroy.attempt](Handle handle) {
+    if (!is_forked()) function(handle);
+  };
+}
+
+// 90 for sm_90.
+int architecture_of(int index);
+
 // Never destroyed. Its context is the primary one, which other libraries in the process share.
 struct Gpu {
   explicit Gpu(int index);
@@ -84,15 +103,20 @@ struct Gpu {
   // Whether it has the instructions of device/tensor_cores.cu.
   bool has_bfloat16_cores() const { return architecture >= 80; }
 
+  // Whether the driver knows the address as memory that kernels can use.
+  bool can_address(Address address) const;
+
   int index;
+  int device = 0;  // a CUdevice
   Context context = nullptr;
   std::string name;
   size_t memory_bytes = 0;
   int processor_count = 0;
-  int architecture = 0;  // 90 for sm_90
+  int architecture;
 };
 
-// Makes a GPU's context current on this thread, and then puts back the one that was.
+// Makes a GPU's context current on this thread, and then puts back the one that was. Meanwhile the
+// thread may allocate, free and wait without spoiling a stream capture of another library's.
 class ContextScope {
  public:
   explicit ContextScope(const Gpu& gpu) noexcept;
@@ -101,6 +125,8 @@ class ContextScope {
 
  private:
   Context displaced_ = nullptr;
+  bool restores_context_ = false;
+  int capture_mode_ = kCaptureRelaxed;
 };
 
 // Device memory of our own, aligned to 256 bytes.

@@ -48,7 +48,7 @@ std::shared_ptr<GraphExecObject> capture(std::span<const Launch> launches, const
   is_whole = is_whole && driver().instantiate.attempt(&exec, graph, 0) == 0;
   driver().destroy_graph.attempt(graph);
   if (!is_whole) return nullptr;
-  return {exec, driver().destroy_exec.attempt};
+  return {exec, deleter(driver().destroy_exec)};
 }
 
 // A CUDA graph holds addresses, so there is one for each set of them that comes a second time.

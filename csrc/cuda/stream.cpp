@@ -35,9 +35,20 @@ std::shared_ptr<Counter> lease_counter() {
   spare->pop_back();
   lock.unlock();
   return {counter, [](Counter* unused) {
+            if (is_forked()) return;
             const std::lock_guard returning(mutex);
             spare->push_back(unused);
           }};
+}
+
+void check_foreign(const Gpu& gpu, StreamHandle stream) {
+  if (reinterpret_cast<uintptr_t>(stream) == kThreadStream) {
+    fail(ErrorKind::Value, "a queue works from several threads, so it cannot be CUDA's per-thread ",
+         "default stream");
+  }
+  int device = 0;
+  driver().stream_device(stream, &device);
+  if (device != gpu.device) fail(ErrorKind::Value, "the stream is not one of cuda:", gpu.index);
 }
 
 class MarkFence : public Fence {
@@ -114,6 +125,7 @@ class CudaStream : public Stream {
 StreamState::StreamState(const Gpu& gpu, void* native)
     : gpu(gpu), handle(static_cast<StreamHandle>(native)), is_ours_(!native) {
   const ContextScope scope(gpu);
+  if (native) check_foreign(gpu, handle);
   passed_ = lease_counter();
   driver().map_host(&passed_address_, passed_.get(), 0);
   // Without flags, it keeps in order with the default stream, on which PyTorch and CuPy work.
@@ -122,7 +134,7 @@ StreamState::StreamState(const Gpu& gpu, void* native)
 
 StreamState::~StreamState() {
   const ContextScope scope(gpu);
-  if (is_ours_) driver().destroy_stream.attempt(handle);
+  if (is_ours_) deleter(driver().destroy_stream)(handle);
 }
 
 Address StreamState::scratch(size_t nbytes) {

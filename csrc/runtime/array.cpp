@@ -90,7 +90,10 @@ Binding Array::binding() const {
 }
 
 bool Array::is_bindable() const {
-  const uintptr_t address = host() ? reinterpret_cast<uintptr_t>(host()) : offset;
+  // Only the low bits count, and those are zero in a handle that is an object.
+  const Memory* memory = buffer->memory();
+  const void* base = !memory ? nullptr : memory->host ? memory->host : memory->handle;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset;
   return strides.empty() && address % itemsize(type.dtype) == 0;
 }
 

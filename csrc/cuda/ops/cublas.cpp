@@ -25,29 +25,29 @@ struct Heuristic {  // cublasLtMatmulHeuristicResult_t
   int reserved[4];
 };
 
-enum : int {
-  kFloat32 = 0,  // CUDA_R_*
-  kFloat16 = 2,
-  kBFloat16 = 14,
-  kCompute32 = 68,  // CUBLAS_COMPUTE_*
-  kComputeTf32 = 77,
-  kAllocationFailed = 3,  // CUBLAS_STATUS_ALLOC_FAILED
-  kTransposeA = 3,        // CUBLASLT_MATMUL_DESC_*
-  kTransposeB = 4,
-  kEpilogue = 7,
-  kBiasPointer = 8,
-  kBatchCount = 5,  // CUBLASLT_MATRIX_LAYOUT_*
-  kBatchStride = 6,
-  kMostWorkspace = 1,  // CUBLASLT_MATMUL_PREF_*
-  kReductionSchemes = 3,
-  kAlignmentA = 5,
-  kAlignmentB = 6,
-  kAlignmentC = 7,
-  kAlignmentD = 8,
-};
-constexpr uint32_t kPlain = 1, kRelu = 2, kBias = 4;  // CUBLASLT_EPILOGUE_*
-// CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE: the parts of a split sum stay float32.
-constexpr uint32_t kWideReduction = 2;
+constexpr int kFloat32 = 0;           // CUDA_R_32F
+constexpr int kFloat16 = 2;           // CUDA_R_16F
+constexpr int kBFloat16 = 14;         // CUDA_R_16BF
+constexpr int kCompute32 = 68;        // CUBLAS_COMPUTE_32F
+constexpr int kComputeTf32 = 77;      // CUBLAS_COMPUTE_32F_FAST_TF32
+constexpr int kAllocationFailed = 3;  // CUBLAS_STATUS_ALLOC_FAILED
+constexpr int kTransposeA = 3;        // CUBLASLT_MATMUL_DESC_TRANSA
+constexpr int kTransposeB = 4;        // CUBLASLT_MATMUL_DESC_TRANSB
+constexpr int kEpilogue = 7;          // CUBLASLT_MATMUL_DESC_EPILOGUE
+constexpr int kBiasPointer = 8;       // CUBLASLT_MATMUL_DESC_BIAS_POINTER
+constexpr int kBatchCount = 5;        // CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
+constexpr int kBatchStride = 6;       // CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+constexpr int kMostWorkspace = 1;     // CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
+constexpr int kReductionSchemes = 3;  // CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
+constexpr int kAlignmentA = 5;        // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES
+constexpr int kAlignmentB = 6;        // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES
+constexpr int kAlignmentC = 7;        // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES
+constexpr int kAlignmentD = 8;        // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES
+constexpr uint32_t kPlain = 1;        // CUBLASLT_EPILOGUE_DEFAULT
+constexpr uint32_t kRelu = 2;         // CUBLASLT_EPILOGUE_RELU
+constexpr uint32_t kBias = 4;         // CUBLASLT_EPILOGUE_BIAS
+// The parts of a split sum stay float32.
+constexpr uint32_t kWideReduction = 2;  // CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
 
 void raise_cublas_error(const char* function, int status);
@@ -112,7 +112,7 @@ std::shared_ptr<LtLayout> layout_of(const Gemm& gemm, const Matrices& matrices, 
   if (!matrices.is_transposed) std::swap(rows, columns);
   MatrixLayout created = nullptr;
   cublas().create_layout(&created, type, rows, columns, matrices.leading);
-  const std::shared_ptr<LtLayout> layout(created, cublas().destroy_layout.attempt);
+  const std::shared_ptr<LtLayout> layout(created, deleter(cublas().destroy_layout));
   if (gemm.batch > 1) {
     set(cublas().set_layout, layout, kBatchCount, static_cast<int32_t>(gemm.batch));
     set(cublas().set_layout, layout, kBatchStride, matrices.batch_stride);
@@ -132,7 +132,7 @@ class Product {
     const bool is_tf32 = planner.options.fast_math && gemm.dtype == DType::Float32;
     Description created = nullptr;
     cublas().create_description(&created, is_tf32 ? kComputeTf32 : kCompute32, kFloat32);
-    description_.reset(created, cublas().destroy_description.attempt);
+    description_.reset(created, deleter(cublas().destroy_description));
     describe(kTransposeA, int32_t{gemm.b.is_transposed});
     describe(kTransposeB, int32_t{gemm.a.is_transposed});
     const uint32_t epilogue = (gemm.finish.bias ? kBias : 0) | (gemm.finish.has_relu ? kRelu : 0);

@@ -47,7 +47,7 @@ Session& session_of(const Gpu& gpu) {
 
 struct Descriptor::State {
   ~State() {
-    if (raw) api().destroy.attempt(raw);
+    if (raw) deleter(api().destroy)(raw);
   }
   void* raw = nullptr;
   std::vector<Descriptor> parts;
