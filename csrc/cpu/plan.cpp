@@ -37,9 +37,9 @@ struct Location {
 };
 
 struct Launch {
-  std::unique_ptr<Kernel> kernel;
-  std::vector<Location> operands;  // the inputs, then the outputs
-  size_t input_count = 0;
+  std::shared_ptr<const Kernel> kernel;
+  size_t input_count;
+  size_t first_operand, end_operand;  // in the plan's list: the inputs, then the outputs
 };
 
 // A run's scratch memory holds the values between kernels, then the running kernel's own scratch,
@@ -53,12 +53,13 @@ class Plan final : public Step {
     limits.reads_strided = reads_strided;
     const Schedule order = schedule(graph, limits);
     size_t kernel_bytes = 0, most_operands = 0;
+    LoopKernels loops;
     for (const Task& task : order.tasks) {
-      launches_.push_back(task.is_loop ? plan_loop(graph, order, task, options)
+      launches_.push_back(task.is_loop ? plan_loop(graph, order, loops.prepare(task.loop), options)
                                        : plan_kernel(graph, order, task, options));
       const Launch& launch = launches_.back();
       kernel_bytes = std::max(kernel_bytes, launch.kernel->scratch_bytes);
-      most_operands = std::max(most_operands, launch.operands.size());
+      most_operands = std::max(most_operands, launch.end_operand - launch.first_operand);
       resident_bytes_ += launch.kernel->resident_bytes;
     }
     kernel_offset_ = aligned(order.scratch_bytes);
@@ -102,48 +103,48 @@ class Plan final : public Step {
     return {place.kind, place.index, uintptr_t(offset)};
   }
 
-  Launch plan_loop(const Graph& graph, const Schedule& order, const Task& task,
+  Launch plan_loop(const Graph& graph, const Schedule& order, const PreparedLoop& loop,
                    const CompileOptions& options) {
-    PreparedLoop loop = prepare_loop(task.loop);
-    Launch launch{std::move(loop.kernel), {}, loop.inputs.size()};
+    const size_t first = operands_.size();
     for (const Values* values : {&loop.inputs, &loop.outputs}) {
-      for (Value value : *values) launch.operands.push_back(locate(graph, order, value));
+      for (Value value : *values) operands_.push_back(locate(graph, order, value));
     }
     if (options.verbose) {
-      std::fprintf(stderr, "cpu: %s (%s)\n", launch.kernel->label.c_str(),
-                   loop.description.c_str());
+      std::fprintf(stderr, "cpu: %s (%s)\n", loop.kernel->label.c_str(), loop.description.c_str());
     }
-    return launch;
+    return {loop.kernel, loop.inputs.size(), first, operands_.size()};
   }
 
   Launch plan_kernel(const Graph& graph, const Schedule& order, const Task& task,
                      const CompileOptions& options) {
     const Node& node = graph.nodes[task.node];
-    Launch launch{nullptr, {}, task.inputs.size()};
+    const size_t first = operands_.size();
+    std::unique_ptr<Kernel> made;
     for (const KernelFamily& family : families()) {
-      if (!launch.kernel) launch.kernel = family.prepare({graph, node, task.inputs, options});
+      if (!made) made = family.prepare({graph, node, task.inputs, options});
     }
-    if (!launch.kernel) fail(ErrorKind::NotImplemented, "the CPU has no kernel for ", node.name());
-    Kernel& kernel = *launch.kernel;
+    if (!made) fail(ErrorKind::NotImplemented, "the CPU has no kernel for ", node.name());
+    Kernel& kernel = *made;
     if (kernel.label.empty()) kernel.label = text(node.name(), " ", node.outputs[0].shape);
     for (size_t i = 0; i < task.inputs.size(); ++i) {
       const Access& access = task.inputs[i];
       const int64_t offset = access.offset * int64_t(itemsize(graph.type(node.inputs[i]).dtype));
       const bool absorbed = i < 64 && (kernel.absorbed_inputs >> i & 1);
-      launch.operands.push_back(absorbed ? Location{Place::Kind::Constant, 0, 0}
-                                         : locate(graph, order, access.value, offset));
+      operands_.push_back(absorbed ? Location{Place::Kind::Constant, 0, 0}
+                                   : locate(graph, order, access.value, offset));
     }
     for (uint32_t i = 0; i < node.outputs.size(); ++i) {
-      launch.operands.push_back(locate(graph, order, {task.node, i}));
+      operands_.push_back(locate(graph, order, {task.node, i}));
     }
     if (options.verbose) std::fprintf(stderr, "cpu: %s\n", kernel.label.c_str());
-    return launch;
+    return {std::move(made), task.inputs.size(), first, operands_.size()};
   }
 
   void run(const Launch& launch, Bindings inputs, Bindings outputs, std::byte* scratch) const {
     auto** operands = reinterpret_cast<std::byte**>(scratch + operands_offset_);
     std::byte** next = operands;
-    for (const Location& at : launch.operands) {
+    for (size_t i = launch.first_operand; i < launch.end_operand; ++i) {
+      const Location& at = operands_[i];
       const std::byte* base = at.kind == Place::Kind::Parameter ? host_address(inputs[at.index])
                               : at.kind == Place::Kind::Result  ? host_address(outputs[at.index])
                               : at.kind == Place::Kind::Scratch ? scratch
@@ -154,6 +155,7 @@ class Plan final : public Step {
   }
 
   std::vector<Launch> launches_;
+  std::vector<Location> operands_;
   std::map<size_t, Bytes> constants_;  // by node
   size_t kernel_offset_ = 0, operands_offset_ = 0, scratch_bytes_ = 0, resident_bytes_ = 0;
 };

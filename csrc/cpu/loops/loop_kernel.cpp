@@ -228,9 +228,27 @@ int64_t tile_budget(const Loop& loop, const std::vector<int>& operands) {
   return std::clamp(fitting, kLeastTile, std::clamp(elements / 64, kUsualTile, kLargestTile));
 }
 
+// Everything that a kernel depends on. It does not know which values its operands are.
+Ints key_of(const Loop& loop, const std::vector<int>& operands) {
+  Ints key = {int64_t(loop.row_axis)};
+  const auto add_list = [&](const auto& list) {
+    key.push_back(list.size());
+    key.insert(key.end(), list.begin(), list.end());
+  };
+  add_list(loop.shape);
+  add_list(operands);
+  for (const Instruction& i : loop.code) {
+    key.insert(key.end(), {int64_t(i.kind), int64_t(i.dtype), reinterpret_cast<int64_t>(i.op),
+                           int64_t(i.bits), i.per_row, i.access.offset});
+    add_list(i.arguments);
+    add_list(i.access.strides);
+  }
+  return key;
+}
+
 }  // namespace
 
-PreparedLoop prepare_loop(const Loop& given) {
+PreparedLoop LoopKernels::prepare(const Loop& given) {
   const Loop loop = with_two_axes(given);
   PreparedLoop prepared;
   std::vector<int> operands(loop.code.size(), -1);
@@ -238,14 +256,20 @@ PreparedLoop prepare_loop(const Loop& given) {
   prepared.outputs =
       number_operands(loop, Instruction::Kind::Store, prepared.inputs.size(), operands);
 
+  const auto [found, is_new] = made_.try_emplace(key_of(loop, operands));
+  if (!is_new) {
+    prepared.kernel = found->second;
+    prepared.description = "as before";
+    return prepared;
+  }
   const TileGraph graph =
       lower_loop(loop, choose_tiling(loop, tile_budget(loop, operands)), operands);
   if (kFixedSlots + graph.cursors.size() > kMaxSlots)
     fail(ErrorKind::Runtime, "a loop has too many accesses");
-  auto kernel = std::make_unique<LoopKernel>(graph, write_program(graph), prepared.inputs.size());
+  auto kernel = std::make_shared<LoopKernel>(graph, write_program(graph), prepared.inputs.size());
   kernel->label = label_of(given);
   prepared.description = kernel->description();
-  prepared.kernel = std::move(kernel);
+  prepared.kernel = found->second = std::move(kernel);
   return prepared;
 }
 

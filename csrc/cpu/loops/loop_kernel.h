@@ -1,6 +1,8 @@
 // A fused loop as a kernel.
 #pragma once
 
+#include <map>
+
 #include "cpu/kernel.h"
 
 namespace mg::cpu {
@@ -9,12 +11,19 @@ namespace mg::cpu {
 constexpr size_t kMaxInstructions = 128;
 
 struct PreparedLoop {
-  std::unique_ptr<Kernel> kernel;
+  std::shared_ptr<const Kernel> kernel;
   // The stored values whose first bytes it expects as inputs and outputs.
   Values inputs, outputs;
   std::string description;  // of its tiles and steps
 };
 
-PreparedLoop prepare_loop(const Loop& loop);
+// Equal loops, as in repeated layers, share a kernel, which then stays in the cache.
+class LoopKernels {
+ public:
+  PreparedLoop prepare(const Loop& loop);
+
+ private:
+  std::map<Ints, std::shared_ptr<const Kernel>> made_;
+};
 
 }  // namespace mg::cpu
