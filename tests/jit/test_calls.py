@@ -339,3 +339,25 @@ def test_a_write_that_a_library_would_miss_is_refused(take):
     assert_array_equal(mg.jit(f)(X, False), X)
     with pytest.raises(mg.TraceError, match="a library still holds"):
         mg.jit(f)(X, True)
+
+
+def test_a_closure_array_can_be_indexed_by_data_and_is_not_stale():
+    def twice(n, indices):
+        return table[indices] if n == 0 else twice(n - 1, indices) * 2
+
+    f, indices = mg.jit(twice), np.array([5, 0])
+    for table in (X, X + 1):
+        assert_array_equal(f(1, indices), table[indices] * 2)
+
+
+def test_a_function_that_is_imported_by_name_keeps_its_identity():
+    mean = np.mean
+
+    def f(x, how):
+        return mean(x) if how is mean else x
+
+    assert mg.jit(f)(X, np.mean) == 2.5
+    g = mg.jit(lambda x: mean([x[0], x[1]]))
+    assert g(X) == 0.5 and mean is np.mean
+    mean = np.max
+    assert g(X) == 1

@@ -1,10 +1,13 @@
 """Small NumPy programs, which under jit must give NumPy's results and change what NumPy changes."""
 # ruff: noqa: E501, F401
 
+from collections.abc import Iterable
+
 import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.special
+from numpy import linalg, mean, r_
 
 import mpsgraph as mg
 from mpsgraph._tree import flatten
@@ -62,6 +65,16 @@ np.allclose(a, b), np.round(a, 1), np.triu(a), np.diag(v), np.trace(a), np.avera
 np.apply_along_axis(np.cumsum, 0, a), np.broadcast_arrays(a, v), np.take_along_axis(v, i, 0), sum(v)
 np.lib.stride_tricks.as_strided(v, (4, 3), (4, 4)).sum(1), np.lib.stride_tricks.sliding_window_view(v, 2)
 w = np.lib.stride_tricks.sliding_window_view(a, (2, 3)); w[::2, ::-2] + 0, w[1, 2, 0, 1], w[..., 0] * 1
+TABLE[i], TABLE[v.argmax()], looked_up(i), TABLE[v > 0].sum()
+c = TABLE.copy(); c[1:] = v[1:]; c[0] = v[3]; e = TABLE * 2; e += v; c, e
+mean([v[0], v[1]]), r_[v, 1], linalg.norm([v[0], s]), np.zeros(6, like=v) + v, np.append([], v), np.diff(v, prepend=0)
+max(s, 1) * v, min(s, 1.0), max(v[0], v[1], -9), min([v[0], v[2]]), max(v), min(i), max(v[v < 0]), max(2, 3), min(u[0], 9)
+c = np.log(v - v[0]); e = np.log(v - v.max() + 0.9); max(e), min(e), max(c[1], e[1]), np.median(e[v < 1]), e[v > -1].argmax(), np.nanmean(e[v > 0])
+hasattr(s, "shape"), hasattr(v[0], "__len__"), hasattr(v, "shape"), getattr(s, "ndim", 7), isinstance(s, Iterable), isinstance(v, Iterable)
+np.ones(int(np.ceil(3 * s))), np.exp(-s), np.round(s, 1) * v, np.float32(2) * s, np.sqrt(s) > 1, type(np.allclose(a, b)) is bool
+c = v[v > 0]; c.sum() / len(c), c[0], c[-2], c.argmax(), c.argmin(), c @ d[v > 0], np.ptp(c), np.where(v > 0)[0][-1], np.average(c, weights=d[v > 0])
+np.median(a[a > 0]), np.median(i[v > 0]), np.percentile(b[a[:, 0] > 0], [10, 50]), np.nanmax(v[v < 0]), np.nansum(a[a > 0]), a[a[:, 0] > 0].argmin()
+c = a[a > 0]; c[c > 1] = 1; c[c < 0.5] *= 2; c[c > 0.7].sum(), c.ravel().mean(), a[a[:, 0] > 0].flatten().max()
 scipy.special.erf(a), scipy.special.expit(d), scipy.special.softmax(a, axis=1), scipy.special.logsumexp(a)
 """
 # NumPy raises for these, and so must jit.
@@ -77,6 +90,9 @@ np.broadcast_to(v, (2, 6))[0] = 1
 v[v > 100].max()
 v[v > 0] = d[v > -100]
 a[v > 0] = 1
+v[v > 0][5]
+v[v > 100].argmax()
+max(v[v > 100])
 1 / (s - s)
 """
 # What is refused, and words that the error must have.
@@ -94,13 +110,20 @@ REFUSED = {
     "v[: i[0]]": "mg.dynamic_slice",
     "float(a.sum())": "float",
     "a.tolist()": "tolist",
-    "TABLE[i]": "np.array",
-    "TABLE[0] = v[0]": "keep it an array",
+    "TABLES[0][i]": "np.array",
+    "TABLE[0] = v[0]": "as an argument",
+    "a.shape = 24": "reshape",
+    "{s: 1}": "static=",
     "np.add(TABLE, v, out=TABLE)": "as an argument",
     "c = a.T + 1; c.reshape(-1)[0] = 0; c + 0": "copy",
     "mg.cond(v[0] > 0, lambda: a.fill(0), lambda: None)": "operand",
 }
 TABLE = np.linspace(-2, 2, 6, dtype=np.float32)
+TABLES = [TABLE]
+
+
+def looked_up(indices, table=TABLE):
+    return table[indices] * TABLE[indices]
 
 
 def program(text):

@@ -25,8 +25,8 @@ _NO_ARRAY = (
     "an argument or copy it with np.array(...) inside the function"
 )
 _NO_BRANCH = (
-    "use np.where or mg.cond for a branch, mg.while_loop for a loop, and np.maximum or np.minimum "
-    "for max and min; if it depends only on a float argument, name that in static="
+    "use np.where or mg.cond for a branch, mg.while_loop for a loop, and np.sort or np.any for "
+    "sorted and any; if it depends only on a float argument, name that in static="
 )
 _SAME_AS_FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod"),
@@ -207,7 +207,14 @@ class TracedArray(Traced):
 
         return read(self)
 
-    shape = property(lambda self: self._shape)
+    @property
+    def shape(self) -> Any:
+        return self._shape
+
+    @shape.setter
+    def shape(self, _: Any) -> None:
+        raise refusal("an assignment to .shape", "use .reshape(...)")
+
     dtype = property(lambda self: self._dtype)
     ndim = property(lambda self: len(self._shape))
     size = property(lambda self: math.prod(self._shape))
@@ -270,6 +277,11 @@ class TracedArray(Traced):
 
         set_item(self, key, value)
 
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        raise refusal("data as a key, or in a set", "if it is a float argument, name it in static=")
+
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("len() of unsized object")
@@ -286,6 +298,8 @@ class TracedArray(Traced):
         if self._is_concrete:
             return self._shadow
         if self._number is None:
+            # An ndarray converts what indexes it, or is stored in it, in any of these ways.
+            current().met_ndarray = True
             raise refusal(f"{what} of data", advice)
         current().pinned |= self._number.sources
         return self._number.value
@@ -313,7 +327,10 @@ class TracedArray(Traced):
         return int(self._value("int()", "keep it an array, with .astype(int)"))
 
     def __float__(self) -> float:
-        advice = "keep it an array: use .astype(...) and np.* functions, not float or math.*"
+        advice = (
+            "keep it an array: use .astype(...) and np.* functions, not float or math.*; to store "
+            "it in a global array, pass that as an argument"
+        )
         return float(self._value("float()", advice))
 
     def __complex__(self) -> complex:

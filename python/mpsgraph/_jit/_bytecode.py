@@ -30,6 +30,7 @@ class Use(NamedTuple):
     is_store: bool
     line: int
     path: list[str | Item]  # the attributes and items that are taken of it
+    is_called: bool  # itself, with any arguments
     is_assigned: bool  # it heads the target of an assignment, as in `a.b += 1` or `a = a + 1`
     is_bare_call: bool  # the whole statement calls it without arguments
     sole_argument_of: Any  # the last name of the function, if it is that
@@ -68,6 +69,7 @@ def uses(code: CodeType) -> Iterator[Use]:
     """Those in the code, and in the functions that it defines."""
     steps = [step for step in _instructions(code) if step.opname != "PUSH_NULL"]
     targets = {_start(step) for step in steps if step.opname in _PART_STORES}
+    calls = {_start(step) for step in steps if step.opname.startswith("CALL")}
     stores = {(step.argval, _start(step)[0]) for step in steps if step.opname in _VARIABLES[2:]}
     for at, step in enumerate(steps):
         if step.opname not in _VARIABLES:
@@ -81,6 +83,7 @@ def uses(code: CodeType) -> Iterator[Use]:
             is_store,
             line or code.co_firstlineno,
             path,
+            not path and column is not None and (line, column) in calls,
             is_target or (not path and (step.argval, line) in stores),
             _is_call(steps[end], 0) and steps[end + 1].opname == "POP_TOP",
             steps[at - 1].argval if _is_call(steps[end], 1) else None,

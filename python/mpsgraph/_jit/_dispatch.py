@@ -9,10 +9,11 @@ import numpy as np
 from . import _masked
 from ._array import TracedArray, concrete, is_symbolic, leaves_of, map_leaves
 from ._functions import MUTATORS, SPECIAL, array, generic
+from ._masked_statistics import COMPOSED
 from ._memory import check_writable, from_numpy
 from ._tensors import INHERITED, name_of, named, tensor_function, tensor_ufunc, unsupported
 from ._trace import THREAD, escaped
-from ._ufuncs import METHODS, split_method
+from ._ufuncs import METHODS, on_numbers, split_method
 from ._values import array_of
 from ._views import VIEWS
 
@@ -45,6 +46,8 @@ def _view(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)` for a function, ufunc, ufunc method or type of NumPy's."""
+    if isinstance(kwargs.get("like"), TracedArray):
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     leaves = leaves_of((args, kwargs))
     depends_on_data = is_symbolic(leaves)
     if THREAD.trace is None:
@@ -52,6 +55,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             raise escaped()
         return function(*concrete(args), **concrete(kwargs))
     if any(type(leaf) is _masked.Selected for leaf in leaves):
+        if function in COMPOSED and (args[:1] and type(args[0])) is _masked.Selected:
+            return COMPOSED[function](*args, **kwargs)
         return _masked.call(function, args, kwargs)
     # Views of constants are followed too, since data may be stored in them later.
     if depends_on_data or (args and type(args[0]) is TracedArray):
@@ -63,6 +68,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not depends_on_data:
         return _on_constants(function, args, kwargs)
     ufunc, method = split_method(function)
+    is_scalar_function = function is np.round or (type(function) is np.ufunc and function.nout == 1)
+    if is_scalar_function and not kwargs and (result := on_numbers(function, args)) is not None:
+        return result
     if ufunc is not None:
         if method not in METHODS:
             raise unsupported(name_of(function))

@@ -22,6 +22,7 @@ from .._tensor import Tensor
 from .._types import TensorSpec
 from . import _pickling
 from ._arguments import Call, Overlaps, Rebuilt, may_overlap
+from ._globals import with_traced_globals
 from ._hooks import hooked
 from ._memory import read
 from ._results import Results, Run
@@ -185,20 +186,31 @@ class Jitted:
     ) -> tuple[Trace, Any, Watch]:
         """Runs the function on traced arrays, and then `finish` on its result."""
         classes = {type(c) for c in call.containers if is_plain_class(type(c))}
-        watch = Watch(self.__wrapped__, [call.constants, classes])
-        trace, outer = Trace(len(call.inputs), stands_alone), THREAD.trace
-        THREAD.trace = trace
-        try:
-            arguments = Rebuilt(call, trace, overlaps)
-            with hooked(watch.bindings):
-                result = self.__wrapped__(*arguments.args, **arguments.kwargs)
-            watch.finish()
-            finished = finish(result, arguments)
-        except Exception as error:
-            if trace.refusal is None or trace.refusal is error:
-                raise
-        finally:
-            THREAD.trace = outer
+
+        def attempt(convert: Callable[[Any], Any]) -> tuple[Trace, Any, Watch]:
+            watch = Watch(self.__wrapped__, [call.constants, classes])
+            trace, outer, finished = Trace(len(call.inputs), stands_alone), THREAD.trace, None
+            THREAD.trace = trace
+            try:
+                arguments = Rebuilt(call, trace, overlaps)
+                with hooked(watch.variables.values()):
+                    result = convert(self.__wrapped__)(*arguments.args, **arguments.kwargs)
+                watch.finish()
+                finished = finish(result, arguments)
+            except Exception:
+                if trace.refusal is None:
+                    raise
+            finally:
+                THREAD.trace = outer
+            return trace, finished, watch
+
+        trace, finished, watch = attempt(lambda function: function)
+        # Libraries are happier with real ndarrays, so globals are converted only if they must be.
+        if trace.refusal and trace.met_ndarray and watch.with_arrays and watch.is_unchanged():
+            first = trace.refusal
+            trace, finished, watch = attempt(with_traced_globals)
+            if trace.refusal is None and watch.lasting is None:
+                raise first
         if trace.refusal is not None:
             raise trace.refusal
         if trace.narrowed_at is not None:

@@ -12,7 +12,7 @@ from .._tensor import Tensor
 from .._types import narrowed
 from . import _masked
 from ._array import TracedArray, concrete, is_symbolic, leaves_of, map_leaves
-from ._memory import check_writable, from_tensor, is_in_c_order, read, write
+from ._memory import check_writable, from_tensor, is_in_c_order, read, weak, write
 from ._tensors import call_op, name_of, named, op_for, unsupported
 from ._trace import LARGE_CONSTANT, current, is_wide, refusal
 from ._ufuncs import store
@@ -34,7 +34,17 @@ _ALWAYS_WIDE = {
 }
 _TYPED_AS_FIRST = {np.insert, np.choose, np.ediff1d, np.gradient, np.pad}
 # They convert Python's numbers to float64 or int64 arrays before they promote.
-_STRONG = {np.append, np.dot, np.hstack, np.vstack, np.stack, np.column_stack, np.outer, np.kron}
+_STRONG = {
+    np.append,
+    np.diff,
+    np.dot,
+    np.hstack,
+    np.vstack,
+    np.stack,
+    np.column_stack,
+    np.outer,
+    np.kron,
+}
 # Given operands in C order, their results are in C order too.
 _KEEP_C_ORDER = {
     *(np.clip, np.concatenate, np.cumsum, np.dot, np.hstack, np.max, np.mean, np.min, np.outer),
@@ -65,11 +75,13 @@ def _inexact_type(function: Any, arguments: dict[Any, Any]) -> np.dtype[Any]:
     given = [value for name, value in arguments.items() if name not in _NOT_DATA]
     if function in _TYPED_AS_FIRST:
         given = [arguments["choices"]] if function is np.choose else given[:1]
-    data = []
+    data: list[Any] = []
     for value in given[1:] if function is np.where and len(given) == 3 else given:
         is_strong = function in _STRONG or (
             type(value) in (list, tuple) and function is not np.select
         )
+        if type(value) is list and not value and function in _STRONG:
+            data.append(np.float64(0))
         for leaf in leaves_of(value):
             if isinstance(leaf, Tensor | np.ndarray | np.number | float | complex):
                 data.append(array_of(leaf).dtype.type() if is_strong else leaf)
@@ -105,6 +117,8 @@ def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any])
     def wrap(result: Any) -> Any:
         if not isinstance(result, Tensor):
             return result
+        if function in (np.allclose, np.array_equal):
+            return weak(result, bool)
         dtype, is_scalar = _result_type(result, inexact, has_weak), function not in _NEVER_SCALAR
         return from_tensor(result, dtype, is_scalar=is_scalar, is_layout_known=is_known)
 

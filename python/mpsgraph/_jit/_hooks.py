@@ -6,11 +6,12 @@ the user's code on a tracing thread; everyone else gets NumPy's own objects.
 
 from __future__ import annotations
 
+import builtins
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ import numpy as np
 from .. import ops
 from .._tensor import Tensor
 from ._array import TracedArray, is_symbolic, leaves_of, map_leaves
+from ._builtins import BUILTINS
 from ._bytecode import attribute_loads
 from ._dispatch import call
 from ._functions import for_op, through_op
@@ -27,9 +29,16 @@ from ._memory import from_tensor
 from ._tensors import named
 from ._trace import THREAD, is_library, is_wide, refusal
 from ._values import array_of
-from ._watch import CREATORS, MISSING, NO_RANDOM, SCIPY_FUNCTIONS, Binding
+from ._watch import (
+    CREATORS,
+    MISSING,
+    NO_RANDOM,
+    SCIPY_FUNCTIONS,
+    SUBSCRIPTED,
+    Variable,
+    is_dispatched,
+)
 
-_SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
 _CONTROL_FLOW = (ops.cond, ops.while_loop, ops.fori_loop)
 
 
@@ -73,25 +82,25 @@ class Proxy:
         return call(np.concatenate, (parts,), {})
 
 
-class _Type(Proxy):
-    """Stands in for `type`, so that `type(x) is np.ndarray` answers as it would without jit."""
+class _Builtin(Proxy):
+    """One of Python's built-in functions."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and type(args[0]) is TracedArray:
-            return args[0].__class__
-        return type(*args, **kwargs)
+        function = self.__wrapped__ if THREAD.trace is None else BUILTINS[self._path]
+        return function(*args, **kwargs)
 
+    # For `type`, which other code of the same module may use as a class.
     def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, type)
+        return isinstance(value, self.__wrapped__)
 
     def __subclasscheck__(self, kind: type) -> bool:
-        return issubclass(kind, type)
+        return issubclass(kind, self.__wrapped__)
 
     def __mro_entries__(self, bases: Any) -> tuple[type]:
-        return (type,)
+        return (self.__wrapped__,)
 
     def __getitem__(self, key: Any) -> Any:
-        return type[key]
+        return self.__wrapped__[key]
 
 
 def _call_scipy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -134,7 +143,7 @@ def _needs_proxy(module: str, name: str, value: Any, is_called: bool) -> bool:
     if module == "mpsgraph":
         return is_called and (name in ("fft", "linalg", "dropout") or hasattr(ops, name))
     is_part = callable(value) or isinstance(value, ModuleType)
-    return name in _SUBSCRIPTED or name in CREATORS or (is_called and is_part)
+    return name in SUBSCRIPTED or name in CREATORS or (is_called and is_part)
 
 
 class _Hooked(ModuleType):
@@ -155,7 +164,15 @@ class _Hooked(ModuleType):
         return value
 
 
-def _imported_by_name(value: Any) -> Proxy | None:
+def _proxy_for(variable: str, value: Any, is_only_called: bool) -> Proxy | None:
+    """For a built-in function, or one that was imported by name."""
+    if value is MISSING:
+        is_wanted = variable in BUILTINS and (is_only_called or variable == "type")
+        return _Builtin(getattr(builtins, variable), variable) if is_wanted else None
+    if variable in SUBSCRIPTED and value is getattr(np, variable):
+        return Proxy(value, f"numpy.{variable}")
+    if is_only_called and is_dispatched(value):
+        return Proxy(value, f"{value.__module__}.{value.__name__}")
     if not callable(value) or not isinstance(name := getattr(value, "__name__", None), str):
         return None
     for module, names in (("numpy", CREATORS), ("scipy.special", SCIPY_FUNCTIONS)):
@@ -187,19 +204,18 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
-def hooked(bindings: list[tuple[str, Binding]]) -> Iterator[None]:
+def hooked(variables: Iterable[Variable]) -> Iterator[None]:
     """Hooks the modules, and those of the function's names that were imported from them."""
     try:
         with _lock:
             _tracing_threads.add(threading.get_ident())
-            for name in ("numpy", "scipy.special", "mpsgraph"):
+            for name in ("numpy", "numpy.fft", "numpy.linalg", "scipy.special", "mpsgraph"):
                 if type(module := sys.modules.get(name)) is ModuleType:
                     _undo.append(functools.partial(setattr, module, "__class__", ModuleType))
                     module.__class__ = _Hooked
-            for name, binding in bindings:
+            for name, binding, is_only_called in variables:
                 value = binding.get()
-                is_type = name == "type" and value is MISSING
-                if proxy := _Type(type, name) if is_type else _imported_by_name(value):
+                if (proxy := _proxy_for(name, value, is_only_called)) is not None:
                     _undo.append(functools.partial(binding.set, value))
                     binding.set(proxy)
         yield

@@ -12,7 +12,7 @@ from .. import ops
 from .._compose import checked
 from .._tensor import Tensor
 from ._array import Traced, TracedArray, is_symbolic, leaves_of, map_leaves
-from ._memory import from_tensor, read, write
+from ._memory import from_tensor, read, weak, write
 from ._tensors import name_of, named
 from ._trace import complaint, refusal, user_line
 from ._values import array_of, tensor_of
@@ -50,7 +50,7 @@ class Selected(Traced):
         return np.ndarray
 
     def _count(self) -> Any:
-        return from_tensor(self._mask.sum(), is_scalar=True)
+        return weak(self._mask.sum(), int)
 
     def _spread_mask(self) -> Tensor:
         return self._mask[(..., *[None] * len(self._row_shape))]
@@ -58,7 +58,7 @@ class Selected(Traced):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise refusal("this use of x[mask] or np.nonzero(mask)", _ADVICE, self._place)
 
-    __len__ = __iter__ = __bool__ = __array__ = __setitem__ = __mpsgraph_tensor__ = _refuse
+    __len__ = __iter__ = __bool__ = __array__ = __mpsgraph_tensor__ = _refuse
     __float__ = __int__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
@@ -66,7 +66,39 @@ class Selected(Traced):
             raise AttributeError(f"'ndarray' object has no attribute {name!r}")
         self._refuse()
 
-    def __getitem__(self, key: Any) -> Selected:
+    def ravel(self, order: str = "C") -> Selected:
+        if order != "C":
+            self._refuse()
+        if self.ndim == 1:
+            return self
+        return Selected(self._values, ops.broadcast_to(self._spread_mask(), self._values.shape))
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def _within(self, key: Any) -> Tensor:
+        """The mask for what `key`, a selection of bools, picks of this one."""
+        if type(key) is not Selected or key.dtype != bool:
+            self._refuse()
+        return self._mask & read(_values_under(self._mask, key, 0))
+
+    def _element(self, index: int) -> Tensor:
+        mask = self._mask.ravel()
+        counts = mask.cumsum()
+        is_there = mask & (counts == (index + 1 if index >= 0 else mask.sum() + index + 1))
+        message = f"index {index} is out of bounds for what the mask selects"
+        position = checked(is_there.argmax(), ~is_there.any(), IndexError, message)
+        return read(self._values).ravel()[position]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        set_item(self._values, (from_tensor(self._within(key)),), value)
+        self._axis = None
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and self.ndim == 1 and self._mask.size:
+            return from_tensor(self._element(key), self.dtype, is_scalar=True)
+        if type(key) is Selected:
+            return Selected(from_tensor(read(self._values), self.dtype), self._within(key))
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_whole = type(first) is slice and first == slice(None)
         if not is_whole or not all(item is None or type(item) in (int, slice) for item in rest):

@@ -206,6 +206,7 @@ def check_writable(array: Any, *, by_data: bool) -> None:
     if by_data and (type(array) is not TracedArray or array._storage.trace is not current()):
         if type(array) is TracedArray:
             array._storage.check_readable()
+        current().met_ndarray = True
         raise refusal(
             "storing data in an array that the traced function did not make",
             "pass that array as an argument, or copy it with np.array(...) inside the function",

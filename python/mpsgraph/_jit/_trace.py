@@ -73,6 +73,7 @@ class Trace:
         self.attributes: set[int] = set()  # the float inputs that are attributes of objects
         self.narrowed_at: tuple[str, int] | None = None
         self.refusal: TraceError | None = None
+        self.met_ndarray = False  # whether an ordinary array was asked to take data
         self._constants: dict[Any, tuple[bytes, Tensor]] = {}
 
     def number(self, slot: int, value: Any, sources: frozenset[int]) -> Number:

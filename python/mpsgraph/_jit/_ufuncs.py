@@ -15,7 +15,7 @@ from . import _tensors
 from ._array import TracedArray, concrete, is_symbolic, map_leaves
 from ._memory import cast, check_writable, from_tensor, is_in_c_order, read, weak, write
 from ._tensors import name_of, op_for, unsupported
-from ._trace import current
+from ._trace import Number, current
 from ._values import PYTHON_NUMBERS, array_of, operand_of, tensor_of, type_of
 
 
@@ -37,17 +37,27 @@ def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, 
         type(o) in PYTHON_NUMBERS or (type(o) is TracedArray and o._is_weak) for o in operands
     ):
         return call(ufunc, operands, {})
-    numbers = [o._number if type(o) is TracedArray else o for o in operands]
-    if None not in numbers and not OPEN_SCOPES.get():
-        for operand in operands:
-            if type(operand) is TracedArray:
-                operand._storage.check_readable()
-        number = current().compute(operator, numbers)
-        return weak(number.placeholder, type(number.value), number)
+    if (result := on_numbers(operator, operands)) is not None:
+        return result
     narrowed_at = current().narrowed_at
     result = call(ufunc, operands, {})
     current().narrowed_at = narrowed_at
     return weak(read(result), result.dtype)
+
+
+def on_numbers(function: Callable[..., Any], operands: tuple[Any, ...]) -> TracedArray | None:
+    """A function of float arguments and constants, which each call computes itself, exactly."""
+    numbers = [o._number if type(o) is TracedArray else o for o in operands]
+    kinds = (Number, *PYTHON_NUMBERS, np.number)
+    if OPEN_SCOPES.get() or not all(issubclass(type(number), kinds) for number in numbers):
+        return None
+    for operand in operands:
+        if type(operand) is TracedArray:
+            operand._storage.check_readable()
+    number = current().compute(function, numbers)
+    result = weak(number.placeholder, type(number.value), number)
+    result._is_weak = type(number.value) in PYTHON_NUMBERS
+    return result
 
 
 def _loop(ufunc: np.ufunc, operands: list[Any], outs: Any, options: dict[str, Any]) -> Any:

@@ -6,12 +6,13 @@ import functools
 import io
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._array import Traced, is_symbolic
+from ._builtins import BUILTINS
 from ._bytecode import Item, Use, uses
 from ._snapshots import (
     ATOMS,
@@ -34,19 +35,27 @@ CREATORS = (
     *("identity", "indices", "linspace", "meshgrid", "ones", "take", "zeros"),
 )
 SCIPY_FUNCTIONS = ("log_softmax", "logsumexp", "softmax")
-REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "type", "while_loop")
+SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
+REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "while_loop")
 MISSING = object()
 
+_IMMUTABLE = (float, FunctionType, BuiltinFunctionType, ModuleType, type, type(np.sum), np.ufunc)
 _ADDING_METHODS = ("add", "append", "appendleft", "extend", "update")
 # These tell of an array's layout, and nothing of its elements.
 _LAYOUT_ATTRIBUTES = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
 _LAYOUT_FUNCTIONS = ("empty_like", "len", "ones_like", "zeros_like")
 
 
-def is_replaceable(value: Any) -> bool:
-    """Whether it is, or stands in for, a library's function that bypasses NumPy's dispatch."""
-    name = getattr(value, "__name__", None) if callable(value) else None
-    return name in REPLACEABLE and is_library(getattr(value, "__module__", None))
+def is_dispatched(value: Any) -> bool:
+    """Whether it is a function of NumPy's that finds traced arrays, unless they are in a list."""
+    return type(value) is type(np.sum)
+
+
+def _original(value: Any) -> Any:
+    """What a proxy stands for. Another thread's trace may have put one in any variable."""
+    if type(value).__module__ != f"{__package__}._hooks":
+        return value
+    return MISSING if value._path in BUILTINS else value.__wrapped__
 
 
 class Binding(NamedTuple):
@@ -54,6 +63,14 @@ class Binding(NamedTuple):
 
     get: Callable[[], Any]
     set: Callable[[Any], None]
+
+
+class Variable(NamedTuple):
+    """A global or a closure variable that may need a proxy."""
+
+    name: str
+    binding: Binding
+    is_only_called: bool
 
 
 def _in_cell(cell: CellType) -> Binding:
@@ -126,16 +143,17 @@ class Watched:
         self, name: str, place: tuple[str, int], binding: Binding, visit: Callable[[Any], None]
     ) -> None:
         self.name, self.place, self.binding = name, place, binding
-        self.value = binding.get()
+        self.value = _original(binding.get())
         self.is_read = False  # other than blindly
         self._before = snapshot(self.value, kept, visit)
         kind = type(self.value)
-        self._is_immutable = kind in ATOMS or kind in (float, FunctionType, type, ModuleType)
+        self._is_immutable = kind in ATOMS or kind in _IMMUTABLE
 
     def holds(self) -> bool:
         value = self.binding.get()
         if value is self.value and self._is_immutable:
             return True
+        value = _original(value)
         return bool(self._before == snapshot(value, in_place))
 
     def arrays(self) -> list[Any]:
@@ -154,7 +172,7 @@ class Watch:
     """Follows a function into the user's helpers and classes, as far as their code names them."""
 
     def __init__(self, function: Any, arguments: Any) -> None:
-        self.bindings: list[tuple[str, Binding]] = []
+        self.variables: dict[Any, Variable] = {}
         # What must stay as it is. None if the trace changed what it reads.
         self.lasting: list[Watched] | None = None
         self._watched: dict[Any, Watched] = {}
@@ -191,8 +209,6 @@ class Watch:
                 self._pending.append(item)
 
     def _add(self, name: str, binding: Binding, key: Any, is_read: bool = True) -> None:
-        if is_replaceable(binding.get()):  # its name changes whenever some thread traces
-            return
         if key not in self._watched:
             self._watched[key] = Watched(name, self._place, binding, self._visit)
         self._watched[key].is_read |= is_read
@@ -234,8 +250,12 @@ class Watch:
         """Watches no more than the code names, so that a change to the rest costs no trace."""
         name, path = use.name, list(use.path)
         key: tuple[Any, ...] = (id(home), name)
-        if name in REPLACEABLE:
-            self.bindings.append((name, binding))
+        if name in (*REPLACEABLE, *SUBSCRIPTED, *BUILTINS) or is_dispatched(
+            _original(binding.get())
+        ):
+            earlier = self.variables.get(key)
+            is_only_called = use.is_called and (earlier is None or earlier.is_only_called)
+            self.variables[key] = Variable(name, binding, is_only_called)
         while path and isinstance(owner := binding.get(), ModuleType):
             name = str(path.pop(0))
             binding, key = _in_dict(vars(owner), name), (id(vars(owner)), name)
@@ -247,13 +267,19 @@ class Watch:
             step = path.pop(0)
             name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
             binding, key = part, (*key, step)
-        value = binding.get()
+        value = _original(binding.get())
         if type(value) is np.ndarray and (
             path[0] in _LAYOUT_ATTRIBUTES if path else use.sole_argument_of in _LAYOUT_FUNCTIONS
         ):
             self._add(name, _layout(binding), (*key, None))
         elif use.is_store or value is not MISSING:
             self._add(name, binding, key, not _is_blind(use, value, path))
+
+    def is_unchanged(self) -> bool:
+        """Whether the function could run again as if for the first time, tallies aside."""
+        is_still = all(random_state(generator) == state for generator, state, _ in self._generators)
+        read = [watched for watched in self._watched.values() if watched.is_read]
+        return is_still and all(w.holds() and not _is_consumed(w) for w in read)
 
     def finish(self) -> None:
         """After the trace: refuses what it must not have done, and sets `lasting`."""
