@@ -64,3 +64,34 @@ jobs:
         with:
           name: report-${{ matrix.os }}
           path: report.txt
+
+  # mg.jit reads bytecode and NumPy's signatures, which change between releases.
+  versions:
+    needs: wheels
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", numpy: "numpy==2.0.0" }
+          - { python: "3.13", numpy: numpy }
+          - { python: "3.14", numpy: numpy }
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - uses: actions/download-artifact@v4
+        with:
+          name: wheels-Linux
+          path: wheelhouse
+      - name: Install the wheel
+        env:
+          NUMPY: ${{ matrix.numpy }}
+          VERSION: ${{ matrix.python }}
+        run: >-
+          python -m pip install "$NUMPY" "dask[array,distributed]" pytest pytest-timeout scipy
+          wheelhouse/*"cp${VERSION/./}"*.whl
+      - run: mpsgraph check --output report.txt
+      - run: python -m pytest tests/jit

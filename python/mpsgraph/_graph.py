@@ -74,7 +74,7 @@ class Graph(Recorder):
         if name is None:
             names = (f"variable_{n}" for n in itertools.count(len(self._variables)))
             name = next(name for name in names if name not in self._variables)
-        variable = self._variables[name] = Variable(self, array, name, line)
+        variable = self._variables[name] = Variable(self, array, name, _line=line)
         return variable
 
     @property

@@ -52,10 +52,10 @@ class Variable(Tensor):
     name: str
 
     def __init__(
-        self, graph: Graph, value: NDArray[Any], name: str, line: str | None = None
+        self, graph: Graph, value: NDArray[Any], name: str, *, _line: str | None = None
     ) -> None:
         self._state = _core.VariableState(value)
-        declared = {"dtype": value.dtype.name, "shape": value.shape, "line": line}
+        declared = {"dtype": value.dtype.name, "shape": value.shape, "line": _line}
         node = record("variable", [], name, graph=graph, state=self._state.payload, **declared)
         super().__init__(graph, node._value, node._type, name)
 

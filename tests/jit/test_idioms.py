@@ -61,6 +61,7 @@ np.roll(a, 1, 0), np.pad(a, 1), np.pad(v, (1, 2), "wrap"), np.tile(v, 2), np.rep
 np.concatenate([v, d]), np.stack([v, i], 1), np.append(v, 1.0), np.vstack((a, v)), np.meshgrid(v, i)
 np.interp(v, TABLE, d), np.cov(a), np.median(a, 0), np.percentile(v, 30.0), np.gradient(a, s), np.cumsum(u)
 np.histogram(v, 3, (-2, 2)), np.bincount(i, v, 6), np.searchsorted(TABLE, v), np.argsort(v), np.outer(v, i)
+np.bincount(u, minlength=256), np.concatenate((a, b), 1, casting="same_kind"), np.dot(a, d.astype("f"), b[:, 0].copy()), np.unravel_index(i, shape=(2, 3))
 np.allclose(a, b), np.round(a, 1), np.triu(a), np.diag(v), np.trace(a), np.average(a, 1, v * v)
 np.apply_along_axis(np.cumsum, 0, a), np.broadcast_arrays(a, v), np.take_along_axis(v, i, 0), sum(v)
 np.lib.stride_tricks.as_strided(v, (4, 3), (4, 4)).sum(1), np.lib.stride_tricks.sliding_window_view(v, 2)

@@ -119,7 +119,8 @@ def _shapes() -> Iterator[Case]:
     yield from named("flip", CUBE, args=[1], **every)
     yield from named("tile", MATRIX, args=[(2, 3)], **every)
     yield from named("tril", MATRIX, args=[1], **every)
-    yield from named("unstack", (2, 3))
+    # NumPy 2.0 has no `unstack`.
+    yield same("unstack", lambda xp, x: getattr(xp, "unstack", tuple)(x), (2, 3))
     yield same("concatenate", lambda xp, *xs: xp.concatenate(xs, 1), MATRIX, (5, 2), **every)
     yield same("stack", lambda xp, *xs: xp.stack(xs, 1), MATRIX, MATRIX, **every)
     for mode in ("constant", "edge", "reflect", "symmetric", "wrap"):

@@ -56,6 +56,16 @@ _SCANS: dict[Any, Callable[..., Tensor]] = {
 _UPDATES = {np.add: "add", np.multiply: "multiply", np.maximum: "max", np.minimum: "min"}
 # They change how NumPy works, and not what it gives.
 _HINTS = ("overwrite_input", "subok", "like", "device")
+# Older releases of NumPy give no signatures for these.
+_COMPILED: dict[Any, Callable[..., None]] = {
+    np.bincount: lambda x, weights=None, minlength=0: None,
+    np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
+    np.dot: lambda a, b, out=None: None,
+    np.lexsort: lambda keys, axis=-1: None,
+    np.putmask: lambda a, mask, values: None,
+    np.ravel_multi_index: lambda multi_index, dims, mode="raise", order="C": None,
+    np.unravel_index: lambda indices, shape, order="C": None,
+}
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -90,8 +100,8 @@ def op_for(function: Any) -> Callable[..., Any]:
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(function).parameters)
-    except ValueError:  # older NumPy's compiled functions
-        return {}
+    except ValueError:
+        return _parameters(_COMPILED[function]) if function in _COMPILED else {}
 
 
 def _positional(function: Any) -> list[str]:
