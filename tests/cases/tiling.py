@@ -3,7 +3,7 @@
 import numpy as np
 
 import mpsgraph as mg
-from cases import case, sample, torch_case
+from cases import case, extremes, sample, torch_case
 
 
 def both(name, function, *inputs, **options):
@@ -61,6 +61,27 @@ for shape, axis in [
         lambda xp, x, a=axis: xp.argsort(x, axis=a, stable=True),
         sample(shape, "int16", -300, 300).astype(np.float32),
     )
+
+for dtype in ["float32", "uint8", "int64"]:
+    rare = sample((70001,), dtype, 3, 9)
+    rare[[1, 2, 3]] = (np.nan, -np.inf, -0.0) if dtype == "float32" else (0, 255, 0)
+    both(f"sort-rare-extremes-{dtype}", lambda xp, x: xp.argsort(x, stable=True), rare)
+
+for dtype in ["int8", "uint8", "int32", "uint32", "int64"]:
+    both(
+        f"divide-by-constants-{dtype}",
+        lambda xp, x: [op(x, n) for op in (xp.floor_divide, xp.mod) for n in (1, 2, 7, 64)],
+        np.concatenate([sample((200,), dtype, 0, 127), extremes(dtype), -extremes(dtype)]),
+    )
+# Around 2^23, where a float32 quotient stops being enough.
+both(
+    "divide-near-the-limit",
+    lambda xp, a, b: [a // b, a % b, xp.fmod(a, b)],
+    (np.int32([[1 << 22], [1 << 23], [1 << 24], [1 << 25]]) - np.arange(1, 65, dtype="i4"))[
+        :, None
+    ],
+    np.int32([[3], [7], [2047], [4097], [(1 << 23) - 1]]),
+)
 
 both("sum-is-pairwise", lambda xp, x: x.sum(), sample((1 << 21,), "float32", 0, 1))
 both("chain", lambda xp, x, y: x * y + 1, sample((2051, 1028)), sample((1028,)))

@@ -1,5 +1,6 @@
 // Stable sorts. Elements become unsigned keys in the same order, which are sorted by radix.
 #include <bit>
+#include <new>
 #include <utility>
 
 #include "cpu/kernels/families.h"
@@ -12,7 +13,7 @@ constexpr int64_t kLongestRanked = 32;
 
 // Longer lines are first dealt into buckets, which fit the cache and which threads can share.
 constexpr int64_t kLongestUnsplit = 1 << 16;
-constexpr int kBucketBits = 10, kBuckets = 1 << kBucketBits;
+constexpr int kBuckets = 256, kParts = 16, kSamples = 4096, kSlotBits = 15;
 
 template <class Key>
 struct Entry {
@@ -70,6 +71,42 @@ Entry<Key>* sort_entries(Entry<Key>* entries, Entry<Key>* spare, int64_t length)
   return entries;
 }
 
+// Ranges of keys that hold about as many elements each. Floats crowd into a small part of their
+// range, so a table leads from many equal slots to the buckets.
+template <class Key>
+class Buckets {
+ public:
+  void fit(const Entry<Key>* samples) {
+    for (int i = 0; i < kSamples; ++i) {
+      least_ = std::min(least_, samples[i].key);
+      most_ = std::max(most_, samples[i].key);
+    }
+    shift_ = std::max(0, int(std::bit_width(Key(most_ - least_))) - kSlotBits);
+    for (int i = 0; i < kSamples; ++i) ++table_[slot_of(samples[i].key)];
+    int before = 0;
+    for (uint16_t& slot : table_)
+      before += std::exchange(slot, std::min(before * kBuckets / kSamples, kBuckets - 1));
+  }
+
+  int of(Key key) const { return table_[slot_of(key)]; }
+
+  void turn_counts_to_starts() {
+    uint32_t start = 0;
+    for (int bucket = 0; bucket < kBuckets; ++bucket) {
+      for (auto& part : places) start += std::exchange(part[bucket], start);
+    }
+  }
+
+  uint32_t places[kParts][kBuckets] = {};
+
+ private:
+  size_t slot_of(Key key) const { return Key(std::clamp(key, least_, most_) - least_) >> shift_; }
+
+  Key least_ = Key(~Key{0}), most_ = 0;
+  int shift_ = 0;
+  uint16_t table_[1 << kSlotBits] = {};
+};
+
 // One line, whose elements are `stride` apart.
 template <class Key>
 struct Line {
@@ -89,24 +126,34 @@ struct Line {
     }
   }
 
+  Entry<Key> entry(int64_t i) const { return {key_of(source[i * stride], dtype), uint32_t(i)}; }
+
   void sort(Entry<Key>* entries) const {
     const Line line = *this;
-    Entry<Key>* spare = entries + length;
-    Key least = ~Key{0}, most = 0;
-    for (int64_t i = 0; i < line.length; ++i) {
-      const Key key = key_of(line.source[i * line.stride], line.dtype);
-      entries[i] = {key, uint32_t(i)};
-      least = std::min(least, key);
-      most = std::max(most, key);
-    }
-    if (length <= kLongestUnsplit) return finish(entries, spare, 0, length);
+    if (length > kLongestUnsplit) return sort_by_buckets(entries);
+    for (int64_t i = 0; i < line.length; ++i) entries[i] = line.entry(i);
+    finish(entries, entries + length, 0, length);
+  }
 
-    const int shift = std::max(0, int(std::bit_width(Key(most - least))) - kBucketBits);
-    const auto bucket_of = [=](Entry<Key> entry) { return Key(entry.key - least) >> shift; };
-    uint32_t ends[kBuckets] = {};
-    for (int64_t i = 0; i < line.length; ++i) ++ends[bucket_of(entries[i])];
-    counts_to_starts(ends);
-    for (int64_t i = 0; i < line.length; ++i) spare[ends[bucket_of(entries[i])]++] = entries[i];
+  // The parts of the line deal their entries in order, so ties keep theirs.
+  void sort_by_buckets(Entry<Key>* entries) const {
+    Entry<Key>* spare = entries + length;
+    Buckets<Key>& buckets = *new (spare + length) Buckets<Key>;
+    const auto for_parts = [&](auto visit) {
+      parallel_for(kParts, [&](int64_t part, int) {
+        const int64_t end = length * (part + 1) / kParts;
+        for (int64_t i = length * part / kParts; i < end; ++i) visit(buckets.places[part], i);
+      });
+    };
+    for (int64_t i = 0; i < kSamples; ++i) spare[i] = entry(length * i / kSamples);
+    buckets.fit(spare);
+    for_parts([&, line = *this](uint32_t* counts, int64_t i) {
+      ++counts[buckets.of((entries[i] = line.entry(i)).key)];
+    });
+    buckets.turn_counts_to_starts();
+    for_parts(
+        [&](uint32_t* next, int64_t i) { spare[next[buckets.of(entries[i].key)]++] = entries[i]; });
+    const uint32_t* ends = buckets.places[kParts - 1];
     parallel_for(kBuckets, [&](int64_t bucket, int) {
       const int64_t first = bucket ? ends[bucket - 1] : 0;
       finish(spare, entries, first, ends[bucket] - first);
@@ -127,7 +174,9 @@ std::unique_ptr<Kernel> prepare_sort(AroundAxis shape, DType dtype) {
               as<int64_t>(out[1]) + start}
         .sort(entries);
   };
-  const LineShares shares(lines, 40 * length, 2 * length * sizeof(Entry<Key>));
+  const LineShares shares(
+      lines, 40 * length,
+      2 * length * sizeof(Entry<Key>) + (length > kLongestUnsplit) * sizeof(Buckets<Key>));
   return make_kernel(
       [=](Inputs in, Outputs out, std::byte* scratch) {
         shares.run(scratch, [&](int64_t line, std::byte* own) {

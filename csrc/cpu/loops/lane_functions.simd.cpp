@@ -16,11 +16,18 @@ void binary(Floats* values, const Floats* others, int count) {
   for (int i = 0; i < count; ++i) values[i] = kFunction(values[i], others[i]);
 }
 
-template <class T, T (*kFunction)(T, T)>
-void scalar(Floats* values, const Floats* others, int count) {
-  T* a = reinterpret_cast<T*>(values);
-  const T* b = reinterpret_cast<const T*>(others);
-  for (int i = 0; i < count * kLanes; ++i) a[i] = kFunction(a[i], b[i]);
+// Below 2^23, a quotient of floats never rounds up to a whole number. Others go lane by lane.
+template <class T, T (*kExact)(T, T), bool kGivesRemainder>
+void divide(Floats* values, const Floats* others, int count) {
+  for (int i = 0; i < count; ++i) {
+    const Int32s a = bits_as<Int32s>(values[i]), b = bits_as<Int32s>(others[i]);
+    if (any(((a | b) >> 23 != 0) | (b == 0))) {
+      values[i] = bits_as<Floats>(each_lane(kExact, bits_as<Vec<T>>(a), bits_as<Vec<T>>(b)));
+      continue;
+    }
+    const Int32s quotient = __builtin_convertvector(to_floats(a) / to_floats(b), Int32s);
+    values[i] = bits_as<Floats>(kGivesRemainder ? a - quotient * b : quotient);
+  }
 }
 
 MG_INLINE UInt32s as_uint(Floats x) { return bits_as<UInt32s>(x); }
@@ -102,11 +109,11 @@ LaneFunction lane_function(LaneOp op) {
     case LaneOp::ShiftLeft: return binary<shift_left>;
     case LaneOp::ShiftRight: return binary<shift_right>;
     case LaneOp::IntShiftRight: return binary<shift_right_signed>;
-    case LaneOp::IntFloorDivide: return scalar<int32_t, floored_quotient>;
-    case LaneOp::IntRemainder: return scalar<int32_t, floored_remainder>;
-    case LaneOp::IntFmod: return scalar<int32_t, truncated_remainder>;
-    case LaneOp::UIntDivide: return scalar<uint32_t, floored_quotient>;
-    case LaneOp::UIntRemainder: return scalar<uint32_t, truncated_remainder>;
+    case LaneOp::IntFloorDivide: return divide<int32_t, floored_quotient, false>;
+    case LaneOp::IntRemainder: return divide<int32_t, floored_remainder, true>;
+    case LaneOp::IntFmod: return divide<int32_t, truncated_remainder, true>;
+    case LaneOp::UIntDivide: return divide<uint32_t, floored_quotient, false>;
+    case LaneOp::UIntRemainder: return divide<uint32_t, truncated_remainder, true>;
     default: return nullptr;
   }
 }

@@ -291,8 +291,20 @@ class Lowering {
       wraps_.push_back({from_bits(result, dtype), result, dtype});
       return wraps_.back().value;
     }
+    if (const int shift = exponent_of(x[1], dtype); shift >= 0) {
+      if (op == "floor_divide") return integer_op("right_shift", {a, like(a, shift)}, dtype);
+      if (op == "remainder")
+        return integer_op("bitwise_and", {a, like(a, (int64_t{1} << shift) - 1)}, dtype);
+    }
     const auto found = is_signed(dtype) ? find(kSignedOps, op) : find(kUnsignedOps, op);
     return from_bits(integer(*found, a, x[1]), dtype);
+  }
+
+  // n if x is the literal 2^n, else -1.
+  int exponent_of(int x, DType dtype) const {
+    if (!g_.is_literal(x) || !std::has_single_bit(g_.literal_bits(x))) return -1;
+    const int exponent = std::countr_zero(g_.literal_bits(x));
+    return exponent < int(8 * itemsize(dtype)) - 1 ? exponent : -1;
   }
 
   int unwrapped(int x, DType dtype) const {

@@ -29,10 +29,13 @@ Expr in_range(Expr indices, int64_t extent, const std::string& mode, int64_t axi
   indices =
       cast(indices, size < 4 || indices.dtype() == DType::Int32 ? DType::Int32 : DType::Int64);
   if (mode == "wrap") return cast(binary("remainder", indices, count), DType::Int32);
+  // One step past each end still shows as out of range, and the rest is quicker in 32 bits.
+  if (mode == "raise" && indices.dtype() == DType::Int64)
+    indices = cast(minimum(maximum(indices, -count - 1), count), DType::Int32);
   if (mode == "raise") indices = where(indices < 0, indices + count, indices);
   const Expr clamped = minimum(maximum(indices, 0), count - 1);
   if (mode == "clip") return cast(clamped, DType::Int32);
-  return checked(cast(clamped, DType::Int32), not_equal(clamped, indices), ErrorKind::Index,
+  return checked(clamped, not_equal(clamped, indices), ErrorKind::Index,
                  text("an index is out of range for axis ", axis, " of extent ", extent));
 }
 
