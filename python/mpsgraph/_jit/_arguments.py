@@ -179,6 +179,16 @@ class Rebuilt:
         for i, j in overlaps:
             self.inputs[i]._storage.may_alias(self.inputs[j]._storage)
 
+    def replaced_parts(self) -> Iterator[tuple[Any, Any]]:
+        """The caller's dicts and objects, with each key whose value the function replaced."""
+        for original, copy, (keys, items) in zip(
+            self._call.containers, self.containers, self.contents, strict=True
+        ):
+            if keys:
+                now = copy if isinstance(copy, dict) else vars(copy)
+                pairs = zip(keys, items, strict=True)
+                yield from ((original, key) for key, item in pairs if now.get(key) is not item)
+
     def _build(self, node: Any, is_attribute: bool) -> Any:
         tag = node[0]
         if tag == CONSTANT:

@@ -93,6 +93,11 @@ def uses(code: CodeType) -> Iterator[Use]:
             yield from uses(constant)
 
 
+def imports(code: CodeType) -> list[str]:
+    """The modules that the code imports for itself."""
+    return [step.argval for step in _instructions(code) if step.opname == "IMPORT_NAME"]
+
+
 @functools.lru_cache(maxsize=1024)
 def attribute_loads(code: CodeType) -> dict[int, bool]:
     """By offset, for each load of an attribute, whether its dotted name is about to be called."""

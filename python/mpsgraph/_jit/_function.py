@@ -196,6 +196,8 @@ class Jitted:
                 with hooked(watch.variables.values()):
                     result = convert(self.__wrapped__)(*arguments.args, **arguments.kwargs)
                 watch.finish()
+                for container, key in arguments.replaced_parts():
+                    watch.check_not_read(container, key)
                 finished = finish(result, arguments)
             except Exception:
                 if trace.refusal is None:

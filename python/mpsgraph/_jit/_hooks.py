@@ -140,6 +140,8 @@ def _call_ours(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 def _needs_proxy(module: str, name: str, value: Any, is_called: bool) -> bool:
     if module == "scipy.special":
         return name in SCIPY_FUNCTIONS
+    if module == "numpy.random" and not isinstance(value, type):
+        return callable(value)
     if module == "mpsgraph":
         return is_called and (name in ("fft", "linalg", "dropout") or hasattr(ops, name))
     is_part = callable(value) or isinstance(value, ModuleType)
@@ -209,7 +211,14 @@ def hooked(variables: Iterable[Variable]) -> Iterator[None]:
     try:
         with _lock:
             _tracing_threads.add(threading.get_ident())
-            for name in ("numpy", "numpy.fft", "numpy.linalg", "scipy.special", "mpsgraph"):
+            for name in (
+                "numpy",
+                "numpy.fft",
+                "numpy.linalg",
+                "numpy.random",
+                "scipy.special",
+                "mpsgraph",
+            ):
                 if type(module := sys.modules.get(name)) is ModuleType:
                     _undo.append(functools.partial(setattr, module, "__class__", ModuleType))
                     module.__class__ = _Hooked

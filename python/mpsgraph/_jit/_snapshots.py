@@ -9,14 +9,14 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._array import TracedArray
-from ._trace import is_library
+from ._trace import is_library, is_numeric
 
 # Of a global array that is larger or read-only, a call compares only some evenly spread elements.
 MAX_COMPARED_BYTES = 16 * 2**20
@@ -25,6 +25,8 @@ SAMPLED_ELEMENTS = 4096
 _SMALL_BYTES = 2**16
 
 ATOMS = frozenset({type(None), bool, int, str, bytes})
+_STATELESS = frozenset({tuple, list, dict, set, FunctionType, MethodType})
+_DATA = (int, float, complex, str, tuple, list, dict, np.ndarray, np.generic)
 
 
 class Identity:
@@ -68,6 +70,12 @@ def random_state(value: Any) -> bytes | None:
     )
 
 
+def shared_random_state() -> tuple[bytes | None, ...]:
+    """That of the generators behind the functions of `random` and `np.random`."""
+    modules = (random, sys.modules.get("numpy.random"))
+    return tuple(random_state(getattr(module, "random", None)) for module in modules)
+
+
 def is_read_only(array: Any) -> bool:
     """Whether neither it nor an array that it is a view of can be written."""
     while isinstance(array, np.ndarray) and not array.flags.writeable:
@@ -108,7 +116,7 @@ def snapshot(
     visit: Callable[[Any], None] | None = None,
 ) -> Any:
     """`elements` records an array's. `visit` is called with the value and with everything in it."""
-    seen: set[int] = set()
+    seen: dict[int, Any] = {}  # kept alive, so that no other takes the same id
 
     def record(value: Any) -> Any:
         kind = type(value)
@@ -125,14 +133,37 @@ def snapshot(
             return kind, array.shape, array.dtype, elements(array)
         if id(value) in seen and not issubclass(kind, tuple):
             return Identity(value)
-        seen.add(id(value))
-        return _contents(value, record)
+        seen[id(value)] = value
+        return _contents(value, record), tuple(map(record, _state(value)))
 
     return record(value)
 
 
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[str]:
+    members = [item for base in kind.__mro__ for item in vars(base).items()]
+    return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+def _state(value: Any) -> list[Any]:
+    """What may change in an object that is not plain. Of a library's, only its public data."""
+    kind: Any = type(value)
+    if kind in _STATELESS or is_plain_class(kind) or issubclass(kind, type | enum.Enum):
+        return []
+    attributes = getattr(value, "__dict__", {}) if kind.__dictoffset__ else {}
+    if not is_library(kind.__module__):
+        return [attributes, *(getattr(value, name, None) for name in _slots(kind))]
+    if kind.__module__.startswith("pandas") and hasattr(kind, "iloc"):
+        columns = [value] if value.ndim == 1 else [column for _, column in value.items()]
+        return [column.to_numpy() for column in columns if is_numeric(column.dtype)]
+    if issubclass(kind, ModuleType) and is_library(value.__name__):
+        return []
+    public = [item for item in attributes.items() if not item[0].startswith("_")]
+    return [item for item in public if issubclass(type(item[1]), _DATA)]
+
+
 def _contents(value: Any, record: Callable[[Any], Any]) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, list | tuple | set | frozenset | deque):
         return kind, tuple(map(record, value))
     if issubclass(kind, dict):
@@ -144,12 +175,12 @@ def _contents(value: Any, record: Callable[[Any], Any]) -> Any:
     if kind is MethodType:
         return kind, record(value.__func__), record(value.__self__)
     if kind is not FunctionType and is_plain_class(kind):
-        identity = Identity(value) if kind.__eq__ is object.__eq__ else kind  # type: ignore[comparison-overlap]
+        identity = Identity(value) if kind.__eq__ is object.__eq__ else kind
         return identity, record(vars(value))
     try:
         hash(value)
     except TypeError:
-        if slots := getattr(kind, "__slots__", None):
+        if slots := _slots(kind):
             return kind, tuple(record(getattr(value, slot, None)) for slot in slots)
         try:
             return Identity(value), bytes(memoryview(value))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._array import Traced, is_symbolic
+from ._array import Traced, TracedArray, concrete, is_symbolic
 from ._builtins import BUILTINS
-from ._bytecode import Item, Use, uses
+from ._bytecode import Item, Use, imports, uses
 from ._snapshots import (
     ATOMS,
     MAX_COMPARED_BYTES,
@@ -22,6 +23,7 @@ from ._snapshots import (
     is_read_only,
     kept,
     random_state,
+    shared_random_state,
     snapshot,
 )
 from ._trace import is_library, refusal
@@ -39,7 +41,7 @@ SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
 REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "while_loop")
 MISSING = object()
 
-_IMMUTABLE = (float, FunctionType, BuiltinFunctionType, ModuleType, type, type(np.sum), np.ufunc)
+_IMMUTABLE = (float, FunctionType, BuiltinFunctionType, type, type(np.sum), np.ufunc)
 _ADDING_METHODS = ("add", "append", "appendleft", "extend", "update")
 # These tell of an array's layout, and nothing of its elements.
 _LAYOUT_ATTRIBUTES = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
@@ -104,7 +106,7 @@ def _part(whole: Binding, step: str | Item) -> Binding | None:
     kind, key = type(whole.get()), step.key if isinstance(step, Item) else step
     is_attribute = (
         key is step
-        and is_plain_class(kind)
+        and (is_plain_class(kind) or kind is FunctionType)
         and not isinstance(kind.__getattribute__, FunctionType)
         and not hasattr(getattr(kind, key, None), "__get__")
     )
@@ -122,8 +124,10 @@ def _part(whole: Binding, step: str | Item) -> Binding | None:
 
 def _layout(whole: Binding) -> Binding:
     def get() -> Any:
-        array = whole.get()
-        return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else array
+        value = whole.get()
+        if type(value) is np.ndarray:
+            return value.shape, value.dtype, value.strides
+        return len(value) if type(value) in (list, tuple, dict) else value
 
     return Binding(get, whole.set)
 
@@ -168,6 +172,18 @@ def _is_consumed(watched: Watched) -> bool:
     return isinstance(watched.value, Iterator) and not isinstance(watched.value, io.IOBase)
 
 
+def _unwrap(binding: Binding, inside: list[Any]) -> None:
+    """Puts ndarrays in place of the constants that a trace has left in a variable."""
+    if type(binding.get()) is TracedArray:
+        binding.set(concrete(binding.get()))
+    for container in inside:
+        items = vars(container) if is_plain_class(type(container)) else container
+        if issubclass(type(items), list | dict):
+            for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
+                if type(item) is TracedArray:
+                    items[key] = concrete(item)
+
+
 class Watch:
     """Follows a function into the user's helpers and classes, as far as their code names them."""
 
@@ -177,6 +193,9 @@ class Watch:
         self.lasting: list[Watched] | None = None
         self._watched: dict[Any, Watched] = {}
         self._generators: list[tuple[Any, bytes, tuple[str, int]]] = []
+        self._shared_state = shared_random_state()
+        # The items and attributes that it reads by name, as (id of the owner, key).
+        self._parts: dict[tuple[int, str], tuple[str, tuple[str, int]]] = {}
         self._followed: dict[int, Any] = {}
         self._pending: list[Any] = []
         code = getattr(function, "__code__", None)
@@ -203,7 +222,7 @@ class Watch:
         if (state := random_state(value)) is not None:
             self._generators.append((value, state, self._place))
         wrapped = getattr(value, "__dict__", {}).get("__wrapped__") if callable(value) else None
-        for item in (value, wrapped, type(value) if is_plain_class(type(value)) else None):
+        for item in (value, wrapped, None if is_library(type(value).__module__) else type(value)):
             if isinstance(item, FunctionType | type) and id(item) not in self._followed:
                 self._followed[id(item)] = item
                 self._pending.append(item)
@@ -237,6 +256,9 @@ class Watch:
                 for v in (values.values() if isinstance(values, dict) else values)
             ):
                 self._add("a default argument", _attribute(function, name), (id(function), name))
+        for module in imports(code):
+            if not is_library(module):
+                self._add(module, _in_dict(sys.modules, module), module)
         for use in uses(code):
             self._place = code.co_filename, use.line
             if use.is_global:
@@ -266,14 +288,25 @@ class Watch:
         while path and (part := _part(binding, path[0])):
             step = path.pop(0)
             name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
+            owner_and_key = id(binding.get()), step.key if isinstance(step, Item) else step
+            self._parts[owner_and_key] = name, self._place
             binding, key = part, (*key, step)
         value = _original(binding.get())
-        if type(value) is np.ndarray and (
-            path[0] in _LAYOUT_ATTRIBUTES if path else use.sole_argument_of in _LAYOUT_FUNCTIONS
-        ):
+        if (
+            type(value) is np.ndarray
+            and (
+                path[0] in _LAYOUT_ATTRIBUTES if path else use.sole_argument_of in _LAYOUT_FUNCTIONS
+            )
+        ) or (type(value) in (list, tuple, dict) and not path and use.sole_argument_of == "len"):
             self._add(name, _layout(binding), (*key, None))
         elif use.is_store or value is not MISSING:
             self._add(name, binding, key, not _is_blind(use, value, path))
+
+    def check_not_read(self, container: Any, key: Any) -> None:
+        """The function changed this part in its copy of an argument, which no global leads to."""
+        if found := self._parts.get((id(container), key)):
+            what = f"a read of {found[0]}, which the function changes through an argument"
+            raise refusal(what, "use the argument instead", found[1])
 
     def is_unchanged(self) -> bool:
         """Whether the function could run again as if for the first time, tallies aside."""
@@ -286,6 +319,8 @@ class Watch:
         for generator, state, place in self._generators:
             if random_state(generator) != state:
                 raise refusal("random numbers from np.random or random", NO_RANDOM, place)
+        # A library may have drawn, or only another thread. Tracing again is right either way.
+        drawn = self._shared_state != shared_random_state()
         changed = [watched for watched in self._watched.values() if not watched.holds()]
         for watched in changed:
             inside: list[Any] = []
@@ -295,7 +330,12 @@ class Watch:
                     watched.binding.set(watched.value)
                 advice = "return the value, or store it in an argument that is not static"
                 raise refusal(f"storing data in {watched.name}", advice, watched.place)
-        if any(w.is_read for w in changed) or any(map(_is_consumed, self._watched.values())):
+            _unwrap(watched.binding, inside)
+        if (
+            drawn
+            or any(w.is_read for w in changed)
+            or any(map(_is_consumed, self._watched.values()))
+        ):
             return
         self._watched.pop("arrays", None)
         if type(self._watched[None].value[0]) is FunctionType:
