@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dlpack
+from ._literals import refuse_masked
 from ._tensor import Tensor
 from ._types import DTYPES, MAX_ELEMENTS, DType, narrowed
 
@@ -18,12 +18,6 @@ Operand: TypeAlias = "NDArray[Any] | _core.Array"
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 FOREVER = float("inf")
-
-
-def _refuse_masked(value: Any, subject: str) -> None:
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(value, masked.MaskedArray):
-        raise TypeError(f"{subject} cannot take a masked array; choose its values with .filled()")
 
 
 def _exported(value: Any) -> tuple[Operand | None, bool]:
@@ -42,7 +36,7 @@ def _exported(value: Any) -> tuple[Operand | None, bool]:
 
 def _offered(value: Any, subject: str) -> tuple[Operand | None, bool]:
     """What it offers through NumPy, DLPack or the buffer protocol, and whether as a copy."""
-    _refuse_masked(value, subject)
+    refuse_masked(value, subject)
     if isinstance(value, _core.Array):
         return value, False
     if isinstance(value, np.ndarray):
@@ -68,8 +62,6 @@ def _offered(value: Any, subject: str) -> tuple[Operand | None, bool]:
 def _from_python(value: Any, subject: str) -> NDArray[Any]:
     if isinstance(value, Tensor):
         raise TypeError(f"{subject} needs data, not a symbolic Tensor; run its graph first")
-    for item in value if isinstance(value, list | tuple) else ():
-        _refuse_masked(item, subject)
     try:
         return np.asarray(value)
     except ValueError as error:

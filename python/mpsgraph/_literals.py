@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import itertools
 import math
 import sys
 from typing import Any
@@ -13,14 +14,30 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._extent import Extent
-from ._types import DType, DTypeLike, Shape, ShapeLike, as_dtype, narrowed
+from ._types import MAX_RANK, DType, DTypeLike, Shape, ShapeLike, as_dtype, narrowed
+
+
+def refuse_masked(value: Any, subject: str) -> None:
+    """Raises for a masked array, even within lists, where NumPy would drop its mask."""
+    masked = sys.modules.get("numpy.ma")
+    if masked is None or type(value) is np.ndarray:
+        return
+    items = [value]
+    for _ in range(MAX_RANK + 1):  # anything deeper is refused for its rank
+        kinds = set(map(type, items))
+        if any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+            raise TypeError(
+                f"{subject} cannot take a masked array; choose its values with .filled()"
+            )
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return
+        rows = {id(row): row for row in items if isinstance(row, list | tuple)}
+        items = list(itertools.chain.from_iterable(rows.values()))
 
 
 def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """The value as an array of one of our types, a copy only where it must be."""
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(value, masked.MaskedArray):
-        raise TypeError("a masked array cannot be a constant; choose its values with .filled()")
+    refuse_masked(value, "a constant")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | _core.Array):
         from . import _feeds  # it needs Tensor, which needs this module
 
@@ -32,6 +49,8 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     array = np.asarray(
         value, wanted.dtype if is_python and wanted and wanted.kind in "iu" else None
     )
+    if array.dtype == object and hasattr(value, "__array__"):  # pandas, with mixed columns
+        array = np.asarray(array.tolist()).reshape(array.shape)
     if array.dtype == object and type(value) is int:
         if wanted is None:
             raise OverflowError(f"{value} does not fit any integer type")

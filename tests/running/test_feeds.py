@@ -48,6 +48,7 @@ FEEDS = {
     "__array__": lambda _: ArrayLike(),
     "pandas": lambda _: pd.DataFrame(A),
     "pandas nullable": lambda _: pd.DataFrame(A).astype("Float64"),
+    "pandas of mixed types": lambda _: pd.DataFrame(A).astype({0: "Int64", 1: "float64"}),
     "pytorch": lambda _: torch.tensor(A),
     "pytorch transposed": lambda _: torch.tensor(A.T.copy()).T,
     "pytorch float64": lambda _: torch.tensor(A).double(),
@@ -65,6 +66,24 @@ def test_any_array_gives_the_clean_result(kind, device, g, tmp_path):
     exe = g.compile([x], x * 2 + x[0], device=device)
     exe(A * 0)  # so that the warm path sees the feed too
     assert_array_equal(np.asarray(exe(FEEDS[kind](tmp_path))), A * 2 + A[0], strict=True)
+
+
+@pytest.mark.parametrize("kind", FEEDS)
+def test_any_array_is_a_constant_or_a_variable(kind, g, tmp_path):
+    value = FEEDS[kind](tmp_path)
+    assert_array_equal(g.variable(value, mg.float32).value, A, strict=True)
+    assert_array_equal(g.run({}, g.variable(A) + value), A * 2)
+
+
+MASKED = np.ma.masked_less(A, 1)
+
+
+@pytest.mark.parametrize("value", [MASKED, list(MASKED), [tuple(MASKED)], [list(MASKED[0])]])
+def test_a_mask_is_never_dropped(value, g):
+    x = g.placeholder(None)
+    for use in (lambda v: g.run({x: v}, x), g.constant, g.variable, x.__add__, mg.TensorData):
+        with pytest.raises(TypeError, match="masked array"):
+            use(value)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.complex64])
