@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _core, _dlpack, _feeds, _packing
 from ._device import Device, DeviceLike, device_of
+from ._host_values import HostValues
 from ._queue import checked_handle, seconds
 from ._types import DTYPES, DType, DTypeLike, Shape, ShapeLike, as_dtype, float32
 
@@ -202,7 +203,7 @@ def _packed_array(
     return given
 
 
-class TensorData(_Memory):
+class TensorData(_Memory, HostValues):
     """A tensor's values on a device, in C order.
 
     It borrows `source` when it can, and keeps it alive. `source` is anything that can be fed, or
@@ -379,33 +380,6 @@ class TensorData(_Memory):
         if scalar.ndim > 0:
             raise ValueError(f"fill takes a scalar, not an array of shape {scalar.shape}")
         return self.copy_from(np.broadcast_to(scalar, self.shape), timeout=timeout)
-
-    def item(self) -> Any:
-        """Its one element, as a Python number."""
-        if self.size != 1:
-            raise TypeError(f"only data of one element is a number; this has shape {self.shape}")
-        return self.__array__().item()
-
-    def tolist(self) -> Any:
-        """The values as nested lists."""
-        return self.__array__().tolist()
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self.__array__())
-
-    def __len__(self) -> int:
-        if self.ndim == 0:
-            raise TypeError("data of rank 0 has no length")
-        return self.shape[0]
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device_pair(self)

@@ -218,7 +218,8 @@ class Tensor:
 
     def _has_no_value(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
-            f"{self!r} has no value until its graph runs; to branch on it, use mg.where or mg.cond"
+            f"{self!r} has no value until its graph runs; read it with Graph.run, "
+            "or branch on it with mg.where or mg.cond"
         )
 
     __bool__ = __int__ = __float__ = __complex__ = __array__ = _has_no_value

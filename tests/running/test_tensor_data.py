@@ -101,6 +101,18 @@ def test_numbers_and_text(device):
         float(mg.TensorData(A, device=device))
 
 
+def test_data_reads_as_an_array_does(device):
+    loss, data = mg.TensorData(0.25, device=device), mg.TensorData(A, device=device)
+    assert (f"{loss:.3f}", f"{loss}", round(loss, 1)) == ("0.250", str(loss), 0.2)
+    assert loss == 0.25 and loss != 1 and 0 < loss <= 0.25 and loss >= loss.copy()
+    assert_array_equal(data > 2, A > 2, strict=True)
+    assert_array_equal(data[1:, ::2], A[1:, ::2], strict=True)
+    assert_array_equal(list(data), A)
+    assert [loss, data].index(data) == {data: 1}[data] == 1
+    with pytest.raises(ValueError, match="read-only"):
+        data[0][0] = 1
+
+
 def test_the_buffer_protocol(device):
     data = mg.TensorData(A, device=device, copy=True)
     with pytest.raises(BufferError, match="bfloat16"):
