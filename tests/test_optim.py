@@ -43,6 +43,12 @@ def test_state_is_among_the_graphs_variables_and_the_rate_can_be_fed(device, g):
     np.testing.assert_allclose(np.asarray(w.value), [0.5, 1.5], rtol=1e-5)
 
 
+def test_one_variable_needs_no_list(g):
+    w = g.variable([1.0, 2.0])
+    g.run({}, operations=mg.optim.SGD(0.25).minimize((w * w).sum(), w))
+    assert w.value.tolist() == [0.5, 1]
+
+
 def test_bad_arguments_are_refused(g):
     with pytest.raises(ValueError, match="lr"):
         mg.optim.SGD(-1)

@@ -34,9 +34,11 @@ class Optimizer(ABC):
         self._slots: dict[tuple[int, str], tuple[Variable, Variable]] = {}
 
     def minimize(
-        self, loss: Tensor, variables: Iterable[Variable] | Mapping[str, Variable]
+        self, loss: Tensor, variables: Variable | Iterable[Variable] | Mapping[str, Variable]
     ) -> list[Operation]:
         """The operations of one step; give them to a run as `operations=`."""
+        if isinstance(variables, Tensor):  # iterating would give its rows
+            variables = [variables]
         chosen = list(variables.values() if isinstance(variables, Mapping) else variables)
         return self.apply_gradients(zip(gradients(loss, chosen), chosen, strict=True))
 
