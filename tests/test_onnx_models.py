@@ -245,6 +245,32 @@ def test_minilm_equals_onnxruntime(device, minilm):
     assert [dump.count(f"= {op}(") for op in ("attention", "gelu", "layer_norm")] == [6, 6, 13]
 
 
+@pytest.mark.parametrize("operands", ["x, , scales", "x, , , sizes"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        'coordinate_transformation_mode="asymmetric", nearest_mode="floor"',
+        'mode="linear"',
+        'mode="linear", coordinate_transformation_mode="align_corners"',
+        'mode="cubic"',
+    ],
+)
+def test_resizing_as_pytorch_exports_it_compiles_for_unknown_extents(settings, operands):
+    model = parsed(f"""(float[N, 2, H, W] x) => (float[N, 2, A, B] y)
+        <float[4] scales = {{1, 1, 2, 1.5}}, int64[4] more = {{0, 0, 3, -1}}>
+        {{ shape = Shape(x) sizes = Add(shape, more) y = Resize<{settings}>({operands}) }}""")
+    exe = mpsgraph.onnx.load(model, "cpu").compile()
+    theirs = onnxruntime.InferenceSession(model.SerializeToString())
+    for x in (sample((1, 2, 4, 6)), sample((3, 2, 5, 7))):
+        assert_matches(np.asarray(exe(x)[0]), theirs.run(None, {"x": x})[0], 1e-5, 1e-5)
+
+
+def test_a_short_time_transform_as_pytorch_exports_it():
+    model = parsed("""(float[N, T] x, float[8] window) => (float[N, F, 5, 2] y)
+        <int64 step = {3}> { y = STFT(x, step, window) }""")
+    assert_equals_onnxruntime(model, [sample((2, 20)), sample((8,))])
+
+
 GROWTH = """
 import resource, sys, numpy as np, mpsgraph.onnx
 session = mpsgraph.onnx.load(sys.argv[1], "cpu")

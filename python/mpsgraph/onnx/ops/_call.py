@@ -47,7 +47,10 @@ class Call:
         """The contents of a tensor that decides the graph's structure."""
         value = self.value_if_known(tensor)
         if value is None:
-            raise ValueError("it needs the values of an input, which are not known before a run")
+            raise ValueError(
+                "it needs the values of an input, which are not known before a run; "
+                "if they follow from shapes, compile for concrete shapes"
+            )
         return value
 
     def integers(self, tensor: Tensor | None, attribute: str = "") -> Any:

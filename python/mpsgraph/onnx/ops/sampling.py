@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
+from ..._compose import is_known
 from ..._tensor import Tensor
 from ._call import Call, along, converts, fixed
 
@@ -77,20 +78,54 @@ def _scales_and_sizes(
     return [scale] * len(old), [int(scale * n + 0.5) for n in old]
 
 
+def _as_interpolation(call: Call, x: Tensor) -> dict[str, Any] | None:
+    """The settings of `interpolate` that do the same to (N, C, spatial...), if there are any."""
+    unusual = call["axes"] or call["antialias"] or call["exclude_outside"]
+    if unusual or call["keep_aspect_ratio_policy"] not in (None, "stretch"):
+        return None
+    coordinates, smooth = call["coordinate_transformation_mode"], {}
+    if x.dtype.kind == "f":
+        smooth = {("linear", 3): "linear", ("linear", 4): "bilinear", ("linear", 5): "trilinear"}
+        smooth |= {("cubic", 4): "bicubic"} if call["cubic_coeff_a"] == -0.75 else {}
+    if (call["mode"], x.ndim) in smooth and coordinates in ("half_pixel", "align_corners"):
+        mode = smooth[call["mode"], x.ndim]
+        return {"mode": mode, "align_corners": coordinates == "align_corners"}
+    is_nearest = (call["mode"], coordinates, call["nearest_mode"])
+    return {} if is_nearest == ("nearest", "asymmetric", "floor") and 3 <= x.ndim <= 5 else None
+
+
+def _interpolated(
+    call: Call, x: Tensor, factors: list[float] | None, sizes: list[int] | None
+) -> Tensor | None:
+    """PyTorch's kinds of resizing, which need no tables and so take unknown extents."""
+    settings = _as_interpolation(call, x)
+    if settings is None:
+        return None
+    if sizes:
+        return ops.broadcast_to(ops.interpolate(x, sizes[2:], **settings), sizes)
+    if factors and factors[:2] == [1, 1]:
+        return ops.interpolate(x, None, factors[2:], **settings)
+    return None
+
+
 @converts("Resize", "Upsample")
 def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
     roi, scales, sizes = (*[None] * (call.version < 11), *settings, None, None, None)[:3]
     axes = call["axes"] or range(x.ndim)
     crops = call["coordinate_transformation_mode"] == "tf_crop_and_resize"
     region = (call.integers(roi) if crops else None) or [0] * len(axes) + [1] * len(axes)
-    factors, wanted = call.integers(scales, "scales"), call.integers(sizes)
+    factors, wanted = call.integers(scales, "scales"), call.sizes(sizes)
+    if not is_known(*x.shape[0 if wanted else 2 :], *(wanted or ())):
+        resized = _interpolated(call, x, factors, wanted)
+        if resized is not None:
+            return resized
     if not wanted and not crops:  # an axis that keeps its size may have an unknown one
         axes, factors = (
             [a for a, f in zip(axes, factors, strict=True) if f != 1],
             [f for f in factors if f != 1],
         )
     old = fixed(*(x.shape[axis] for axis in axes))
-    factors, wanted = _scales_and_sizes(call, old, factors, wanted)
+    factors, wanted = _scales_and_sizes(call, old, factors, call.integers(sizes))
     ops.broadcast_to(False, wanted)  # refuses a size past the limits before any table is made
     result = x if call["mode"] == "nearest" else x.astype("float32")
     outside: Any = False

@@ -38,6 +38,8 @@ def _transform(
 def _short_time(
     call: Call, x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
+    if x.ndim == 2:  # PyTorch leaves out the last axis, and ONNX Runtime allows it
+        x = x[..., None]
     (size,) = call.sizes(length) or (x.shape[1:2] if window is None else window.shape)
     (hop,) = call.sizes(step)
     starts = ops.arange((x.shape[1] - size) // hop + 1) * hop
