@@ -66,9 +66,9 @@ def test_sorts(shape, axis, dtype):
         ((7, 129), 1, "float16", 2),
         ((2, 1000, 3), 1, "int32", 50),
         ((3, 4100), 1, "float32", 10),
-        ((70_000,), 0, "uint8", 1024),
+        ((70_000,), 0, "uint8", 2048),
         ((2, 30_000), 1, "int64", 300),
-        ((2, 9000), 1, "bfloat16", 1025),
+        ((2, 9000), 1, "bfloat16", 2049),
     ],
 )
 def test_top_k(shape, axis, dtype, k):
@@ -92,7 +92,7 @@ def test_transforms(shape):
         assert np.linalg.norm(ours - exact) < 1e-6 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize(("count", "n"), [(70, 1), (50, 3), (3, 32), (2, 33), (2, 100), (1, 1030)])
+@pytest.mark.parametrize(("count", "n"), [(70, 1), (50, 3), (3, 32), (2, 33), (2, 100), (2, 1030)])
 def test_inverses(count, n):
     rng = np.random.default_rng(0)
     matrices = rng.uniform(-1, 1, (count, n, n)) / n**0.5 + 2 * np.eye(n)

@@ -66,28 +66,6 @@ inline void twiddle(c64 (&points)[kPoints], u32 k, u32 order) {
   }
 }
 
-// Joins kPoints transforms of length kJoined, within each of the block's joins.
-template <u32 kPoints, u32 kJoined>
-inline void stage(c64* slots) {
-  constexpr u32 kGap = kRadix / kPoints, kTurns = (kJoins * kGap + kThreads - 1) / kThreads;
-  const auto each_group = [](auto visit) {
-    EACH(t, kTurns) {
-      const u32 group = t * kThreads + threadIdx.x;
-      if (group < kJoins * kGap) visit(t, group / kGap, group % kGap, group % kGap % kJoined);
-    }
-    __syncthreads();
-  };
-  c64 points[kTurns][kPoints];
-  each_group([&](u32 t, u32 join, u32 j, u32) {
-    EACH(r, kPoints) points[t][r] = slots[slot_of(join, j + r * kGap)];
-  });
-  each_group([&](u32 t, u32 join, u32 j, u32 k) {
-    if (kJoined > 1) twiddle(points[t], k, kJoined * kPoints);
-    transform(points[t]);
-    EACH(q, kPoints) slots[slot_of(join, (j - k) * kPoints + k + q * kJoined)] = points[t][q];
-  });
-}
-
 // A real signal's spectrum has only its first kHalf points stored.
 inline c64 read(const float* from, u32 row, u32 at) { return {from[row * kLength + at], 0}; }
 inline c64 read(const c64* from, u32 row, u32 at) {
@@ -101,28 +79,45 @@ inline void write(c64* to, u32 row, u32 at, c64 point) {
   if (!kWritesHalf || at < kHalf) to[row * (kWritesHalf ? kHalf : kLength) + at] = point;
 }
 
-// Neighbouring threads visit neighbours in memory.
-template <bool kJoinsAreNeighbours, class Visit>
-inline void each_point(Visit visit) {
-  EACH(t, (kJoins * kRadix + kThreads - 1) / kThreads) {
-    const u32 n = at_most(t * kThreads + threadIdx.x, kJoins * kRadix - 1);
-    const u32 own = kJoinsAreNeighbours ? n % kJoins : n / kRadix;
-    const u32 point = kJoinsAreNeighbours ? n / kJoins : n % kRadix;
-    // Spare threads and joins repeat the last, which is cheaper than a branch around each load.
-    const u32 join = at_most(blockIdx.x * kJoins + own, kRows * kApart - 1);
-    visit(slot_of(own, point), join / kApart, join % kApart, point);
-  }
+// Joins kPoints transforms of length kJoined, within each of the block's joins. The first stage
+// reads the device's memory and the last writes it, with neighbouring threads on neighbours there.
+template <u32 kPoints, u32 kJoined>
+inline void stage(To* to, const From* from, c64* slots) {
+  constexpr u32 kGap = kRadix / kPoints, kTurns = (kJoins * kGap + kThreads - 1) / kThreads;
+  constexpr bool kIsFirst = kJoined == 1, kIsLast = kJoined == kGap;
+  constexpr bool kGoesAcross = (kIsFirst && kApart > 1) || (kIsLast && kDone > 1);
+  const auto each_group = [](auto visit) {
+    EACH(t, kTurns) {
+      const u32 group = t * kThreads + threadIdx.x;
+      const u32 own = kGoesAcross ? group % kJoins : group / kGap;
+      const u32 join = at_most(blockIdx.x * kJoins + own, kRows * kApart - 1);  // spares repeat
+      if (group >= kJoins * kGap) continue;
+      visit(t, own, kGoesAcross ? group / kJoins : group % kGap, join / kApart, join % kApart);
+    }
+  };
+  c64 points[kTurns][kPoints];
+  each_group([&](u32 t, u32 own, u32 j, u32 row, u32 column) {
+    EACH(r, kPoints) {
+      const u32 at = j + r * kGap;
+      points[t][r] = kIsFirst ? read(from, row, column + at * kApart) : slots[slot_of(own, at)];
+    }
+  });
+  if (!kIsFirst && !kIsLast) __syncthreads();
+  each_group([&](u32 t, u32 own, u32 j, u32 row, u32 column) {
+    const u32 k = j % kJoined, phase = column % kDone;
+    // The pass's own twiddles are spread over its stages.
+    if (kDone * kJoined > 1) twiddle(points[t], phase + k * kDone, kDone * kJoined * kPoints);
+    transform(points[t]);
+    EACH(q, kPoints) {
+      const u32 at = (j - k) * kPoints + k + q * kJoined;
+      if (kIsLast) write(to, row, (column - phase) * kRadix + phase + at * kDone, points[t][q]);
+      if (!kIsLast) slots[slot_of(own, at)] = points[t][q];
+    }
+  });
+  if (!kIsLast) __syncthreads();
 }
 
 KERNEL __launch_bounds__(kThreads) fft_pass(To* __restrict__ to, const From* __restrict__ from) {
   __shared__ c64 slots[kJoins * kPitch];
-  each_point<kApart != 1>([&](u32 slot, u32 row, u32 j, u32 r) {
-    const c64 point = read(from, row, j + r * kApart);
-    slots[slot] = kDone == 1 ? point : point * turn(kSign, r * (j % kDone), kDone * kRadix);
-  });
-  __syncthreads();
   STAGES
-  each_point<kDone != 1>([&](u32 slot, u32 row, u32 j, u32 q) {
-    write(to, row, (j - j % kDone) * kRadix + j % kDone + q * kDone, slots[slot]);
-  });
 }

@@ -3,6 +3,8 @@
 // Rows are never swapped: `pivots` has each column's row, and `columns` each row's column.
 constexpr u32 kNone = ~0u;
 
+constexpr u32 at_once(u32 most) { return kHeight < most ? kHeight : most; }
+
 // kLanes threads have one matrix's panel in their registers, kHeight rows each.
 struct Panel {
   float values[kHeight][kWidth];
@@ -81,35 +83,59 @@ KERNEL __launch_bounds__(kThreads)
   }
 }
 
-// Applies a panel's transformation to the other columns. A block has kColumns whole ones.
-KERNEL __launch_bounds__(kLanes) update_columns(float* work, const u32* __restrict__ pivots,
-                                                const u32* __restrict__ columns, u64 first_column) {
-  constexpr u32 kBlocks = (kOrder + kColumns - 1) / kColumns;
-  const u32 first = first_column, width = at_most(kWidth, kOrder - first);
-  const u32 top = blockIdx.x / kBlocks * kOrder, left = blockIdx.x % kBlocks * kColumns;
-  const auto is_other = [&](u32 c) { return left + c < kOrder && left + c - first >= width; };
+// Applies the transformation of the `width` columns from `first` to the others in [begin, end). A
+// block has kColumns whole ones, and a thread takes kAtOnce of their rows at a time.
+template <u32 kColumns, u32 kAtOnce>
+inline void update(float* work, const u32* pivots, const u32* columns, u32 first, u32 width,
+                   u32 begin, u32 end) {
+  const u32 blocks = (end - begin + kColumns - 1) / kColumns;
+  const u32 top = blockIdx.x / blocks * kOrder, left = begin + blockIdx.x % blocks * kColumns;
+  const auto is_other = [&](u32 c) { return left + c < end && left + c - first >= width; };
   const auto at = [&](u32 row, u32 column) -> float& {
     return work[(top + column) * kOrder + row];
   };
 
-  __shared__ __align__(16) float pivot_rows[kWidth][kColumns];
-  for (u32 n = threadIdx.x; n < kWidth * kColumns; n += kLanes) {
+  __shared__ __align__(16) float pivot_rows[kBand][kColumns];
+  for (u32 n = threadIdx.x; n < width * kColumns; n += kLanes) {
     const u32 j = n / kColumns, c = n % kColumns;
-    pivot_rows[j][c] = j < width && is_other(c) ? at(pivots[top + first + j], left + c) : 0;
+    pivot_rows[j][c] = is_other(c) ? at(pivots[top + first + j], left + c) : 0;
   }
   __syncthreads();
 #pragma unroll 1
-  for (u32 row = threadIdx.x; row < kOrder; row += kLanes) {
-    const bool is_pivot = columns[top + row] - first < width;
-    float sums[kColumns];
-    EACH(c, kColumns) sums[c] = is_other(c) && !is_pivot ? at(row, left + c) : 0;
-#pragma unroll 16
-    for (u32 j = 0; j < width; ++j) {
-      const float factor = at(row, first + j);
-      EACH(c, kColumns) sums[c] = fmaf(factor, pivot_rows[j][c], sums[c]);
+  for (u32 start = threadIdx.x; start < kOrder; start += kAtOnce * kLanes) {
+    const auto row = [&](u32 r) {
+      return start + r * kLanes < kOrder ? start + r * kLanes : start;
+    };
+    float sums[kAtOnce][kColumns];
+    EACH(r, kAtOnce) {
+      const bool is_pivot = columns[top + row(r)] - first < width;
+      EACH(c, kColumns) sums[r][c] = is_other(c) && !is_pivot ? at(row(r), left + c) : 0;
     }
-    EACH(c, kColumns) if (is_other(c)) at(row, left + c) = sums[c];
+    // A power of two: NVRTC 13.0 dropped the remainder of this loop when it was unrolled by 5.
+#pragma unroll(kAtOnce == 1 ? 16 : 4)
+    for (u32 j = 0; j < width; ++j) {
+      EACH(r, kAtOnce) {
+        const float factor = at(row(r), first + j);
+        EACH(c, kColumns) sums[r][c] = fmaf(factor, pivot_rows[j][c], sums[r][c]);
+      }
+    }
+    EACH(r, kAtOnce) EACH(c, kColumns) if (is_other(c)) at(row(r), left + c) = sums[r][c];
   }
+}
+
+// A large matrix has narrow panels. Each updates only its own band of kBand columns, and the band
+// then updates the rest, so that the whole matrix is read less often.
+KERNEL __launch_bounds__(kLanes) update_band(float* work, const u32* __restrict__ pivots,
+                                             const u32* __restrict__ columns, u64 first) {
+  const u32 begin = first / kBand * kBand, end = at_most(begin + kBand, kOrder);
+  update<kBandColumns, at_once(8)>(work, pivots, columns, first, at_most(kWidth, end - first),
+                                   begin, end);
+}
+
+KERNEL __launch_bounds__(kLanes) update_rest(float* work, const u32* __restrict__ pivots,
+                                             const u32* __restrict__ columns, u64 first) {
+  update<kRestColumns, at_once(4)>(work, pivots, columns, first, at_most(kBand, kOrder - first), 0,
+                                   kOrder);
 }
 
 KERNEL write_inverse(float* __restrict__ out, const float* __restrict__ work,

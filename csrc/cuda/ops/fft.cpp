@@ -7,17 +7,17 @@
 namespace mg::cuda {
 namespace {
 
-constexpr int64_t kLargestStage = 17;  // points, in a thread's registers
-constexpr int64_t kPointsPerThread = 16;
-constexpr int64_t kBlockPoints = 4096;  // in shared memory
+constexpr int64_t kLargestPrime = 17;
+constexpr int64_t kLargestStage = 25, kFewestPerThread = 8;  // points, in a thread's registers
+constexpr int64_t kBlockPoints = 4096;                       // in shared memory
 // Of one pass among several, so that a block has four joins, and moves 32 bytes at a time.
 constexpr int64_t kLargestRadix = kBlockPoints / 4;
 constexpr size_t kItemBytes = itemsize(DType::Complex64);
 
-// Largest first. Empty if there is one above kLargestStage.
+// Largest first. Empty if there is one above kLargestPrime.
 Ints prime_factors(int64_t length) {
   Ints primes;
-  for (int64_t prime = 2; prime <= kLargestStage; ++prime) {
+  for (int64_t prime = 2; prime <= kLargestPrime; ++prime) {
     for (; length % prime == 0; length /= prime) primes.insert(primes.begin(), prime);
   }
   return length == 1 ? primes : Ints{};
@@ -34,6 +34,12 @@ Ints radices_of(int64_t length, int64_t most) {
   }
 }
 
+// Four threads or more share a join where they can, so that together they move 32 bytes at a time.
+Ints stages_of(int64_t radix) {
+  const int64_t most = std::min(radix / 4, kLargestStage);
+  return radices_of(radix, std::max(most, prime_factors(radix)[0]));
+}
+
 // How the rows at one end of a transform are stored.
 enum class Form { Complex, Real, HalfSpectrum };
 
@@ -46,9 +52,13 @@ struct Transform {
     const Form writes = done * radix == length ? output : Form::Complex;
     const int64_t all_joins = rows * (length / radix), pitch = (radix + radix / 16) | 1;
     // Whole rows need no neighbours to move well, and smaller blocks share the GPU out better.
-    const int64_t points = radix == length ? kBlockPoints / 4 : kBlockPoints;
-    const int64_t joins = std::clamp<int64_t>(points / power_of_two(radix), 1, all_joins);
-    const int64_t threads = 32 * ceil_div(joins * radix, 32 * kPointsPerThread);
+    const int64_t fitting =
+        radix == length ? kBlockPoints / 2 / radix : kBlockPoints / power_of_two(radix);
+    const int64_t joins = std::clamp<int64_t>(fitting, 1, all_joins);
+    const Ints stages = stages_of(radix);
+    const int64_t each =
+        std::max(kFewestPerThread, *std::max_element(stages.begin(), stages.end()));
+    const int64_t threads = 32 * ceil_div(joins * radix, 32 * each);
     Source source;
     source.number("kRows", rows)
         .number("kLength", length)
@@ -59,13 +69,13 @@ struct Transform {
     source.type("To", writes == Form::Real ? DType::Float32 : DType::Complex64);
     source.number("kReadsHalf", reads == Form::HalfSpectrum);
     source.number("kWritesHalf", writes == Form::HalfSpectrum);
-    std::string stages;
+    std::string calls;
     int64_t joined = 1;
-    for (int64_t stage : radices_of(radix, kLargestStage)) {
-      stages += text("stage<", stage, ", ", joined, ">(slots); ");
+    for (int64_t stage : stages) {
+      calls += text("stage<", stage, ", ", joined, ">(to, from, slots); ");
       joined *= stage;
     }
-    source.line("#define STAGES ", stages).include("complex").include("fft");
+    source.line("#define STAGES ", calls).include("complex").include("fft");
     planner.add_kernel(source, "fft_pass", Grid::of_blocks(ceil_div(all_joins, joins), threads),
                        {to, from});
   }

@@ -9,7 +9,8 @@ namespace {
 constexpr int64_t kMostLanes = 512;
 constexpr int64_t kWidestPanel = 32;
 constexpr int64_t kValuesPerLane = 64;  // of a panel, in registers
-constexpr int64_t kColumnsPerBlock = 8;
+constexpr int64_t kWidestBand = 64;
+constexpr int64_t kBandColumns = 2;  // of a block that updates a band
 
 }  // namespace
 
@@ -20,10 +21,13 @@ void add_inverse(const Job& job) {
   const int64_t lanes = std::min(power_of_two(order), kMostLanes), height = ceil_div(order, lanes);
   const int64_t width = std::min({order, kWidestPanel, kValuesPerLane / height});
   const int64_t threads = lanes > 32 ? lanes : 64;
+  const int64_t band = width < std::min(order, kWidestPanel) ? kWidestBand / width * width : width;
+  const int64_t rest_columns = band > width ? 16 : 8;
   Source source;
   source.number("kOrder", order).number("kMatrices", matrices).number("kLanes", lanes);
   source.number("kHeight", height).number("kWidth", width).number("kThreads", threads);
-  source.number("kColumns", kColumnsPerBlock);
+  source.number("kBand", band).number("kBandColumns", kBandColumns);
+  source.number("kRestColumns", rest_columns);
   source.include("reduce").include("inverse");
 
   const Ref work = planner.workspace(type.nbytes());
@@ -32,14 +36,17 @@ void add_inverse(const Job& job) {
   add_strided_copy(planner, {type.dtype, {matrices, order, order}},
                    {work, {order * order, order, 1}},
                    {job.inputs[0].start, {order * order, 1, order}});
-  for (int64_t first = 0; first < order; first += width) {
-    const std::vector<Ref> arguments = {work, pivots, columns, Ref::number(first)};
-    planner.add_kernel(source, "eliminate_panel",
-                       Grid::of_blocks(ceil_div(matrices * lanes, threads), threads), arguments);
-    if (width == order) break;
-    planner.add_kernel(source, "update_columns",
-                       Grid::of_blocks(matrices * ceil_div(order, kColumnsPerBlock), lanes),
-                       arguments);
+  const auto add_step = [&](const char* entry, int64_t blocks, int64_t first) {
+    planner.add_kernel(source, entry, Grid::of_blocks(blocks, threads),
+                       {work, pivots, columns, Ref::number(first)});
+  };
+  for (int64_t begin = 0; begin < order; begin += band) {
+    const int64_t count = std::min(band, order - begin);
+    for (int64_t first = begin; first < begin + count; first += width) {
+      add_step("eliminate_panel", ceil_div(matrices * lanes, threads), first);
+      if (count > width) add_step("update_band", matrices * ceil_div(count, kBandColumns), first);
+    }
+    if (count < order) add_step("update_rest", matrices * ceil_div(order, rest_columns), begin);
   }
   planner.add_kernel(source, "write_inverse", Grid::covering(type.size()),
                      {job.outputs[0].start, work, pivots, columns});

@@ -29,8 +29,8 @@ class Sorter {
         length_(lines.length) {}
 
   void run() {
-    // Each selection leaves at most a quarter of a full tile.
-    while (4 * kept_ <= full_tile_ &&
+    // Each selection leaves at most half of a full tile.
+    while (2 * kept_ <= full_tile_ &&
            length_ > std::max(kLongestUnselected, 2 * power_of_two(kept_))) {
       select();
     }
