@@ -28,17 +28,11 @@ Table make_table() {
                 "log1p",   "sin",     "cos",    "tan",       "sinh",  "cosh",       "tanh",
                 "arcsin",  "arccos",  "arctan", "erf",       "erfc",  "arcsinh",    "arccosh",
                 "arctanh", "sigmoid", "gelu",   "gelu_tanh", "rsqrt", "reciprocal", "isnan"});
-  add(kFloats, {"complex", "rfft", "inverse", "matmul", "conv", "conv_input_grad",
-                "conv_weight_grad", "max_pool", "avg_pool", "max_pool_grad"});
+  add(kSingle, {"complex", "rfft", "inverse"});
+  add(kFloats, {"matmul", "conv", "conv_input_grad", "conv_weight_grad", "max_pool", "avg_pool",
+                "max_pool_grad"});
   add(kComplex, {"real", "imag", "fft", "irfft"});
   return table;
-}
-
-unsigned set_of(DType dtype) {
-  return is_complex(dtype)   ? kComplex
-         : is_float(dtype)   ? kFloats
-         : is_integer(dtype) ? kIntegers
-                             : kBool;
 }
 
 }  // namespace
@@ -51,7 +45,6 @@ bool takes(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inpu
   const DType result = node.outputs[0].dtype, dtype = inputs.empty() ? result : inputs[0].dtype;
   if (!(found->second & set_of(dtype))) return false;
   if (node.is("cast")) return !is_complex(result);
-  if (node.is("inverse") || node.is("complex")) return dtype == DType::Float32;
   if (node.is("top_k")) return node.attrs.integer("k") > 1;  // argmax can be fused
   if (node.is("rfft")) return has_small_factors(inputs[0].shape.back());
   if (node.is("irfft")) return has_small_factors(node.outputs[0].shape.back());

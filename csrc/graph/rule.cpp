@@ -12,16 +12,12 @@ struct Refusal : Error {
   using Error::Error;
 };
 
-unsigned set_of(DType dtype) {
-  if (dtype == DType::Bool) return kBool;
-  return is_integer(dtype) ? kIntegers : is_float(dtype) ? kFloats : kComplex;
-}
-
 std::string describe(unsigned allowed) {
-  constexpr std::string_view kNames[] = {"bool", "integer", "float", "complex"};
+  constexpr std::pair<DTypeSet, std::string_view> kNames[] = {
+      {kBool, "bool"}, {kIntegers, "integer"}, {kFloats, "float"}, {kComplex, "complex"}};
   std::string out;
-  for (int bit = 0; bit < 4; ++bit) {
-    if (allowed >> bit & 1) out += text(out.empty() ? "" : " or ", kNames[bit]);
+  for (const auto& [set, name] : kNames) {
+    if (allowed & set) out += text(out.empty() ? "" : " or ", name);
   }
   return out;
 }
@@ -46,6 +42,12 @@ int64_t checked_extent(const Rule& rule, int64_t extent, std::string_view attr) 
 }
 
 }  // namespace
+
+DTypeSet set_of(DType dtype) {
+  if (is_integer(dtype)) return kIntegers;
+  if (is_float(dtype)) return is_half(dtype) ? kHalves : kSingle;
+  return is_complex(dtype) ? kComplex : kBool;
+}
 
 Rule::Rule(const std::vector<TensorType>& inputs, Node& node)
     : attrs(node.attrs), inputs_(inputs), node_(node) {}

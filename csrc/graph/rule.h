@@ -8,14 +8,17 @@ namespace mg {
 enum DTypeSet : unsigned {
   kBool = 1,
   kIntegers = 2,
-  kFloats = 4,
-  kComplex = 8,
+  kHalves = 4,
+  kSingle = 8,
+  kComplex = 16,
+  kFloats = kHalves | kSingle,
   kReals = kIntegers | kFloats,
   kInexact = kFloats | kComplex,
   kNumbers = kReals | kComplex,
   kOrdered = kBool | kReals,
   kAnyDType = kBool | kNumbers,
 };
+DTypeSet set_of(DType dtype);
 
 // At recording an extent may be kUnknown, an integer attribute kDeferred, and a rank unknown. A
 // rule sets its output types first: asking for the shape of an unranked input ends the rule and

@@ -3,28 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/rule.h"
+
 namespace mg::metal {
 namespace {
 
 using Types = std::vector<TensorType>;
-
-enum TypeSet : unsigned {
-  kBool = 1,
-  kIntegers = 2,
-  kHalves = 4,
-  kSingle = 8,
-  kComplex = 16,
-  kFloats = kHalves | kSingle,
-  kReals = kIntegers | kFloats,
-  kOrdered = kBool | kReals,
-  kAny = kOrdered | kComplex,
-};
-
-unsigned set_of(DType dtype) {
-  if (is_integer(dtype)) return kIntegers;
-  if (is_float(dtype)) return is_half(dtype) ? kHalves : kSingle;
-  return is_complex(dtype) ? kComplex : kBool;
-}
 
 struct Query {
   const Node& node;
@@ -204,14 +188,14 @@ std::vector<Entry> entries() {
 
       {{"where", "iota", "reshape", "broadcast_to", "transpose", "slice", "slice_update",
         "concatenate", "flip", "pixel_shuffle", "pixel_unshuffle", "take", "take_along_axis"},
-       kAny},
-      {{"stack"}, kAny, has_axes},
+       kAnyDType},
+      {{"stack"}, kAnyDType, has_axes},
       {{"argwhere"}, kBool | kIntegers, is_safe_argwhere},
-      {{"tile"}, kAny, has_one_to_four_axes},
+      {{"tile"}, kAnyDType, has_one_to_four_axes},
       {{"pad"}, kFloats, is_safe_pad},
       {{"band_part", "one_hot"}, kOrdered},
       {{"scatter_along_axis"},
-       kAny,
+       kAnyDType,
        [](const Query& query) {
          const bool is_real = set_of(query.inputs[0].dtype) & kReals;
          return is_real || query.attrs.text("combine") == "set";
@@ -259,7 +243,7 @@ std::vector<Entry> entries() {
 
       {{"random_uniform"}, kIntegers | kSingle},
       {{"sgd_update", "adam_update"}, kSingle},
-      {{"cond"}, kAny, is_safe_cond},
+      {{"cond"}, kAnyDType, is_safe_cond},
   };
 }
 
