@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -168,7 +169,7 @@ def test_random_graphs_equal_numpy(device, batch, request):
         try:
             with np.errstate(all="ignore"):
                 check_random_graph(seed, device)
-        except Exception as error:
+        except BaseException as error:
             error.add_note(f"check_random_graph({seed}, {device!r})")
             raise
 
@@ -215,6 +216,8 @@ def test_wrong_arguments_only_raise(device, request):
             g, feeds = mg.Graph(), {}
 
             def argument(parameter, g=g, feeds=feeds, rng=rng):
+                if re.search(r"\bint\b", str(parameter.annotation)) and rng.random() < 0.6:
+                    return rng.choice([0, 1, 1, 2, 3, -1, 2**31, 2**40, -(2**40), 2**63 - 1])
                 if rng.random() > (0.9 if "TensorLike" in str(parameter.annotation) else 0.1):
                     return rng.choice(others)
                 array = random_array(rng, rng.choice(shapes), rng.choice(DTYPES))
@@ -239,7 +242,7 @@ def test_wrong_arguments_only_raise(device, request):
                     if all(isinstance(r, mg.Tensor) and r.shape.size < 2**24 for r in results):
                         g.run(feeds, results, device=device)
                         outcomes.add("ran")
-            except Exception as error:
+            except BaseException as error:  # a timeout or Ctrl-C names the call too
                 error.add_note(f"{function.__name__}(*{positional}, **{named})")
                 raise
     assert "ran" in outcomes

@@ -83,3 +83,4 @@ refusal("zeros-float64", lambda: mg.zeros(2, np.float64), error=TypeError, match
 refusal("arange-step-zero", lambda: mg.arange(0, 3, 0), error=ValueError, match="zero")
 refusal("arange-too-long", lambda: mg.arange(0, 1e12, 0.5), error=ValueError, match="too large")
 refusal("linspace-negative", lambda: mg.linspace(0, 1, -1), error=ValueError, match="negative")
+refusal("diag_indices-rank", lambda: mg.diag_indices(2, 2**63), error=ValueError, match="limit")

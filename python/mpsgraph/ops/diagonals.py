@@ -11,7 +11,7 @@ from .._compose import counting, finished, is_known, larger, of_rank, smaller
 from .._operands import TensorLike, as_tensor
 from .._record import record
 from .._tensor import Tensor
-from .._types import DTypeLike
+from .._types import MAX_RANK, DTypeLike
 from .creation import eye, tri
 from .logic import where
 from .reduction import sum
@@ -63,6 +63,8 @@ def diagflat(v: TensorLike, k: int = 0, *, name: str | None = None) -> Tensor:
 
 def diag_indices(n: int, ndim: int = 2, *, name: str | None = None) -> tuple[Tensor, ...]:
     """The index that selects the main diagonal."""
+    if ndim > MAX_RANK:
+        raise ValueError(f"diag_indices: ndim is {ndim}, past the limit of {MAX_RANK} on a rank")
     return tuple(finished(counting(n), name, "int64") for _ in range(ndim))
 
 
