@@ -33,9 +33,10 @@ def cited_rules():
 
 
 def test_every_rule_has_a_test_or_a_reason():
-    rules_page = (ROOT / "docs" / "apple-behaviour.md").read_text().split("## 6.")[0]
+    rules_page = (ROOT / "docs" / "apple-behaviour.md").read_text()
+    rules_page = re.sub(r"## 6\. Published timings.*?\n## ", "", rules_page, flags=re.DOTALL)
     rules = {int(number) for number in re.findall(r"^\| B(\d+) \|", rules_page, re.MULTILINE)}
-    assert len(rules) >= 107
+    assert len(rules) >= 110
     assert rules - cited_rules() == set(UNTESTED)
 
 
@@ -81,6 +82,19 @@ def test_threads_get_their_own_results_b73_b81_b87(double):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: double(VALUES + i), range(16)))
     assert_array_equal(results, [(VALUES + i) * 2 for i in range(16)])
+
+
+def test_queues_share_one_nonzero_and_bind_views_b81_b118(g, device):
+    x = g.placeholder((6,), mg.bool)
+    exe = g.compile([x], mg.flatnonzero(x, size=3, fill_value=-1), device=device)
+    masks, rows = (
+        np.asarray(mg.TensorData.empty((4, n), kind, device))
+        for n, kind in [(6, bool), (3, "int64")]
+    )
+    masks[:] = np.tri(4, 6, -1)[:, ::-1]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: exe(masks[i], out=rows[i], queue=mg.Queue(device)), range(4)))
+    assert rows.tolist() == [[-1, -1, -1], [5, -1, -1], [4, 5, -1], [3, 4, 5]]
 
 
 def test_an_executable_outlives_its_graph_and_orders_its_reads_b75_b76(device):

@@ -36,7 +36,7 @@ trap("b54-ties", lambda m, x: m.argsort(x, stable=True), np.tile(SPECIALS, 3))
 trap("b55-large-pad", lambda m, x: m.pad(x, 2), sample((70_000,)))
 for dtype in ["float32", "float16"]:  # of small integers, so that every sum is exact
     long, wide = (sample(shape, "int8", -1, 2).astype(dtype) for shape in [(16, 70_001), (17, 16)])
-    trap(f"long-products-{dtype}", lambda m, x, y: [x @ x[:, ::-1].T, y @ x], long, wide)
+    trap(f"long-products-b119-b120-{dtype}", lambda m, x, y: [x @ x[:, ::-1].T, y @ x], long, wide)
 trap("b62-infinities", lambda m, x: [m.triu(x, 1), m.tril(x, -1), m.tril(x)], GAPS)
 
 for dtype in ["int16", "int32", "uint32", "int64", "uint64"]:
