@@ -216,7 +216,9 @@ def test_random_numbers_never_repeat_however_they_are_drawn():
         return x + rand()
 
     def through_a_library(x):
-        return x + scipy.sparse.random(1, 1, 1.0, dtype="f", random_state=np.random.mtrand._rand).sum()
+        return (
+            x + scipy.sparse.random(1, 1, 1.0, dtype="f", random_state=np.random.mtrand._rand).sum()
+        )
 
     module = np.random
     for function in (imports, lambda x: x + module.rand()):
