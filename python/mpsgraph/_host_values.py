@@ -65,7 +65,8 @@ class HostValues:
         return values[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[...])
+        rows: Iterator[Any] = iter(self[...])
+        return rows
 
     def _compared(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
         if isinstance(other, HostValues):
