@@ -42,25 +42,23 @@ def test_it_looks_like_minus_one(g):
     assert shape == (-1, 3) and hash(shape) == hash((-1, 3)) and str(shape) == "(-1, 3)"
     assert n == -1 == int(n) and n != 3 and n < 0 and isinstance(n, int) and f"{n:3}" == " -1"
     assert x.size != 0 and n * 2 == -1 and 6 not in shape and n
+    assert [n == 3, n != 3] == [False, True] and f"{n == 3}" == "False"
     assert pickle.loads(pickle.dumps(shape)) == copy.deepcopy(shape) == shape
     assert mg.Graph().placeholder(shape).shape == mg.TensorSpec(shape).shape == shape
     assert g.compile({x: mg.TensorSpec(shape)}, x, device="cpu")(np.ones((2, 3))).shape == (2, 3)
     np.testing.assert_array_equal(shape, (-1, 3))
 
 
+@pytest.mark.parametrize("use", [lambda n: n % 2 == 0, lambda n: not n % 2, lambda n: n - 1 > 0])
+def test_a_branch_on_its_arithmetic_sees_minus_one_and_warns(g, use):
+    with pytest.warns(RuntimeWarning, match="unknown until a run") as caught:
+        assert not use(g.placeholder((None, 3)).shape[0])
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize(
     "use",
-    [
-        range,
-        float,
-        math.sqrt,
-        lambda n: [0] * n,
-        lambda n: min(n, 8),
-        lambda n: n > n // 2,
-        lambda n: 1 if n % 2 == 0 else 2,
-        lambda n: not n % 2,
-        lambda n: bool(n - 1 > 0),
-    ],
+    [range, float, math.sqrt, lambda n: [0] * n, lambda n: min(n, 8), lambda n: n > n // 2],
 )
 def test_python_cannot_compute_with_it(g, use):
     with pytest.raises(TypeError, match="unknown until a run"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -42,6 +43,14 @@ def _is_asked_by_user() -> bool:
     """Our own code, and NumPy's, compare extents to learn what is known already."""
     caller = str(sys._getframe(2).f_globals.get("__name__"))
     return caller.partition(".")[0] not in (__package__, "numpy")
+
+
+def _warn_of_guess() -> None:
+    message = (
+        "this depends on an extent that is unknown until a run, so Python sees -1 in its place; "
+        "to use the run's value, pass the condition to mg.cond or mg.where"
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _equality(function: Callable[[Any, Any], Any]) -> Any:
@@ -110,7 +119,9 @@ class Extent(_Integer):
         return -1
 
     def __bool__(self) -> bool:
-        return True if self.is_size or not _is_asked_by_user() else self._has_no_value()
+        if not self.is_size and _is_asked_by_user():
+            _warn_of_guess()
+        return True
 
     def __hash__(self) -> int:
         return hash(-1)
@@ -159,18 +170,33 @@ class Extent(_Integer):
 class Comparison(Extent):
     """Of an extent with a number. Ops get the run's answer, as 0 or 1.
 
-    Python gets the answer for -1 if the extent is a tensor's own, and otherwise an exception.
+    Python gets the answer for -1, with a warning unless the extent is a tensor's own.
     """
 
     def __init__(self, extent: Extent, function: Callable[[Any, Any], Any], number: Any) -> None:
         super().__init__(lambda: function(extent.tensor, number).astype("int64"))
-        self._answer = bool(function(-1, number)) if extent.is_size else None
+        self._answer = bool(function(-1, number))
+        self._is_guess = not extent.is_size
 
     def __bool__(self) -> bool:
-        return self._has_no_value() if self._answer is None else self._answer
+        if self._is_guess:
+            _warn_of_guess()
+        return self._answer
 
     def __int__(self) -> int:
         return int(bool(self))
 
+    def __eq__(self, other: Any) -> Any:
+        return bool(self) == other if isinstance(other, int) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return bool(self) != other if isinstance(other, int) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._answer)
+
+    def __format__(self, spec: str) -> str:
+        return format(bool(self), spec)
+
     def __repr__(self) -> str:
-        return "unknown" if self._answer is None else repr(self._answer)
+        return "unknown" if self._is_guess else repr(self._answer)
