@@ -70,3 +70,11 @@ def test_log_softmax_keeps_a_confident_rows_loss(device):
     x = np.float32([[0, -18, -18], [5, 5, -30]])
     result = run(mg.log_softmax, x, device=device)
     assert_matches(result, scipy.special.log_softmax(x.astype(np.float64), 1), 1e-5, 0)
+
+
+@pytest.mark.parametrize("read", [lambda x, i, t: x[t], lambda x, i, t: x[i + t]])
+def test_the_gradient_of_many_rows_is_not_a_whole_tensor_for_each(read, g):
+    x, i = g.placeholder((50, 7)), g.placeholder((), mg.int32)
+    loss = sum(mg.tanh(read(x, i, t)).sum() for t in range(50))
+    dump = g.compile([x, i], mg.gradients(loss, [x]))._program.graph.specialised().dump()
+    assert dump.count("-> float32 (50, 7)") < 5

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "graph/expr.h"
+#include "graph/gradient_parts.h"
 
 namespace mg {
 namespace {
+
+constexpr size_t kManyParts = 4;
 
 [[noreturn]] void refuse(const Node& node, std::string_view reason) {
   fail(ErrorKind::Value, "gradients: ", node.origin ? text(*node.origin) : text(node.name()), " ",
@@ -53,16 +57,23 @@ class Backward {
     if (!grad || !varies(target.value())) return;
     if (is_complex(grad.dtype()) && !is_complex(target.dtype())) grad = apply("real", grad);
     grad = sum_to(cast(grad, target.dtype()), target.shape());
-    Exprs& slots = grads_[target.value().node];
-    slots.resize(target.node().outputs.size());
-    Expr& slot = slots[target.value().index];
+    Expr& slot = slot_of(target);
     slot = slot ? slot + grad : grad;
   }
 
   // Latest node first, so that each has all of its gradient when its turn comes.
   void run() {
     const OriginPtr outer = builder_.origin;
-    for (const auto& [id, grads] : grads_) step(id, grads);  // a step adds only earlier nodes
+    for (const auto& [id, grads] : grads_) {  // a step adds only earlier nodes
+      for (uint32_t i = 0; i < grads.size(); ++i) add_parts({&builder_, {id, i}});
+      const Expr x(&builder_, {id, 0});
+      if (is_small_part(x) && varies(x.input(0).value())) {
+        slot_of(x.input(0));
+        parts_[x.input(0).value().key()].push_back({x, grads[0]});
+      } else {
+        step(id, grads);
+      }
+    }
     builder_.origin = outer;
   }
 
@@ -75,6 +86,21 @@ class Backward {
   bool varies(Value value) const {
     return varying_.contains(value.node) &&
            is_inexact(builder_.node(value.node).outputs[value.index].dtype);
+  }
+
+  // Asking for it gives the node a turn.
+  Expr& slot_of(Expr target) {
+    Exprs& slots = grads_[target.value().node];
+    slots.resize(target.node().outputs.size());
+    return slots[target.value().index];
+  }
+
+  void add_parts(Expr whole) {
+    const auto found = parts_.extract(whole.value().key());
+    if (!found) return;
+    const std::vector<PartGradient>& parts = found.mapped();
+    if (parts.size() >= kManyParts) return accumulate(whole, gradient_of_whole(whole, parts));
+    for (const auto& [part, grad] : parts) step(part.value().node, {grad});
   }
 
   void step(uint32_t id, Exprs grads) {
@@ -104,6 +130,7 @@ class Backward {
   uint32_t first_ = UINT32_MAX;
   std::unordered_set<uint32_t> varying_;
   std::map<uint32_t, Exprs, std::greater<>> grads_;
+  std::unordered_map<uint64_t, std::vector<PartGradient>> parts_;  // by the whole's Value::key()
 };
 
 // Per node, whether `sources` reach it. `differentiably` follows only inexact values.

@@ -65,3 +65,22 @@ pair(
     sample((3, 4), "int8"),
     few,
 )
+
+# A tensor that is read in many small parts gets its gradient in one piece.
+table = sample((24, 16))
+ids = np.array([[3, 3], [0, 23], [3, -1], [7, 8], [8, 0]])
+READS = {
+    "rows": lambda a, _: [a[t] for t in range(24)],
+    "some_columns": lambda a, _: [a[:, t] for t in (9, 2, 3, 15, 11)],
+    "windows": lambda a, _: [a[t : t + 3] for t in range(1, 20, 2)] + [a[4:5], a[4:7]],
+    "blocks": lambda a, _: [a[i : i + 4, j : j + 3] for i in (0, 2, 20) for j in (1, 2, 13)],
+    "takes": lambda a, i: [a[i[t] - k] for t in range(5) for k in range(4)],
+    "mixed": lambda a, i: [a, a[::12], a[5], a[1, 2], a[i[0]], a[i[3, 0]], a[:, i[3]], a[:, 0]],
+    "few": lambda a, i: [a[1], a[i[0]], a * 2],
+}
+for label, reads in READS.items():
+
+    def weighted(a, i, reads=reads):
+        return sum((part**3).sum() * (n + 1) / 100 for n, part in enumerate(reads(a, i)))
+
+    torch_case(f"gradient-parts-{label}", weighted, weighted, table, ids, order=2)
