@@ -198,3 +198,25 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and np.asarray(exe(result)).min() == 2
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+def test_compiling_leaves_signal_handlers_alone():
+    program = """
+import ctypes, threading, mpsgraph as mg
+
+def handler_and_flags():
+    action = ctypes.create_string_buffer(152)  # a struct sigaction
+    ctypes.CDLL(None).sigaction(2, None, action)
+    return action[:8], action[136:140]
+
+g, seen = mg.Graph(), {handler_and_flags()}
+x = g.placeholder((2,))
+thread = threading.Thread(target=lambda: print(g.run({x: [1, 2]}, x * 3, device="cuda").tolist()))
+thread.start()
+while thread.is_alive():
+    seen.add(handler_and_flags())
+print(len(seen | {handler_and_flags()}))
+"""
+    environment = {**os.environ, "MPSGRAPH_CACHE_DIR": ""}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=60)
+    assert printed == b"[3.0, 6.0]\n1\n"

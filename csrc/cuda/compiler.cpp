@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/disk_cache.h"
+#include "cuda/signals.h"
 #include "graph/constant.h"
 
 namespace mg::cuda {
@@ -35,6 +36,7 @@ const Nvrtc* open_nvrtc() {
   int major = 0, minor = 0;
   opened->version(&major, &minor);
   Library(text("libnvrtc-builtins.so.", major, ".", minor), "nvidia/cu13/lib", raise_nvrtc_error);
+  intercept_signal_calls(opened->library);
   return opened.release();
 }
 
@@ -58,6 +60,7 @@ std::string fetch(NvrtcProgram program, const Entry<NvrtcProgram, size_t*>& get_
 }
 
 std::string compile(const std::string& source, const std::vector<const char*>& options) {
+  const KeptSignalHandlers kept;
   NvrtcProgram program = nullptr;
   nvrtc().create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
   const std::unique_ptr<NvrtcProgram, int (*)(NvrtcProgram*)> owner(&program,

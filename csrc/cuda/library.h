@@ -15,6 +15,7 @@ class Library {
   Library(const std::string& file, std::string_view wheel_folder, Raise raise);
 
   void* symbol(const char* name) const;
+  void* handle() const { return handle_; }  // dlopen's
 
   const Raise raise;
 
