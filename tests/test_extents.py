@@ -80,3 +80,19 @@ def test_it_must_fit_a_narrow_type_that_it_meets(g):
     assert int(np.asarray(g.run({x: [0] * 127}, y, device="cpu"))) == 127
     with pytest.raises(OverflowError, match="does not fit int8"):
         g.run({x: [0] * 128}, y, device="cpu")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.sqrt,
+        lambda n: np.maximum(2, n) - np.minimum(n, 3),
+        lambda n: np.arange(6) < n,
+        lambda n: np.int64(9) // n + np.float32(2) / n,
+        lambda n: (np.int64(4) == n) * 1,
+    ],
+)
+def test_numpys_ufuncs_get_the_runs_value(g, use):
+    x = g.placeholder((-1,))
+    result = g.run({x: np.ones(4)}, mg.asarray(use(x.shape[0])), device="cpu")
+    np.testing.assert_allclose(result, use(4))

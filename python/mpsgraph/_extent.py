@@ -20,6 +20,25 @@ else:
 
 _NUMBERS = (int, float, complex, np.generic, np.ndarray)
 _REALS = (int, float, np.integer, np.floating)
+_REFLECTED = {
+    np.add: "radd",
+    np.subtract: "rsub",
+    np.multiply: "rmul",
+    np.floor_divide: "rfloordiv",
+    np.remainder: "rmod",
+    np.divmod: "rdivmod",
+    np.power: "rpow",
+    np.bitwise_and: "rand",
+    np.bitwise_or: "ror",
+    np.left_shift: "rlshift",
+    np.right_shift: "rrshift",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "gt",
+    np.less_equal: "ge",
+    np.greater: "lt",
+    np.greater_equal: "le",
+}
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
@@ -41,7 +60,10 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
 
 def _is_asked_by_user() -> bool:
     """Our own code, and NumPy's, compare extents to learn what is known already."""
-    caller = str(sys._getframe(2).f_globals.get("__name__"))
+    frame = sys._getframe(2)
+    if frame.f_code is Extent.__array_ufunc__.__code__ and frame.f_back:
+        frame = frame.f_back
+    caller = str(frame.f_globals.get("__name__"))
     return caller.partition(".")[0] not in (__package__, "numpy")
 
 
@@ -82,9 +104,6 @@ def _ordering(function: Callable[[Any, Any], Any]) -> Any:
 class Extent(_Integer):
     """An unknown extent. It equals -1, and ops take it, or arithmetic on it, as a size."""
 
-    # NumPy then leaves arithmetic to us.
-    __array_ufunc__ = None
-
     def __init__(
         self, record: Callable[[], Tensor], source: tuple[Tensor, int] | None = None
     ) -> None:
@@ -105,6 +124,16 @@ class Extent(_Integer):
         if self._tensor is None:
             self._tensor = self._record()
         return self._tensor
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        # An operator with NumPy's number or array on its left comes this way too.
+        is_operator = ufunc in _REFLECTED and method == "__call__" and not kwargs
+        if is_operator and isinstance(args[0], np.ndarray | np.generic):
+            result = getattr(self, f"__{_REFLECTED[ufunc]}__")(args[0][()])
+            if result is not NotImplemented:
+                return result
+        operands = [arg.tensor if isinstance(arg, Extent) else arg for arg in args]
+        return getattr(ufunc, method)(*operands, **kwargs)
 
     def _has_no_value(self) -> NoReturn:
         raise TypeError(
