@@ -129,7 +129,7 @@ class Extent(_Integer):
         # An operator with NumPy's number or array on its left comes this way too.
         is_operator = ufunc in _REFLECTED and method == "__call__" and not kwargs
         if is_operator and isinstance(args[0], np.ndarray | np.generic):
-            result = getattr(self, f"__{_REFLECTED[ufunc]}__")(args[0][()])
+            result = getattr(self, f"__{_REFLECTED[ufunc]}__")(np.asarray(args[0])[()])
             if result is not NotImplemented:
                 return result
         operands = [arg.tensor if isinstance(arg, Extent) else arg for arg in args]
