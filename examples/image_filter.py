@@ -1,12 +1,12 @@
 """Blurs a stream of frames with a custom kernel on textures, double-buffered with events.
 
 While one queue blurs a frame, another moves the next into the other texture, and the host takes
-the one before. Usage: python examples/image_filter.py [DEVICE]
+the one before.
 """
 
 from __future__ import annotations
 
-import sys
+import argparse
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -75,7 +75,9 @@ def blur_frames(frames: Iterable[Image], radius: int, device: str | None = None)
 def main() -> None:
     """Blurs a few frames of noise."""
     noise = np.random.default_rng(0).random((8, 120, 160, 3), np.float32)
-    device = sys.argv[1] if len(sys.argv) > 1 else None
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device")
+    device = parser.parse_args().device
     for index, blurred in enumerate(blur_frames(noise, radius=2, device=device)):
         print(f"frame {index}: deviation {noise[index].std():.3f} -> {blurred.std():.3f}")
 

@@ -1,6 +1,7 @@
 """Trains a small CNN, with batch norm and dropout, on scikit-learn's handwritten digits.
 
 With --checkpoint, it saves after each epoch and goes on from there when it is started again.
+Needs `pip install scikit-learn`.
 """
 
 import argparse
