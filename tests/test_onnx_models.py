@@ -295,3 +295,32 @@ def test_sentence_search(minilm):
         sentence_search.Encoder("cpu"), "How do I bake bread?", sentence_search.SENTENCES
     )
     assert "dough" in found[0][1] and found[0][0] > 2 * found[1][0]
+
+
+@pytest.mark.parametrize("draw", ["RandomUniformLike(x)", "RandomUniform<shape=[400]>()"])
+def test_a_size_that_depends_on_a_draw_agrees_with_that_draw(draw, device):
+    model = parsed(f"""(float[N] x) => (float[N] u, int64[1, K] found)
+        {{ u = {draw} is_high = Greater(u, x) found = NonZero(is_high) }}""")
+    session, seen = mpsgraph.onnx.load(model, device), set()
+    for _ in range(4):
+        drawn, found = session.run(None, {"x": np.full(400, 0.5, np.float32)})
+        np.testing.assert_array_equal(found, np.nonzero(drawn > 0.5))
+        seen.add(drawn.tobytes())
+    assert len(seen) == 4
+
+
+def test_random_ops_draw_afresh_in_loops_and_in_an_executable():
+    model = parsed("""(int64 n) => (float[2] total) <float[2] zero = {0, 0}> {
+        total = Loop(n, , zero) <body = step (int64 i, bool go, float[2] a) => (bool on, float[2] b)
+            { u = RandomUniform<shape=[2]>() b = Add(a, u) on = Identity(go) }> }""")
+    session = mpsgraph.onnx.load(model, "cpu")
+    exe = session.compile()
+    for run in (lambda: session.run(None, {"n": 2000}), lambda: exe(2000)):
+        totals = np.array([run()[0], run()[0]])
+        assert len(np.unique(totals)) > 2 and abs(totals - 1000).max() < 100
+
+
+def test_a_mask_on_an_input_is_not_dropped():
+    session = mpsgraph.onnx.load(parsed("(float[1, 2] x) => (float[1, 2] y) { y = Neg(x) }"))
+    with pytest.raises(TypeError, match="masked array"):
+        session.run(None, {"x": [np.ma.masked_less([0.0, 1.0], 1)]})

@@ -17,6 +17,7 @@ from .._data import TensorData
 from .._device import Device, DeviceLike
 from .._executable import Executable
 from .._graph import Graph
+from .._literals import refuse_masked
 from .._options import Options
 from .._scope import OPEN_SCOPES
 from .._tensor import Tensor
@@ -52,13 +53,20 @@ def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
 
 
 @dataclass(frozen=True)
-class _Probe:
-    """Computes a value, such as a size that depends on data, on which the next graph depends."""
+class _Step:
+    """An executable. The steps of one run get one random state, so that their draws agree."""
 
     executable: Executable
+    draws: bool
 
-    def __call__(self, feeds: Sequence[Any]) -> NDArray[Any]:
-        return np.asarray(self.executable(*feeds))
+    def __call__(self, feeds: Sequence[Any], random_state: bytes) -> Any:
+        if self.draws:
+            return self.executable(*feeds, np.frombuffer(random_state, np.int64))
+        return self.executable(*feeds)
+
+
+class _Probe(_Step):
+    """Computes a value, such as a size that depends on data, on which the next graph depends."""
 
 
 def _remember(cache: OrderedDict[Hashable, Any], key: Hashable, value: Any, limit: int) -> None:
@@ -92,7 +100,7 @@ class Session:
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
-        self._cache: OrderedDict[Hashable, Executable | _Probe] = OrderedDict()
+        self._cache: OrderedDict[Hashable, _Step] = OrderedDict()
         self._token = os.urandom(16).hex()
         if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
@@ -117,16 +125,15 @@ class Session:
         feeds = [_as_array(value) for value in input_feed.values()]
         shapes = tuple(tuple(feed.shape) for feed in feeds)
         key: Hashable = (tuple(output_names or ()), tuple(input_feed), shapes, repr(self.options))
-        start = key
+        start, random_state = key, os.urandom(16)
         while isinstance(step := self._cache.get(key), _Probe):
             _remember(self._cache, key, step, MAX_CACHED_EXECUTABLES)
-            key = (key, step(feeds).tobytes())
+            key = (key, bytes(step(feeds, random_state)))
         if step is None:
-            key, step = self._compile_for(
-                start, output_names, dict(zip(input_feed, feeds, strict=True))
-            )
+            named = dict(zip(input_feed, feeds, strict=True))
+            key, step = self._compile_for(start, output_names, named, random_state)
         _remember(self._cache, key, step, MAX_CACHED_EXECUTABLES)
-        return [np.asarray(result) for result in step(*feeds)]
+        return [np.asarray(result) for result in step(feeds, random_state)]
 
     def compile(self, *specs_or_arrays: Any) -> Executable:
         """An executable from the inputs, in order, to the list of outputs.
@@ -146,7 +153,7 @@ class Session:
             for name in self._required
         }  # fmt: skip
         graph, inputs = self._declare(shapes)
-        outputs = self._record(inputs, None, _constant_value)
+        outputs = self._record(graph, inputs, None, _constant_value)
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
         return graph.compile(specs if is_concrete else list(specs), outputs, device=self.device)
@@ -177,20 +184,33 @@ class Session:
         return graph, inputs
 
     def _record(
-        self, inputs: dict[str, Tensor], output_names: Sequence[str] | None, value_of: Any
+        self,
+        graph: Graph,
+        inputs: dict[str, Tensor],
+        output_names: Sequence[str] | None,
+        value_of: Any,
     ) -> list[Tensor]:
         if unknown := [name for name in output_names or () if name not in self._body.outputs]:
             raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
         names = self._body.constants | inputs
-        Translator(self._parser, value_of).run(self._body, names)
+        Translator(graph, self._parser, value_of).run(self._body, names)
         return [names[name] for name in output_names or self._body.outputs]
 
     def _compile_for(
-        self, key: Hashable, output_names: Sequence[str] | None, feeds: dict[str, Any]
-    ) -> tuple[Hashable, Executable]:
+        self,
+        key: Hashable,
+        output_names: Sequence[str] | None,
+        feeds: dict[str, Any],
+        random_state: bytes,
+    ) -> tuple[Hashable, _Step]:
         """Records the model for these feeds. Each value that it needs from them extends the key."""
         graph, inputs = self._declare({name: feed.shape for name, feed in feeds.items()})
-        placeholders = list(inputs.values())
+        graph._random_state = state = graph.placeholder((2,), "int64")
+
+        def compiled(kind: type[_Step], targets: Any) -> _Step:
+            draws = graph._draw_count > 0
+            placeholders = [*inputs.values(), *[state] * draws]
+            return kind(graph.compile(placeholders, targets, device=self.device), draws)
 
         def value_of(tensor: Tensor) -> NDArray[Any] | None:
             nonlocal key
@@ -198,14 +218,14 @@ class Session:
                 return _constant_value(tensor)
             probe = self._cache.get(key)
             if not isinstance(probe, _Probe):
-                probe = _Probe(graph.compile(placeholders, tensor, device=self.device))
+                probe = compiled(_Probe, tensor)
             _remember(self._cache, key, probe, MAX_CACHED_EXECUTABLES)
-            value = probe(list(feeds.values()))
+            value = np.asarray(probe(list(feeds.values()), random_state))
             key = (key, value.tobytes())
             return value
 
-        outputs = self._record(inputs, output_names, value_of)
-        return key, graph.compile(placeholders, outputs, device=self.device)
+        outputs = self._record(graph, inputs, output_names, value_of)
+        return key, compiled(_Step, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}
@@ -221,6 +241,7 @@ class Session:
 def _as_array(value: Any) -> Any:
     if isinstance(value, np.ndarray | TensorData):
         return value
+    refuse_masked(value, "an input")
     return value if hasattr(value, "__dlpack__") and hasattr(value, "shape") else np.asarray(value)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from numpy.typing import NDArray
 
+from .._graph import Graph
 from .._operands import as_tensor
 from .._tensor import Tensor
 from ._model import Body, Node, Parser
@@ -32,7 +33,10 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
 class Translator:
     """`value_of` gives a tensor's contents, or None if they cannot be known yet."""
 
-    def __init__(self, parser: Parser, value_of: Callable[[Tensor], NDArray[Any] | None]) -> None:
+    def __init__(
+        self, graph: Graph, parser: Parser, value_of: Callable[[Tensor], NDArray[Any] | None]
+    ) -> None:
+        self._graph = graph
         self._parser = parser
         self._value_of = value_of
         self._count = 0
@@ -82,6 +86,7 @@ class Translator:
             node.version,
             node.attrs,
             len(node.proto.output),
+            self._graph,
             self._value_of,
             lambda attribute, values: self._call(node.attrs[attribute], values, names),
         )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ... import ops
 from ..._compose import as_size, is_known
+from ..._graph import Graph
 from ..._scope import OPEN_SCOPES
 from ..._tensor import Tensor
 
@@ -35,6 +36,7 @@ class Call:
     version: int
     attrs: dict[str, Any]
     output_count: int
+    graph: Graph  # for draws, which would otherwise pass for constants
     # A tensor's contents, or None where they must wait for a run.
     value_if_known: Callable[[Tensor], NDArray[Any] | None]
     # Records the subgraph in an attribute, on these inputs.

@@ -100,7 +100,7 @@ def _dropout(
     rate = 0.0 if not is_training else 0.5 if ratio is None else float(call.value(ratio))
     if rate == 0:
         return [x, ops.ones_like(x, "bool" if call.version >= 10 else None)]
-    kept = random.bernoulli(1 - rate, x.shape)
+    kept = random.bernoulli(1 - rate, x.shape, graph=call.graph)
     return [ops.where(kept, x / (1 - rate), 0), kept]
 
 
@@ -109,5 +109,5 @@ def _random(call: Call, like: Tensor | None = None) -> Tensor:
     shape = call["shape"] if like is None else like.shape
     dtype = like.dtype if like is not None and not call["dtype"] else dtype_of(call["dtype"])
     if "Uniform" in call.op:
-        return random.uniform(call["low"], call["high"], shape, dtype)
-    return random.normal(call["mean"], call["scale"], shape, dtype)
+        return random.uniform(call["low"], call["high"], shape, dtype, graph=call.graph)
+    return random.normal(call["mean"], call["scale"], shape, dtype, graph=call.graph)
