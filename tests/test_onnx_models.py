@@ -87,6 +87,32 @@ def test_recurrent_layers_with_lengths_in_both_directions(device, op, gates):
     assert_equals_onnxruntime(model, feeds, device=device)
 
 
+@pytest.mark.parametrize(
+    ("layer", "gates"),
+    [
+        ("RNN<", 1),
+        ('RNN<activations=["Relu", "Relu"], ', 1),
+        ("GRU<linear_before_reset=1, ", 3),
+        ("LSTM<", 4),
+    ],
+)
+def test_pytorchs_recurrent_layers_compile_for_any_length(layer, gates):
+    rows = 2 * gates
+    model = parsed(
+        f"(float[T,B,3] x, float[2,{rows},3] w, float[2,{rows},2] r, float[2,{2 * rows}] b, "
+        "float[2,B,2] h) => (float[T,2,B,2] y, float[2,B,2] z) { "
+        f'y, z = {layer}hidden_size=2, direction="bidirectional">(x, w, r, b, , h) }}'
+    )
+    exe = mpsgraph.onnx.load(model, "cpu").compile()
+    theirs = onnxruntime.InferenceSession(model.SerializeToString())
+    for steps, batch in [(4, 3), (7, 1)]:
+        shapes = [(steps, batch, 3), (2, rows, 3), (2, rows, 2), (2, 2 * rows), (2, batch, 2)]
+        feeds = [sample(shape, low=-1, high=1) for shape in shapes]
+        expected = theirs.run(None, dict(zip("xwrbh", feeds, strict=True)))
+        for result, wanted in zip(exe(*feeds), expected, strict=True):
+            assert_matches(np.asarray(result), wanted, 1e-5, 1e-5)
+
+
 CONTROL_FLOW = """(float[N] x, int64 n)
     => (float[?] y, float[N] z, float[?,N] all, int64[1,?] where) {
     zero = Constant<value=float{0}>() total = ReduceSum<keepdims=0>(x)

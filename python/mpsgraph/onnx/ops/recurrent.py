@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ... import ops
+from ..._compose import is_known
 from ..._tensor import Tensor
 from ._call import Call, converts, fixed
 from .indexing import reversed_within
@@ -27,6 +29,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "thresholdedrelu": (lambda x, a: ops.where(x > a, x, 0), (1,)),
 }
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+# Where ONNX has each of the gates, in PyTorch's order.
+_GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 
 
 def _activations(call: Call) -> list[Activation]:
@@ -76,13 +80,56 @@ def _step(
     return [gate(0, o + peepholes[1] * c if peepholes else o) * acts[2](c), c]
 
 
+def _unrolled(
+    step: Callable[..., list[Tensor]], seen: Tensor, state: list[Tensor], lengths: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    """Every step's output, and the last state."""
+    rows = []
+    for t in range(*fixed(seen.shape[0])):
+        new = step(seen[t], state)
+        is_live = True if lengths is None else (t < lengths)[:, None]
+        state = [ops.where(is_live, a, b) for a, b in zip(new, state, strict=True)]
+        rows.append(ops.where(is_live, new[0], 0))
+    return ops.stack(rows), state
+
+
+def _is_standard(call: Call) -> bool:
+    """Whether the attributes are those of PyTorch's layers, which our own ops follow."""
+    names = call["activations"] or _DEFAULTS[call.op]
+    usual = [_DEFAULTS[call.op]] + [["Relu"]] * (call.op == "RNN")
+    return (
+        any(list(names) in (kind, kind * 2) for kind in usual)
+        and not (call["clip"] or call["input_forget"])
+        and (call.op != "GRU" or bool(call["linear_before_reset"]))
+    )
+
+
+def _whole(
+    call: Call, x: Tensor, weights: list[Tensor], state: list[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    """One direction as a single op, which takes any number of steps."""
+    order = _GATE_ORDERS[call.op]
+    gates = [ops.split(weight, len(order)) for weight in weights]
+    layer = [[ops.concatenate([parts[i] for i in order]) for parts in gates]]
+    h, *c = (part[None] for part in state)
+    if call.op == "LSTM":
+        y, (h, c[0]) = ops.lstm(x, layer, (h, c[0]))
+    elif call.op == "GRU":
+        y, h = ops.gru(x, layer, h)
+    else:
+        is_relu = "Relu" in (call["activations"] or ())
+        y, h = ops.rnn(x, layer, h, nonlinearity="relu" if is_relu else "tanh")
+    return y, [part[0] for part in (h, *c)]
+
+
 @converts("RNN", "GRU", "LSTM")
 def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[Tensor]:
     b, lengths, first_h, first_c, p = (*optional, *[None] * 5)[:5]
     starts = [first_h, first_c][: 1 + (call.op == "LSTM")]
     if call["layout"]:
         x, starts = x.swapaxes(0, 1), [s if s is None else s.swapaxes(0, 1) for s in starts]
-    (steps,), batch, width = fixed(x.shape[0]), x.shape[1], r.shape[2]
+    batch, width = x.shape[1], r.shape[2]
+    is_whole = not is_known(x.shape[0]) and lengths is None and p is None and _is_standard(call)
     acts, per_direction = _activations(call), len(_DEFAULTS[call.op])
 
     def flipped(sequence: Tensor, is_reverse: bool) -> Tensor:
@@ -94,15 +141,17 @@ def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     for d, is_reverse in enumerate(call.choose("direction", directions)):
         x_bias, h_bias = ops.split(ops.zeros(2 * w.shape[1], x.dtype) if b is None else b[d], 2)
-        seen = flipped(x, is_reverse) @ w[d].T + x_bias
         state = [ops.zeros((batch, width), x.dtype) if s is None else s[d] for s in starts]
-        peepholes, rows = None if p is None else ops.split(p[d], 3), []
-        for t in range(steps):
-            new = _step(call, acts[d * per_direction :], seen[t], state, r[d], h_bias, peepholes)
-            is_live = True if lengths is None else (t < lengths)[:, None]
-            state = [ops.where(is_live, a, b) for a, b in zip(new, state, strict=True)]
-            rows.append(ops.where(is_live, new[0], 0))
-        outputs.append(flipped(ops.stack(rows), is_reverse))
+        sequence = flipped(x, is_reverse)
+        if is_whole:
+            y, state = _whole(call, sequence, [w[d], r[d], x_bias, h_bias], state)
+        else:
+            peepholes = None if p is None else ops.split(p[d], 3)
+            step = partial(
+                _step, call, acts[d * per_direction :], r=r[d], bias=h_bias, peepholes=peepholes
+            )
+            y, state = _unrolled(step, sequence @ w[d].T + x_bias, state, lengths)
+        outputs.append(flipped(y, is_reverse))
         finals.append(state)
     y, last = ops.stack(outputs, 1), [ops.stack(kind) for kind in zip(*finals, strict=True)]
     return (
