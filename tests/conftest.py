@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -40,6 +41,18 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = [item for item in items if is_wanted(item)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forget_what_was_unpickled():
+    """The package remembers the last few, which the stand-in would count as leaks."""
+    yield
+    if saving := sys.modules.get("mpsgraph._saving"):
+        saving._first_copies.clear()
+    if pickling := sys.modules.get("mpsgraph._jit._pickling"):
+        pickling._restored.cache_clear()
+    if sessions := sys.modules.get("mpsgraph.onnx._session"):
+        sessions._RECEIVED.clear()
 
 
 @pytest.fixture

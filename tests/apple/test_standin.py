@@ -63,10 +63,10 @@ def test_a_saved_package_runs(tmp_path):
     assert package.manifest(folder)["platform"] == "MacOS"
 
 
-def run_pytest_on(folder, body):
+def run_pytest_on(folder, body, *options):
     header = "import ctypes, os\nlibrary = ctypes.CDLL(os.environ['STANDIN_LIBRARY'])\n"
     (folder / "test_it.py").write_text(f"{header}def test_it():\n    {body}\n")
-    command = [sys.executable, "-m", "pytest", "-p", "standin.plugin"]
+    command = [sys.executable, "-m", "pytest", "-p", "standin.plugin", *options]
     return run(*command, cwd=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
 
@@ -83,3 +83,9 @@ def test_the_plugin_fails_a_passing_test(tmp_path, body, complaint):
     done = run_pytest_on(tmp_path, body)
     assert done.returncode == pytest.ExitCode.TESTS_FAILED
     assert complaint in done.stdout
+
+
+def test_a_leak_in_a_parallel_worker_fails_the_session(tmp_path):
+    done = run_pytest_on(tmp_path, "library.MTLCopyAllDevices()", "-p", "xdist", "-n", "1")
+    assert done.returncode == pytest.ExitCode.TESTS_FAILED
+    assert "outlived the session: {'NSMutableArray': 1}" in done.stdout

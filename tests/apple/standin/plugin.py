@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -15,6 +16,7 @@ from . import control
 DEVICE_OWNED = {"MTLCommandQueue", "MPSGraphDevice", "MTLComputePipelineState"}
 
 _LOG = pytest.StashKey[Path]()
+_WORKER_LEAKS = pytest.StashKey[dict[str, int]]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -60,9 +62,20 @@ def leaked_objects() -> dict[str, int]:
     return {name: n for name, n in control.live_objects().items() if name not in DEVICE_OWNED}
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """pytest-xdist ignores a worker's exit status, so each hands its leaks over."""
+    leaked = getattr(node, "workeroutput", {}).get("leaked", {})
+    node.config.stash.setdefault(_WORKER_LEAKS, {}).update(leaked)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    # A failed test's traceback keeps its objects alive.
-    if session.exitstatus == pytest.ExitCode.OK and (leaked := leaked_objects()):
+    if session.exitstatus != pytest.ExitCode.OK:
+        return  # a failed test's traceback keeps its objects alive
+    leaked = session.config.stash.get(_WORKER_LEAKS, {}) | leaked_objects()
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["leaked"] = leaked
+    elif leaked:
         print(f"\nstand-in: Objective-C objects outlived the session: {leaked}")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
