@@ -88,6 +88,8 @@ def random_step(rng, a):
     reduction = rng.choice(["sum", "sum", "max", "min"])
     dtype, number = rng.choice(DTYPES), rng.randint(1, 3)
     indices = [rng.randrange(-n, n) for n in [a.shape[axis] or 1 if a.ndim else 1] * number]
+    if a.ndim and a.shape[axis] == 0:
+        indices = []  # any is out of range, which NumPy overlooks if an earlier axis is empty too
     return rng.choice(
         [
             *[lambda xp, x, y: getattr(xp, binary)(x, y)] * 6,
