@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dlpack
-from ._literals import refuse_masked
+from ._literals import check_limits, refuse_masked
 from ._tensor import Tensor
-from ._types import DTYPES, MAX_ELEMENTS, DType, narrowed
+from ._types import DTYPES, DType, narrowed
 
 # It may have any strides and alignment, and the runtime stages what a device cannot bind.
 Operand: TypeAlias = "NDArray[Any] | _core.Array"
@@ -115,8 +115,7 @@ def to_numpy(array: _core.Array) -> NDArray[Any]:
 
 
 def _check_cast(array: NDArray[Any], dtype: DType, subject: str) -> None:
-    if array.size > MAX_ELEMENTS:
-        raise ValueError(f"{subject}: shape {array.shape} has more than 2**31 - 1 elements")
+    check_limits(array, dtype, subject)
     kind = dtype_for(array).kind
     if _KIND_ORDER[kind] > _KIND_ORDER[dtype.kind]:
         raise TypeError(

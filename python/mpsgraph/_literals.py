@@ -14,7 +14,17 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._extent import Extent
-from ._types import MAX_RANK, DType, DTypeLike, Shape, ShapeLike, as_dtype, narrowed
+from ._types import (
+    MAX_BYTES,
+    MAX_ELEMENTS,
+    MAX_RANK,
+    DType,
+    DTypeLike,
+    Shape,
+    ShapeLike,
+    as_dtype,
+    narrowed,
+)
 
 
 def refuse_masked(value: Any, subject: str) -> None:
@@ -60,16 +70,19 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     wanted = wanted or narrowed(array.dtype)
     if array.dtype.kind == "c" and wanted.kind != "c":
         raise TypeError(f"a complex value cannot become {wanted}; take its real part first")
-    if array.ndim > 0:
-        _core.infer("placeholder", [], _declaration(wanted, array.shape), ("constant", "", ""))
+    check_limits(array, wanted, "constant")
     if array.dtype == wanted.dtype:
         return np.asarray(array, order="C")
     with np.errstate(over="ignore"):
         return np.asarray(array, wanted.dtype, order="C")
 
 
-def _declaration(dtype: DType, shape: tuple[int, ...]) -> dict[str, Any]:
-    return {"dtype": dtype.name, "shape": list(shape)}
+def check_limits(array: NDArray[Any], dtype: DType, subject: str) -> None:
+    """Raises if the array, in that type, would be past a tensor's limits. Call it before a copy."""
+    is_large = array.size > min(MAX_ELEMENTS, MAX_BYTES // dtype.itemsize)
+    if is_large or array.ndim > MAX_RANK or array.size == 0:  # an empty one may have a huge extent
+        declaration = {"dtype": dtype.name, "shape": list(array.shape)}
+        _core.infer("placeholder", [], declaration, (subject, "", ""))
 
 
 def literal(value: Any, dtype: DTypeLike | None, shape: ShapeLike | None) -> NDArray[Any]:

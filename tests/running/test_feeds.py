@@ -1,6 +1,7 @@
 """Arrays as people hold them."""
 
 import array
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -152,6 +153,25 @@ def test_a_feed_past_the_limits_is_refused_before_it_is_copied(dtype, g):
     x = g.placeholder((-1,))
     with pytest.raises(ValueError, match=r"2(\*\*|\^)31"):
         g.run({x: np.broadcast_to(dtype(0), 2**40)}, x.sum())
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda g, a: g.run({(x := g.placeholder((-1,))): a}, x.sum()),
+        lambda g, a: g.constant(a),
+        lambda g, a: mg.TensorData(a),
+        lambda g, a: mg.jit(lambda x: x + np.broadcast_to(1.0, a.shape))(np.float32([1])),
+    ],
+)
+def test_an_array_that_would_have_too_many_bytes_is_not_converted(use, g):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"2\^32 bytes"):
+            use(g, np.broadcast_to(1.0, 2**30))
+        assert tracemalloc.get_traced_memory()[1] < 2**27
+    finally:
+        tracemalloc.stop()
 
 
 def test_feeds_are_keyed_by_placeholder_or_name(device, g):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .. import ops
 from .._graph import Graph
+from .._literals import check_limits
 from .._operands import as_tensor
 from .._tensor import Tensor
 from .._types import narrowed
@@ -48,6 +49,13 @@ def is_wide(dtype: np.dtype[Any]) -> bool:
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" or dtype.name == "bfloat16"
+
+
+def _is_uniform(array: NDArray[Any]) -> bool:
+    """Whether all elements have the same bits, found without a copy of the whole."""
+    first = array[(slice(1),) * array.ndim].tobytes()
+    chunks: Any = np.nditer(array, ["external_loop", "buffered"], buffersize=1 << 16)
+    return all(chunk.tobytes() == first * chunk.size for chunk in chunks)
 
 
 @dataclass(eq=False)
@@ -101,10 +109,12 @@ class Trace:
         """The array's present values."""
         if array.size < LARGE_CONSTANT or type(array) is not np.ndarray:
             return as_tensor(array)
-        content, first = array.tobytes(), array[(0,) * array.ndim]
-        if content == first.tobytes() * array.size:
-            return ops.broadcast_to(first, array.shape)
-        key = (array.ctypes.data, array.shape, array.dtype)
+        if not is_numeric(array.dtype):
+            return as_tensor(array)
+        check_limits(array, narrowed(array.dtype), "constant")
+        if _is_uniform(array):
+            return ops.broadcast_to(array[(0,) * array.ndim], array.shape)
+        content, key = array.tobytes(), (array.ctypes.data, array.shape, array.dtype)
         if key not in self._constants or self._constants[key][0] != content:
             self._constants[key] = content, as_tensor(array)
         return self._constants[key][1].copy()
