@@ -350,3 +350,16 @@ def test_a_mask_on_an_input_is_not_dropped():
     session = mpsgraph.onnx.load(parsed("(float[1, 2] x) => (float[1, 2] y) { y = Neg(x) }"))
     with pytest.raises(TypeError, match="masked array"):
         session.run(None, {"x": [np.ma.masked_less([0.0, 1.0], 1)]})
+
+
+def test_nodes_may_come_in_any_order_but_not_in_a_cycle():
+    model = parsed("""(float[2] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = t () => (float[2] p) { p = Add(q, b) q = Neg(a) },
+                   else_branch = e () => (float[2] r) { r = Identity(b) }>
+        b = Mul(a, a) a = Exp(x) }""")
+    session, x = mpsgraph.onnx.load(model, "cpu"), sample((2,))
+    for c in (True, False):
+        (y,) = session.run(None, {"x": x, "c": c})
+        assert_matches(y, np.exp(2 * x) - c * np.exp(x), 1e-5, 1e-5)
+    with pytest.raises(ValueError, match="Add reads 'a' before anything makes it"):
+        mpsgraph.onnx.load(parsed("(float[2] x) => (float[2] y) { y = Add(x, a) a = Neg(y) }"))

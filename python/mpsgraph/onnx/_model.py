@@ -14,6 +14,7 @@ from .. import _core
 from .._options import PrecisionWarning
 from .._record import record
 from .._tensor import Tensor
+from ._order import in_order
 from ._reader import Source, constant_payload
 from ._types import DOUBLE, array_of, is_supported, type_name
 from .ops import CONVERTERS
@@ -172,7 +173,7 @@ class Parser:
         self._depth += 1
         try:
             nodes = []
-            for proto in protos:
+            for proto in in_order(protos, visible):
                 if missing := [name for name in proto.input if name and name not in visible]:
                     raise ValueError(
                         f"{proto.op_type} reads {missing[0]!r} before anything makes it"
