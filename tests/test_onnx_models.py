@@ -40,6 +40,7 @@ def assert_equals_onnxruntime(model, *feeds, device="cpu"):
         (9, "y = Softmax(x)"),
         (11, "y = LogSoftmax<axis=2>(x)"),
         (11, "y = Hardmax(x)"),
+        (13, "s = Constant<value=float[5]{1,2,3,4,5}>() y = LayerNormalization(x, s, s)"),
         (9, "y = Clip<min=-1.0>(x)"),
         (9, "y = Pad<pads=[0,0,1,-1,0,0,2,1], value=7.0>(x)"),
         (9, 'y = Pad<pads=[0,0,1,2,0,0,2,1], mode="reflect">(x)'),

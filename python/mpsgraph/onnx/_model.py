@@ -139,6 +139,8 @@ class Parser:
             raise ValueError("an op's name is not text")
         local = self.functions.get((domain, op, proto.overload))
         schema, opset = None, max(min(opsets.get(domain, 0), 2**30), 0)
+        if (domain, op) == ("", "LayerNormalization"):
+            opset = max(opset, 17)  # ONNX Runtime's optimiser writes it into older models too
         if local is None and defs.has(op, opset, domain):
             schema = defs.get_schema(op, opset, domain)
             _check_against(schema, proto)
