@@ -7,6 +7,8 @@ if(APPLE)
 endif()
 
 option(MPSGRAPH_WERROR "Treat warnings as errors" OFF)
+option(MPSGRAPH_CUDA "Build the CUDA backend, on Linux" ON)
+option(MPSGRAPH_AVX "Build the CPU's routines for AVX2 and AVX-512 too, on x86-64" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -17,7 +17,7 @@ function(mpsgraph_instruction_set name)
   set(cpu_targets ${cpu_targets} mpsgraph_cpu_${name} PARENT_SCOPE)
 endfunction()
 
-if(simd_sources AND NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(MPSGRAPH_AVX AND NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   mpsgraph_instruction_set(avx2 ${avx2})
   mpsgraph_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
