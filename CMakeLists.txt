@@ -47,7 +47,13 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_core PRIVATE mpsgraph_settings)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MPSGRAPH_PACKAGE_DIR}")
-mpsgraph_precompile(_core)
+# Parsing nanobind's headers is most of the work in these files, so they are compiled in batches.
+# scripts/test-threads replaces gil.cpp's object.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_source_files_properties(csrc/bindings/gil.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(TARGET nanobind-static)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 install(TARGETS _core LIBRARY DESTINATION mpsgraph)
 
 # Makes the target mpsgraph_<name> of the current folder's sources that match the patterns.
