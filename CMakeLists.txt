@@ -43,13 +43,20 @@ function(mpsgraph_precompile target)
   endif()
 endfunction()
 
+# Headers and their templates are most of a small file's work, so such files are compiled together.
+# Their own names must then differ, even in unnamed namespaces.
+function(mpsgraph_batch target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+  # GCC takes a batch's files for headers.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_core PRIVATE mpsgraph_settings)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MPSGRAPH_PACKAGE_DIR}")
-# Parsing nanobind's headers is most of the work in these files, so they are compiled in batches.
+mpsgraph_batch(_core)
 # scripts/test-threads replaces gil.cpp's object.
-set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 set_source_files_properties(csrc/bindings/gil.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

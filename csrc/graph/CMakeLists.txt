@@ -1,4 +1,5 @@
 mpsgraph_layer(graph *.cpp)
+mpsgraph_batch(mpsgraph_graph)
 # This code runs while planning only, so a quick build matters more than its speed.
 target_compile_options(mpsgraph_graph PRIVATE -O1)
 

@@ -55,6 +55,7 @@ inline Expr exp(Expr x) { return apply("exp", x); }
 inline Expr log(Expr x) { return apply("log", x); }
 inline Expr sqrt(Expr x) { return apply("sqrt", x); }
 inline Expr abs(Expr x) { return apply("abs", x); }
+inline Expr with_sign_of(Expr magnitude, Expr sign) { return apply("copysign", magnitude, sign); }
 Expr conj(Expr x);  // x itself unless complex
 // At least one of `yes` and `no` is an Expr.
 Expr where(Expr condition, Operand yes, Operand no);
@@ -73,6 +74,7 @@ Expr pad(Expr x, const Ints& before, const Ints& after, double fill = 0);
 Expr concatenate(const Exprs& parts, int64_t axis);
 Expr take(Expr x, Expr indices, int64_t axis);  // indices must be in range
 Expr matmul(Expr a, Expr b);
+inline Expr adjoint(Expr x) { return conj(move_axis(x, -1, -2)); }
 
 // `op` is sum, prod, max, min or mean. The axes stay, with extent 1.
 Expr reduce(std::string_view op, Expr x, Ints axes);

@@ -11,12 +11,12 @@ namespace mg {
 
 namespace {
 
-using Table = std::unordered_map<std::string_view, Op>;
+using OpTable = std::unordered_map<std::string_view, Op>;
 
-const Table& table() {
+const OpTable& op_table() {
   // Never destroyed: worker threads may outlive static destructors.
-  static const Table* instance = [] {
-    auto* ops = new Table;
+  static const OpTable* instance = [] {
+    auto* ops = new OpTable;
     auto add = [&](const Ops& family) {
       for (const Op& op : family) {
         if (!ops->emplace(op.name, op).second) {
@@ -35,14 +35,14 @@ const Table& table() {
 }  // namespace
 
 const Op& op_named(std::string_view name) {
-  const auto found = table().find(name);
-  if (found == table().end()) fail(ErrorKind::Value, "there is no op named '", name, "'");
+  const auto found = op_table().find(name);
+  if (found == op_table().end()) fail(ErrorKind::Value, "there is no op named '", name, "'");
   return found->second;
 }
 
 std::vector<const Op*> all_ops() {
   std::vector<const Op*> ops;
-  for (const auto& [name, op] : table()) ops.push_back(&op);
+  for (const auto& [name, op] : op_table()) ops.push_back(&op);
   std::sort(ops.begin(), ops.end(), [](const Op* a, const Op* b) { return a->name < b->name; });
   return ops;
 }

@@ -96,6 +96,12 @@ int64_t element_count(const Shape& shape) {
   return unknown ? kUnknown : count;
 }
 
+Ints permuted(const Ints& values, const Ints& axes) {
+  Ints result;
+  for (int64_t axis : axes) result.push_back(values[axis]);
+  return result;
+}
+
 Ints contiguous_strides(const Shape& shape) {
   Ints strides(shape.size());
   uint64_t stride = 1;  // an empty shape's other extents may overflow

@@ -64,6 +64,8 @@ constexpr int64_t kMaxBytes = (int64_t{1} << 32) - 1;
 int64_t element_count(const Shape& shape);
 // In elements, for C order.
 Ints contiguous_strides(const Shape& shape);
+// values[axes[0]], values[axes[1]] and so on.
+Ints permuted(const Ints& values, const Ints& axes);
 
 struct TensorType {
   DType dtype = DType::Float32;

@@ -12,6 +12,7 @@ endif()
 # The .cpp files know what Metal can do, on any platform. The .mm files do it.
 if(TARGET apple_frameworks)
   mpsgraph_layer(metal *.cpp *.mm)
+  mpsgraph_batch(mpsgraph_metal)
   set_target_properties(mpsgraph_metal PROPERTIES
     OBJCXX_STANDARD 20 OBJCXX_STANDARD_REQUIRED ON OBJCXX_VISIBILITY_PRESET hidden)
   target_link_libraries(mpsgraph_metal PUBLIC apple_frameworks)

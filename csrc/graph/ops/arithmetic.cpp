@@ -30,8 +30,6 @@ void abs_rule(Rule& r) {
   r.set_shape(r.shape());
 }
 
-Expr with_sign_of(Expr magnitude, Expr sign) { return apply("copysign", magnitude, sign); }
-
 Exprs decompose_copysign(Call& c) {
   auto bits = [](Expr x) { return apply("bitcast", Exprs{x}, {{"dtype", DType::Int32}}); };
   const Expr joined = (bits(c[0]) & INT32_MAX) | (bits(c[1]) & INT32_MIN);

@@ -13,7 +13,6 @@ Expr im(Expr z) { return apply("imag", z); }
 Expr times_i(Expr z) { return join(-im(z), re(z)); }
 Expr over_i(Expr z) { return join(im(z), -re(z)); }
 Expr scaled(Expr z, Operand factor) { return join(re(z) * factor, im(z) * factor); }
-Expr with_sign_of(Expr magnitude, Expr sign) { return apply("copysign", magnitude, sign); }
 
 // Scaled by the larger part, so that the squares neither overflow nor vanish.
 Expr magnitude(Expr z) {
@@ -67,7 +66,7 @@ Expr hyperbolic(Expr z, std::string_view first, std::string_view second) {
 Expr sinh(Expr z) { return hyperbolic(z, "sinh", "cosh"); }
 Expr cosh(Expr z) { return hyperbolic(z, "cosh", "sinh"); }
 
-Expr tanh(Expr z) {
+Expr complex_tanh(Expr z) {
   const Expr a = apply("tanh", re(z)), b = apply("tan", im(z)), spread = apply("cosh", re(z));
   const Expr scale = 1 + a * a * b * b;
   return join(a * (1 + b * b) / scale, b / (spread * spread * scale));
@@ -118,10 +117,10 @@ Expr unary(std::string_view op, Expr z) {
   if (op == "log1p") return logarithm_of_one_plus(z);
   if (op == "sinh") return sinh(z);
   if (op == "cosh") return cosh(z);
-  if (op == "tanh") return tanh(z);
+  if (op == "tanh") return complex_tanh(z);
   if (op == "sin") return over_i(sinh(times_i(z)));
   if (op == "cos") return cosh(times_i(z));
-  if (op == "tan") return over_i(tanh(times_i(z)));
+  if (op == "tan") return over_i(complex_tanh(times_i(z)));
   if (op == "arcsin") return arcsin(z);
   if (op == "arccos") return arccos(z);
   if (op == "arctan") return over_i(arctanh(times_i(z)));

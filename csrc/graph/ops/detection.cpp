@@ -18,7 +18,7 @@ void suppression_rule(Rule& r) {
   r.set_shape({r.extent("size")});
 }
 
-Expr any(Expr flags) { return reshape(reduce("max", flags, {0}), {}); }
+Expr any_of_vector(Expr flags) { return reshape(reduce("max", flags, {0}), {}); }
 
 // The area of each box, from its lower and upper corners as (2, boxes).
 Expr area(Expr lower, Expr upper) {
@@ -40,7 +40,7 @@ Graph turn_body(const Exprs& state, double iou_threshold) {
       area(maximum(lower, take(lower, best, 1)), minimum(upper, take(upper, best, 1)));
   const Expr overlaps = shared / (areas + take(areas, best, 0) - shared) > iou_threshold;
   const Expr left = alive & ~overlaps & not_equal(iota(builder, alive.shape(), 0), best);
-  return builder.finish({any(left) & (turn + 1 < double(kept.size())), turn + 1, left,
+  return builder.finish({any_of_vector(left) & (turn + 1 < double(kept.size())), turn + 1, left,
                          where(equal(iota(builder, kept.shape(), 0), turn), best, kept)});
 }
 
@@ -57,7 +57,7 @@ Exprs decompose_suppression(Call& c) {
   const Expr none_kept = full(c.builder, {DType::Int32, {turns}}, -1);
   Exprs state = {scalar_like(none_kept, 0), alive, none_kept, lower, upper, area(lower, upper)};
   const auto body = std::make_shared<Graph>(turn_body(state, c.attrs.real("iou_threshold")));
-  state.insert(state.begin(), any(alive));
+  state.insert(state.begin(), any_of_vector(alive));
   const Expr kept = c.builder.add("while", state, {{"body", body}})[2];
   return {pad_axis(where(kept < 0, -1, take(order, maximum(kept, 0), 0)), 0, 0, size - turns, -1)};
 }

@@ -5,8 +5,6 @@
 namespace mg {
 namespace {
 
-Expr adjoint(Expr x) { return conj(move_axis(x, -1, -2)); }
-
 Shape square_shape(Rule& r) {
   if (is_half(r.common_dtype(kInexact))) r.refuse(ErrorKind::Type, "takes float32 or complex64");
   r.output(r.dtype());

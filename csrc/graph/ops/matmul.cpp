@@ -69,8 +69,6 @@ Exprs decompose_matmul(Call& c) {
   return {total};
 }
 
-Expr adjoint(Expr x) { return conj(move_axis(x, -1, -2)); }
-
 Exprs matmul_gradient(Slope& s) {
   return {s.needs[0] ? matmul(s.grad(), adjoint(s[1])) : Expr{},
           s.needs[1] ? matmul(adjoint(s[0]), s.grad()) : Expr{}};

@@ -8,7 +8,15 @@ namespace {
 // A decomposition holds every step.
 constexpr int64_t kMostSteps = 1 << 16;
 
-enum Input { kSequence, kInputWeights, kHiddenWeights, kInputBias, kHiddenBias, kHidden, kCell };
+enum RecurrentInput {
+  kSequence,
+  kInputWeights,
+  kHiddenWeights,
+  kInputBias,
+  kHiddenBias,
+  kHidden,
+  kCell
+};
 
 void recurrent_rule(Rule& r) {
   const std::string cell = r.choice("cell", {"tanh", "relu", "lstm", "gru"});

@@ -113,7 +113,7 @@ Exprs product_gradient(Slope& s) {
 }
 
 // Ties share the gradient evenly.
-Exprs extremum_gradient(Slope& s) {
+Exprs reduced_extremum_gradient(Slope& s) {
   const Expr hits = cast(equal(s[0], s.output()), s[0].dtype());
   return {s.grad() / sum(hits, s.attrs.ints("axes")) * hits};
 }
@@ -126,8 +126,10 @@ Ops reduction_ops() {
        [](Slope& s) { return Exprs{broadcast_to(s.grad(), s[0].shape())}; }},
       {"prod", reduction_rule<kNumbers>, 0, simplify_reduction<1>, decompose_product,
        product_gradient},
-      {"max", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr, extremum_gradient},
-      {"min", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr, extremum_gradient},
+      {"max", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr,
+       reduced_extremum_gradient},
+      {"min", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr,
+       reduced_extremum_gradient},
       {"any", reduction_rule<kBool>, 0, simplify_reduction<0>,
        [](Call& c) { return Exprs{reduce("max", c[0], c.attrs.ints("axes"))}; }},
       {"all", reduction_rule<kBool>, 0, simplify_reduction<1>,

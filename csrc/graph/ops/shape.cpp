@@ -75,12 +75,6 @@ void squeeze_rule(Rule& r) {
   r.set_shape(shape);
 }
 
-Ints permuted(const Ints& values, const Ints& axes) {
-  Ints result;
-  for (int64_t axis : axes) result.push_back(values[axis]);
-  return result;
-}
-
 // Without `axes`, they are reversed.
 void transpose_rule(Rule& r) {
   same_type(r);

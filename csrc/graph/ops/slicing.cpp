@@ -7,14 +7,14 @@
 namespace mg {
 namespace {
 
-struct Window {
+struct Selection {
   Ints starts, steps;
   Shape shape;
 };
 
 // What slice.indices gives. None arrives as an extreme integer, which clamps to the same bound.
-Window python_window(const Shape& shape, const Attrs& attrs) {
-  Window window{Ints(shape.size(), 0), Ints(shape.size(), 1), shape};
+Selection python_window(const Shape& shape, const Attrs& attrs) {
+  Selection window{Ints(shape.size(), 0), Ints(shape.size(), 1), shape};
   const Ints& axes = attrs.ints("axes");
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = axes[i], extent = shape[axis], step = attrs.ints("steps")[i];
@@ -37,7 +37,7 @@ Window python_window(const Shape& shape, const Attrs& attrs) {
   return window;
 }
 
-Window checked_python_window(Rule& r) {
+Selection checked_python_window(Rule& r) {
   const size_t count = r.attrs.ints("axes").size();
   for (std::string_view attr : {"starts", "stops", "steps"}) {
     r.require(r.attrs.ints(attr).size() == count, "'", attr, "' needs one entry per axis");
@@ -48,7 +48,7 @@ Window checked_python_window(Rule& r) {
   return python_window(r.shape(), r.attrs);
 }
 
-Expr slice_of(Expr x, const Window& w) {
+Expr slice_of(Expr x, const Selection& w) {
   return apply("slice", Exprs{x}, {{"starts", w.starts}, {"steps", w.steps}, {"shape", w.shape}});
 }
 
@@ -68,7 +68,7 @@ void index_update_rule(Rule& r) {
 }
 
 Exprs as_slice_update(Call& c) {
-  const Window window = python_window(c[0].shape(), c.attrs);
+  const Selection window = python_window(c[0].shape(), c.attrs);
   return {slice_update(c[0], broadcast_to(c[1], window.shape), window.starts, window.steps)};
 }
 
@@ -120,20 +120,20 @@ void slice_update_rule(Rule& r) {
   check_window(r, r.shape(1));
 }
 
-Window window_of(const Attrs& attrs, const Shape& shape) {
+Selection window_of(const Attrs& attrs, const Shape& shape) {
   return {attrs.ints("starts"), attrs.ints("steps"), shape};
 }
 
-bool is_whole(const Window& window, const Shape& shape) {
+bool is_whole(const Selection& window, const Shape& shape) {
   return window.shape == shape &&
          std::all_of(window.starts.begin(), window.starts.end(), [](int64_t s) { return s == 0; });
 }
 
 Exprs simplify_slice(Call& c) {
-  Window window = window_of(c.attrs, c.shape());
+  Selection window = window_of(c.attrs, c.shape());
   if (is_whole(window, c[0].shape())) return {c[0]};
   if (!c[0].is("slice")) return {};
-  const Window inner = window_of(c[0].node().attrs, c[0].shape());
+  const Selection inner = window_of(c[0].node().attrs, c[0].shape());
   for (size_t axis = 0; axis < window.shape.size(); ++axis) {
     window.starts[axis] = inner.starts[axis] + window.starts[axis] * inner.steps[axis];
     window.steps[axis] = window.shape[axis] > 1 ? window.steps[axis] * inner.steps[axis] : 1;
@@ -152,7 +152,7 @@ Exprs slice_gradient(Slope& s) {
 }
 
 Exprs slice_update_gradient(Slope& s) {
-  const Window window = window_of(s.attrs, s[1].shape());
+  const Selection window = window_of(s.attrs, s[1].shape());
   return {slice_update(s.grad(), full_like(s[1], 0), window.starts, window.steps),
           slice_of(s.grad(), window)};
 }

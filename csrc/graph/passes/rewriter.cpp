@@ -8,12 +8,6 @@
 
 namespace mg {
 
-Ints permuted(const Ints& values, const Ints& axes) {
-  Ints result;
-  for (int64_t axis : axes) result.push_back(values[axis]);
-  return result;
-}
-
 Value Rewriter::add_view(std::string_view op, Value x, Attrs attrs, Shape shape) {
   Node node{.op = &op_named(op),
             .inputs = {x},

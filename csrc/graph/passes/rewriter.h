@@ -25,7 +25,4 @@ class Rewriter {
   const Graph& source_;
 };
 
-// values[axes[0]], values[axes[1]] and so on.
-Ints permuted(const Ints& values, const Ints& axes);
-
 }  // namespace mg
