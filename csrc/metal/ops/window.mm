@@ -1,6 +1,6 @@
 // Ops over a sliding window: convolution, pooling, stencils and resampling.
-#include <cfloat>
 #include <cmath>
+#include <limits>
 
 #include "metal/translator.h"
 
@@ -253,7 +253,9 @@ Tensor avg_pool(const Site& site) {
 // What the ops that find a window's maximum look at. They skip NaN, which must win, and may start
 // from a finite number that -inf would lose to (B34).
 Tensor contenders(const Tensor& x) {
-  return for_pooling(where(is_nan(x), INFINITY, minimum(maximum(x, -FLT_MAX / 2), FLT_MAX)));
+  return for_pooling(where(is_nan(x), INFINITY,
+                           minimum(maximum(x, -std::numeric_limits<float>::max() / 2),
+                                   std::numeric_limits<float>::max())));
 }
 
 Tensor max_pool_indices(const Site& site) {
