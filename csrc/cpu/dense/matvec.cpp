@@ -51,10 +51,8 @@ class MatVec : public ProductKernel {
                                       sums_of(task / blocks_) + rows.begin);
       }
     });
-    for (int64_t piece = 1; piece < pieces_; ++piece) {
-      const float* sums = sums_of(piece);
-      for (int64_t i = 0; i < p_.rows; ++i) buffers.result[i] += sums[i];
-    }
+    for (int64_t piece = 1; piece < pieces_; ++piece)
+      matrix_routines().finish({buffers.result, 1, p_.rows, p_.rows}, {.residual = sums_of(piece)});
   }
 
   MatrixTimesVector p_;

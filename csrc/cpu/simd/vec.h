@@ -174,8 +174,5 @@ MG_INLINE float fold_lanes(Floats v, Combine combine) {
 MG_INLINE float sum_lanes(Floats v) {
   return fold_lanes(v, [](Floats a, Floats b) { return a + b; });
 }
-MG_INLINE float max_lanes(Floats v) {
-  return fold_lanes(v, [](Floats a, Floats b) { return maximum(a, b); });
-}
 
 }  // namespace mg::cpu::MG_ISA

@@ -1,4 +1,5 @@
 // One layer and one direction of an RNN, LSTM or GRU, with PyTorch's order of gates.
+#include "graph/ops/recurrent.h"
 #include "graph/expr.h"
 #include "graph/rule.h"
 
@@ -7,16 +8,6 @@ namespace {
 
 // A decomposition holds every step.
 constexpr int64_t kMostSteps = 1 << 16;
-
-enum RecurrentInput {
-  kSequence,
-  kInputWeights,
-  kHiddenWeights,
-  kInputBias,
-  kHiddenBias,
-  kHidden,
-  kCell
-};
 
 void recurrent_rule(Rule& r) {
   const std::string cell = r.choice("cell", {"tanh", "relu", "lstm", "gru"});

@@ -1,6 +1,7 @@
 // Whole layers, and the random numbers and optimiser steps that train them.
 #include <cmath>
 
+#include "graph/ops/recurrent.h"
 #include "metal/translator.h"
 
 namespace mg::metal {
@@ -98,16 +99,6 @@ Tensor attention(const Site& site) {
   }
   fail(ErrorKind::NotImplemented, "MPSGraph's attention needs macOS 15");
 }
-
-enum RecurrentInput {
-  kSequence,
-  kInputWeights,
-  kHiddenWeights,
-  kInputBias,
-  kHiddenBias,
-  kHidden,
-  kCell
-};
 
 Raw simple_rnn(const Site& site, const Tensor& x) {
   MPSGraphSingleGateRNNDescriptor* descriptor = [MPSGraphSingleGateRNNDescriptor descriptor];
