@@ -72,6 +72,22 @@ function(mpsgraph_layer name)
   target_link_libraries(_core PRIVATE mpsgraph_${name})
 endfunction()
 
+# This code runs while planning only, so a quick build matters more than its speed.
+function(mpsgraph_planning_layer name)
+  mpsgraph_layer(${name} *.cpp)
+  mpsgraph_batch(mpsgraph_${name})
+  target_compile_options(mpsgraph_${name} PRIVATE -O1)
+endfunction()
+
+# <folder>/<family>.cpp defines <family>_<kind>(), and <kind>.inc lists them for `reader`.
+function(mpsgraph_list_families kind folder reader)
+  file(GLOB families CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM families REPLACE "^.*/([a-z0-9_]+)\\.cpp$" "MG_FAMILY(\\1_${kind})")
+  list(JOIN families "\n" families)
+  file(CONFIGURE OUTPUT ${kind}.inc CONTENT "@families@\n" @ONLY)
+  set_source_files_properties(${reader} PROPERTIES INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
+endfunction()
+
 file(GLOB layers CONFIGURE_DEPENDS csrc/*/CMakeLists.txt)
 foreach(layer IN LISTS layers)
   cmake_path(GET layer PARENT_PATH folder)

@@ -26,7 +26,7 @@ void bind_errors(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_packing(nb::module_& module);
-void bind_porting(nb::module_& module);
+void bind_export(nb::module_& module);
 // Also registers the backends.
 void bind_runtime(nb::module_& module);
 

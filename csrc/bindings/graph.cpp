@@ -12,9 +12,9 @@
 #include "bindings/bindings.h"
 #include "graph/constant.h"
 #include "graph/gradient.h"
-#include "graph/program.h"
 #include "graph/region.h"
 #include "graph/rule.h"
+#include "passes/program.h"
 
 namespace mg {
 namespace {

@@ -64,7 +64,7 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuStream>();
   }
 
-  bool takes(const Node& node, const std::vector<TensorType>& inputs) const override {
+  bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
     return plans_take(node, inputs);
   }
 

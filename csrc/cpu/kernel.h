@@ -1,7 +1,7 @@
 // How an op that loops do not cover plugs into the CPU backend.
 #pragma once
 
-#include "graph/passes/fusion.h"
+#include "loops/fusion.h"
 #include "runtime/backend.h"
 
 namespace mg::cpu {
@@ -37,7 +37,7 @@ struct KernelRequest {
 
 // A group of kernels. Any member but `takes` and `prepare` may be null.
 struct KernelFamily {
-  bool (*takes)(const Node& node, const std::vector<TensorType>& inputs) = nullptr;
+  bool (*supports_op)(const Node& node, const std::vector<TensorType>& inputs) = nullptr;
   // Null for a node that is not this family's.
   std::unique_ptr<Kernel> (*prepare)(const KernelRequest& request) = nullptr;
   // As FusionLimits::reads_strided; false for a node that is not this family's.

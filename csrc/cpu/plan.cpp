@@ -165,7 +165,7 @@ class Plan final : public Step {
 bool plans_take(const Node& node, const std::vector<TensorType>& inputs) {
   return loops_take(node, inputs) ||
          std::any_of(families().begin(), families().end(),
-                     [&](const KernelFamily& family) { return family.takes(node, inputs); });
+                     [&](const KernelFamily& family) { return family.supports_op(node, inputs); });
 }
 
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {

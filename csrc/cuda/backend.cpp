@@ -47,8 +47,8 @@ class CudaDevice : public Device {
     return cuda::make_stream(gpu_, native);
   }
 
-  bool takes(const Node& node, const std::vector<TensorType>& inputs) const override {
-    return cuda::takes(gpu_, node, inputs);
+  bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
+    return cuda::supports_op(gpu_, node, inputs);
   }
 
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {

@@ -7,8 +7,8 @@
 #include "cuda/plan.h"
 #include "graph/constant.h"
 #include "graph/op.h"
-#include "graph/passes/channels_last.h"
-#include "graph/passes/epilogue.h"
+#include "passes/channels_last.h"
+#include "passes/epilogue.h"
 
 namespace mg::cuda {
 namespace {

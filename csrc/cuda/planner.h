@@ -5,7 +5,7 @@
 
 #include "cuda/compiler.h"
 #include "cuda/source.h"
-#include "graph/passes/fusion.h"
+#include "loops/fusion.h"
 
 namespace mg::cuda {
 

@@ -107,11 +107,11 @@ ConstantPtr Expr::constant() const {
 }
 
 struct Builder::State {
-  Takes takes;
+  SupportsOp supports_op;
   bool folds;
   std::deque<Node> nodes;  // references to them stay valid
   Values parameters;
-  std::unordered_map<std::string, Exprs> twins;
+  std::unordered_map<std::string, Exprs> common_subexpressions;
 
   Exprs rewrite(Call& call, const Node& node, const std::vector<TensorType>& inputs) const {
     const bool opaque = call.op.traits & kOpaque;
@@ -128,7 +128,8 @@ struct Builder::State {
       results = without_broadcasts(call);
       if (results.empty() && folds) results = fold(call, node);
     }
-    if (results.empty() && takes && !takes(node, inputs)) return replace_declined(call, inputs);
+    if (results.empty() && supports_op && !supports_op(node, inputs))
+      return replace_declined(call, inputs);
     return results;
   }
 
@@ -142,8 +143,8 @@ struct Builder::State {
   }
 };
 
-Builder::Builder(Takes takes, bool folds)
-    : state_(new State{std::move(takes), folds, {}, {}, {}}) {}
+Builder::Builder(SupportsOp supports_op, bool folds)
+    : state_(new State{std::move(supports_op), folds, {}, {}, {}}) {}
 Builder::~Builder() = default;
 
 Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
@@ -163,7 +164,9 @@ Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
 
   const bool merges = !(op.traits & kOpaque);
   const std::string key = merges ? identity_of(node) : "";
-  if (auto twin = state_->twins.find(key); twin != state_->twins.end()) return twin->second;
+  if (auto earlier = state_->common_subexpressions.find(key);
+      earlier != state_->common_subexpressions.end())
+    return earlier->second;
 
   Call call{*this, op, inputs, node.attrs, node.outputs};
   Exprs results = node.is("constant") ? Exprs{} : state_->rewrite(call, node, types);
@@ -176,7 +179,7 @@ Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
   } else {
     check_rewrite(call, results);
   }
-  if (remembers) state_->twins.emplace(key, results);
+  if (remembers) state_->common_subexpressions.emplace(key, results);
   return results;
 }
 

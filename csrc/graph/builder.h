@@ -55,7 +55,7 @@ struct Call {
 // A node being differentiated. A rule returns one Expr per input: a default one for zero, and
 // possibly of a shape that the input was broadcast to, which is then summed. Complex gradients
 // follow PyTorch's convention.
-struct Slope {
+struct Vjp {
   Builder& builder;
   const Op& op;
   const Exprs& inputs;
@@ -70,13 +70,13 @@ struct Slope {
 };
 
 // Whether a backend implements a checked node whole. `inputs` are the types of its inputs.
-using Takes = std::function<bool(const Node& node, const std::vector<TensorType>& inputs)>;
+using SupportsOp = std::function<bool(const Node& node, const std::vector<TensorType>& inputs)>;
 
 // Each added node is checked, simplified, answered if empty, folded if constant, merged with its
 // twin and, if `takes` declines it, decomposed.
 class Builder {
  public:
-  explicit Builder(Takes takes = {}, bool folds = true);
+  explicit Builder(SupportsOp supports_op = {}, bool folds = true);
   Builder(const Builder&) = delete;
   ~Builder();
 

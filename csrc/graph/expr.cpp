@@ -164,4 +164,12 @@ Expr checked(Expr x, Expr bad, ErrorKind kind, std::string_view message) {
   return apply("check", Exprs{x, bad}, {{"kind", static_cast<int>(kind)}, {"message", message}});
 }
 
+Expr gather(Expr x, Expr indices, int64_t axis) {
+  return apply("take_along_axis", Exprs{x, indices}, {{"axis", axis}});
+}
+
+Expr scatter(Expr x, Expr indices, Expr updates, int64_t axis, std::string_view combine) {
+  return apply("scatter_along_axis", {x, indices, updates}, {{"axis", axis}, {"combine", combine}});
+}
+
 }  // namespace mg

@@ -86,4 +86,8 @@ Ints all_axes(int64_t rank);
 // x, but the run fails with `message` if any element of `bad` is true.
 Expr checked(Expr x, Expr bad, ErrorKind kind, std::string_view message);
 
+// The indices must be in range.
+Expr gather(Expr x, Expr indices, int64_t axis);
+Expr scatter(Expr x, Expr indices, Expr updates, int64_t axis, std::string_view combine);
+
 }  // namespace mg

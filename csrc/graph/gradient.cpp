@@ -28,7 +28,7 @@ bool has_gradient(const Node& node) {
                                 : "has no gradient");
 }
 
-Exprs differentiate_decomposition(Slope& slope, const Node& node) {
+Exprs differentiate_decomposition(Vjp& slope, const Node& node) {
   return differentiate(slope, [&](const Exprs& inputs) {
     Call call{slope.builder, slope.op, inputs, slope.attrs, node.outputs};
     Exprs outputs = slope.op.decompose ? slope.op.decompose(call) : Exprs{};
@@ -120,7 +120,7 @@ class Backward {
       outputs.emplace_back(&builder_, Value{id, i});
       if (!grads[i]) grads[i] = full_like(outputs[i], 0);
     }
-    Slope slope{builder_, *node.op, inputs, node.attrs, outputs, grads, needs};
+    Vjp slope{builder_, *node.op, inputs, node.attrs, outputs, grads, needs};
     const Exprs results =
         node.op->gradient ? node.op->gradient(slope) : differentiate_decomposition(slope, node);
     for (size_t i = 0; i < results.size(); ++i) accumulate(inputs[i], results[i]);
@@ -163,7 +163,7 @@ Exprs backpropagate(const Exprs& outputs, const Exprs& grads, const Exprs& watch
   return results;
 }
 
-Exprs differentiate(Slope& slope, const std::function<Exprs(const Exprs&)>& forward) {
+Exprs differentiate(Vjp& slope, const std::function<Exprs(const Exprs&)>& forward) {
   Exprs inputs = slope.inputs, watched;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (slope.needs[i]) watched.push_back(inputs[i] = watch(inputs[i]));

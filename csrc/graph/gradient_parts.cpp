@@ -4,7 +4,6 @@
 #include <map>
 
 #include "graph/expr.h"
-#include "graph/ops/gather.h"
 
 namespace mg {
 namespace {

@@ -5,9 +5,9 @@
 
 namespace mg {
 
-class Rule;    // graph/rule.h
-struct Call;   // graph/builder.h
-struct Slope;  // graph/builder.h
+class Rule;   // graph/rule.h
+struct Call;  // graph/builder.h
+struct Vjp;   // graph/builder.h
 class Expr;
 using Exprs = std::vector<Expr>;
 
@@ -34,10 +34,10 @@ struct Op {
   // The op in terms of others, for a backend that declines it, or {} if this case has none.
   Exprs (*decompose)(Call&) = nullptr;
   // One gradient per input. If null, the decomposition is differentiated.
-  Exprs (*gradient)(Slope&) = nullptr;
+  Exprs (*gradient)(Vjp&) = nullptr;
 };
 
-// Each file in graph/ops/ defines `Ops <file name>_ops()`; the build lists them.
+// Each file in ops/ defines `Ops <file name>_ops()`; the build lists them.
 using Ops = std::vector<Op>;
 
 // Raises ValueError for an unknown name.

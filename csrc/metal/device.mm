@@ -66,8 +66,8 @@ class MetalDevice final : public Device {
     return guarded([&] { return new_event(native_); });
   }
 
-  bool takes(const Node& node, const std::vector<TensorType>& inputs) const override {
-    return metal::takes(node, inputs, macos_);
+  bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
+    return metal::supports_op(node, inputs, macos_);
   }
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
     if (graph.producer(graph.results[0]).is("argwhere")) {

@@ -262,7 +262,7 @@ const Entry* entry_of(std::string_view op) {
 
 }  // namespace
 
-bool takes(const Node& node, const Types& inputs, MacOS macos) {
+bool supports_op(const Node& node, const Types& inputs, MacOS macos) {
   const Entry* entry = entry_of(node.name());
   if (!entry) return false;
   const Query query = {node, node.attrs, inputs, macos};
@@ -273,7 +273,7 @@ bool takes(const Node& node, const Types& inputs, MacOS macos) {
 }
 
 bool takes_among_others(const Node& node, const Types& inputs, MacOS macos) {
-  return !node.is("argwhere") && takes(node, inputs, macos);  // B118
+  return !node.is("argwhere") && supports_op(node, inputs, macos);  // B118
 }
 
 std::vector<const Graph*> regions_of(const Node& node) {

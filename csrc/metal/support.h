@@ -18,7 +18,7 @@ constexpr bool is_faulty_attention_length(int64_t length) { return length >= 17 
 constexpr int64_t kLongestProductSide = 32766;
 
 // The allow-list (B16): whether MPSGraph is given this checked, concrete node whole.
-bool takes(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);
 
 // The same, where the node cannot have an MPSGraph to itself: in a branch or a package.
 bool takes_among_others(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);

@@ -147,7 +147,7 @@ class Device {
   virtual std::unique_ptr<Stream> make_stream(void* native = nullptr) = 0;
 
   // Whether it implements this checked, concrete node whole. See docs/primitives.md.
-  virtual bool takes(const Node& node, const std::vector<TensorType>& inputs) const = 0;
+  virtual bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const = 0;
   // `graph` has only parameters, constants and nodes that it takes. No value is empty, every
   // parameter is used, and the results are distinct and neither parameters nor constants.
   virtual std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) = 0;

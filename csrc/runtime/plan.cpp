@@ -14,10 +14,10 @@ std::vector<TensorType> types_of(const Graph& graph, const Values& values) {
 
 std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const LowerOptions& lowering,
                               const CompileOptions& options) {
-  const Takes takes = [&](const Node& node, const std::vector<TensorType>& inputs) {
-    return context.device.takes(node, inputs);
+  const SupportsOp supports_op = [&](const Node& node, const std::vector<TensorType>& inputs) {
+    return context.device.supports_op(node, inputs);
   };
-  Lowered lowered = lower(concrete, takes, lowering);
+  Lowered lowered = lower(concrete, supports_op, lowering);
   return std::shared_ptr<Plan>(
       new Plan{types_of(concrete, concrete.parameters), types_of(concrete, concrete.results),
                std::move(lowered.faults), Region(context, lowered.graph, options)});

@@ -1,7 +1,7 @@
 // A program compiled for one device and one set of concrete feeds.
 #pragma once
 
-#include "graph/program.h"
+#include "passes/program.h"
 #include "runtime/region.h"
 
 namespace mg {

@@ -53,7 +53,7 @@ class Region::Splitter {
   }
 
   bool is_driven(const Node& node) const {
-    if (node.is("cond")) return !context_.device.takes(node, input_types(node));
+    if (node.is("cond")) return !context_.device.supports_op(node, input_types(node));
     return node.is("while") || node.is("kernel");
   }
 

@@ -64,7 +64,8 @@ add_subdirectory(../.. package)
 target_compile_options(nanobind-static PRIVATE -O0)
 # Optimising instrumented code takes far longer than it saves, except in the CPU's kernels.
 if(STANDIN_SANITIZE)
-  foreach(target _core mpsgraph_graph mpsgraph_runtime mpsgraph_metal)
+  foreach(target _core mpsgraph_graph mpsgraph_ops mpsgraph_passes mpsgraph_loops
+      mpsgraph_runtime mpsgraph_metal)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
 endif()

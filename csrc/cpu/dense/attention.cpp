@@ -90,7 +90,7 @@ class Attention : public DenseKernel {
 
 }  // namespace
 
-bool takes_attention(const std::vector<TensorType>& inputs) {
+bool supports_attention(const std::vector<TensorType>& inputs) {
   if (inputs.size() < 4) return true;
   const TensorType& mask = inputs[3];
   return mask.rank() > 0 && mask.shape.back() == inputs[1].shape[2];

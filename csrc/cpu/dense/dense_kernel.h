@@ -6,7 +6,7 @@
 
 #include "cpu/dense/gemm.h"
 #include "cpu/kernel.h"
-#include "graph/passes/epilogue.h"
+#include "passes/epilogue.h"
 
 namespace mg::cpu {
 
@@ -84,7 +84,7 @@ std::unique_ptr<Kernel> prepare_weight_grad(const KernelRequest& request);
 std::unique_ptr<Kernel> prepare_pool(const KernelRequest& request);
 std::unique_ptr<Kernel> prepare_max_pool_grad(const KernelRequest& request);
 
-bool takes_attention(const std::vector<TensorType>& inputs);
+bool supports_attention(const std::vector<TensorType>& inputs);
 std::unique_ptr<Kernel> prepare_attention(const KernelRequest& request);
 
 }  // namespace mg::cpu

@@ -1,11 +1,11 @@
 // Which nodes the dense kernels take, and in what form.
 #include "cpu/dense/dense_kernel.h"
-#include "graph/passes/channels_last.h"
+#include "passes/channels_last.h"
 
 namespace mg::cpu {
 namespace {
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   if (inputs.empty()) return false;
   const DType dtype = inputs[0].dtype;
   if (node.is("matmul")) return dtype == DType::Float32 || is_integer(dtype);
@@ -13,7 +13,7 @@ bool takes(const Node& node, const std::vector<TensorType>& inputs) {
   if (node.is("conv")) return takes_conv(node, inputs);
   if (node.is("conv_weight_grad"))
     return node.attrs.integer("groups") == 1 && takes_conv(node, inputs);
-  if (node.is("attention")) return takes_attention(inputs);
+  if (node.is("attention")) return supports_attention(inputs);
   return node.is("max_pool") || node.is("avg_pool") || node.is("max_pool_grad");
 }
 
@@ -46,6 +46,6 @@ Graph rewrite(const Graph& graph, const CompileOptions&) {
 
 }  // namespace
 
-KernelFamily dense_kernels() { return {takes, prepare, reads_strided, rewrite}; }
+KernelFamily dense_kernels() { return {supports_op, prepare, reads_strided, rewrite}; }
 
 }  // namespace mg::cpu

@@ -194,7 +194,7 @@ class FftKernel final : public Kernel {
   const LineShares shares_;
 };
 
-bool takes(const Node& node, const std::vector<TensorType>&) { return node.is("fft"); }
+bool supports_op(const Node& node, const std::vector<TensorType>&) { return node.is("fft"); }
 
 std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
   if (!request.node.is("fft")) return nullptr;
@@ -205,6 +205,6 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
 
 }  // namespace
 
-KernelFamily fft_kernels() { return {takes, prepare}; }
+KernelFamily fft_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

@@ -165,7 +165,7 @@ std::unique_ptr<Kernel> prepare_scatter(const Indexed& at, DType dtype, std::str
   });
 }
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   if (node.is("take") || node.is("take_along_axis")) return true;
   return node.is("scatter_along_axis") &&
          (node.attrs.text("combine") == "set" || is_plain_number(inputs[0].dtype));
@@ -186,6 +186,6 @@ bool reads_strided(const Graph& graph, const Node& node, size_t input, const Acc
 
 }  // namespace
 
-KernelFamily indexing_kernels() { return {takes, prepare, reads_strided}; }
+KernelFamily indexing_kernels() { return {supports_op, prepare, reads_strided}; }
 
 }  // namespace mg::cpu

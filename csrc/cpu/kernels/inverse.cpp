@@ -80,7 +80,7 @@ class Inversion {
   decltype(&baseline::add_rows) const add_rows_ = MG_FOR_ACTIVE_ISA(add_rows);
 };
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   return node.is("inverse") && inputs[0].dtype == DType::Float32;
 }
 
@@ -100,6 +100,6 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
 
 }  // namespace
 
-KernelFamily inverse_kernels() { return {takes, prepare}; }
+KernelFamily inverse_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

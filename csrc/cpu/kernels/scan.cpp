@@ -31,7 +31,7 @@ void scan(const AroundAxis& shape, const std::byte* from, std::byte* to, int64_t
   }
 }
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   return node.is("scan") && is_plain_number(inputs[0].dtype);
 }
 
@@ -52,6 +52,6 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
 
 }  // namespace
 
-KernelFamily scan_kernels() { return {takes, prepare}; }
+KernelFamily scan_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

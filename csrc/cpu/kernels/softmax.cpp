@@ -12,7 +12,7 @@ constexpr int64_t kLongRow = 1 << 18, kLeastLongRows = 8;
 
 bool is_softmax(const Node& node) { return node.is("softmax") || node.is("log_softmax"); }
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   if (!is_softmax(node) || inputs[0].dtype != DType::Float32) return false;
   const AroundAxis shape(inputs[0].shape, node.attrs.integer("axis"));
   return shape.inner == 1 && shape.length >= kShortestRow &&
@@ -35,6 +35,6 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
 
 }  // namespace
 
-KernelFamily softmax_kernels() { return {takes, prepare}; }
+KernelFamily softmax_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

@@ -186,7 +186,7 @@ std::unique_ptr<Kernel> prepare_sort(AroundAxis shape, DType dtype) {
       shares.scratch_bytes());
 }
 
-bool takes(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
   return node.is("sort") && (is_integer(inputs[0].dtype) || is_float(inputs[0].dtype));
 }
 
@@ -200,6 +200,6 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
 
 }  // namespace
 
-KernelFamily sort_kernels() { return {takes, prepare}; }
+KernelFamily sort_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

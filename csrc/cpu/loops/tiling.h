@@ -1,7 +1,7 @@
 // How a loop is cut into two-dimensional tiles.
 #pragma once
 
-#include "graph/passes/fusion.h"
+#include "loops/fusion.h"
 
 namespace mg::cpu {
 

@@ -16,7 +16,7 @@ Operand in_vectors(Planner& planner, const Operand& operand) {
 
 }  // namespace
 
-bool takes_attention(const Gpu& gpu, const std::vector<TensorType>& inputs) {
+bool supports_attention(const Gpu& gpu, const std::vector<TensorType>& inputs) {
   const auto fits = [](const TensorType& type) {
     return type.shape.back() % 16 == 0 && type.shape.back() <= kWidest;
   };

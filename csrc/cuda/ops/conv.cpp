@@ -2,7 +2,7 @@
 
 #include "cuda/ops/cudnn.h"
 #include "cuda/ops/own_conv.h"
-#include "graph/passes/loop_space.h"
+#include "loops/loop_space.h"
 
 namespace mg::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "cuda/ops/ops.h"
-#include "graph/passes/epilogue.h"
+#include "passes/epilogue.h"
 
 namespace mg::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cuda/ops/loop_shapes.h"
-#include "graph/passes/loop_space.h"
+#include "loops/loop_space.h"
 
 namespace mg::cuda {
 namespace {

@@ -39,7 +39,7 @@ void add_attention(const Job& job);  // it reads all but the mask through any st
 
 // Whether add_fft takes real signals of this length.
 bool has_small_factors(int64_t length);
-bool takes_attention(const Gpu& gpu, const std::vector<TensorType>& inputs);
+bool supports_attention(const Gpu& gpu, const std::vector<TensorType>& inputs);
 // Whether add_matmul reads this input through these strides.
 bool matmul_reads(const Shape& shape, const Ints& strides);
 

@@ -1,8 +1,8 @@
 // Whole layers, and the random numbers and optimiser steps that train them.
 #include <cmath>
 
-#include "graph/ops/recurrent.h"
 #include "metal/translator.h"
+#include "ops/recurrent.h"
 
 namespace mg::metal {
 namespace {

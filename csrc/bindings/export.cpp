@@ -1,0 +1,84 @@
+// What Executable.check and Executable.export need.
+#include "metal/export.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "bindings/executable.h"
+#include "bindings/gil.h"
+
+namespace mg {
+namespace {
+
+using Spec = std::tuple<std::string_view, Shape>;
+using Shapes = std::vector<std::optional<Shape>>;
+
+// Per feed: its name, its type, its shape unless the rank is unknown, and whether it is used.
+auto describe_feeds(const ProgramHandle& handle) {
+  const Program& program = *handle.program;
+  std::vector<std::tuple<std::string, std::string_view, std::optional<Shape>, bool>> feeds;
+  for (size_t i = 0; i < program.feed_count; ++i) {
+    const Node& node = program.graph.producer(program.graph.parameters[i]);
+    const TensorType& type = node.outputs[0];
+    feeds.emplace_back(node.origin ? node.origin->name : "", name_of(type.dtype),
+                       type.ranked ? std::optional(type.shape) : std::nullopt, program.is_used[i]);
+  }
+  return feeds;
+}
+
+// The feeds with these shapes, then the variables as they are now.
+std::vector<Argument> arguments_of(const Program& program, const Shapes& shapes,
+                                   bool reads_every_variable) {
+  if (shapes.size() != program.feed_count) fail(ErrorKind::Value, "each feed needs one shape");
+  std::vector<Argument> arguments;
+  for (const std::optional<Shape>& shape : shapes) {
+    const DType dtype = program.graph.type(program.graph.parameters[arguments.size()]).dtype;
+    arguments.push_back({{dtype, shape.value_or(Shape{}), shape.has_value()}});
+  }
+  for (const auto& payload : program.variables) {
+    const auto& variable = dynamic_cast<const VariableState&>(*payload);
+    const bool is_read = reads_every_variable || program.is_size[arguments.size()];
+    arguments.push_back(
+        {variable.type, is_read ? contents_of(variable.current, variable.type) : nullptr});
+  }
+  return arguments;
+}
+
+std::vector<std::string> find_obstacles(const ProgramHandle& handle, const Shapes& shapes) {
+  const WithoutGil released;
+  return metal::obstacles(*handle.program, arguments_of(*handle.program, shapes, false));
+}
+
+// Gives the feed that each input takes, the outputs' types, and what each status stands for.
+auto write_package(const BoundExecutable& executable, Context& context, const Shapes& shapes,
+                   const std::string& path, const std::string& platform,
+                   const std::string& minimum_os) {
+  const WithoutGil released;
+  context.check_usable();
+  const Program& program = *executable.program;
+  const Lowered lowered = metal::lower_for_package(program, arguments_of(program, shapes, true));
+  const Ints inputs = context.device.export_package(lowered.graph, executable.options.compile,
+                                                    {path, platform, minimum_os});
+  std::vector<Spec> outputs;
+  for (const Value result : lowered.graph.results) {
+    outputs.emplace_back(name_of(lowered.graph.type(result).dtype),
+                         lowered.graph.type(result).shape);
+  }
+  std::vector<std::string> faults;
+  for (const Fault& fault : lowered.faults) faults.push_back(fault.message);
+  return std::tuple(inputs, outputs, faults);
+}
+
+}  // namespace
+
+void bind_export(nb::module_& module) {
+  module.def("describe_feeds", &describe_feeds);
+  module.def("metal_obstacles", &find_obstacles);
+  module.def("write_package", &write_package);
+}
+
+}  // namespace mg

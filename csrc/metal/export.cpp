@@ -1,0 +1,99 @@
+#include "metal/export.h"
+
+#include <algorithm>
+
+#include "metal/support.h"
+#include "runtime/region.h"
+
+namespace mg::metal {
+namespace {
+
+Lowered lower_for_oldest(const Graph& concrete) {
+  const auto oldest_takes = [](const Node& node, const std::vector<TensorType>& inputs) {
+    return takes_among_others(node, inputs, MacOS::From14);
+  };
+  return lower(concrete, oldest_takes, {});
+}
+
+// Those of regions too.
+std::vector<const Node*> all_nodes(const Graph& root) {
+  std::vector<const Node*> nodes;
+  std::vector<const Graph*> graphs = {&root};
+  for (size_t next = 0; next < graphs.size(); ++next) {
+    for (const Node& node : graphs[next]->nodes) {
+      nodes.push_back(&node);
+      for (const Graph* region : regions_of(node)) graphs.push_back(region);
+    }
+  }
+  return nodes;
+}
+
+std::string describe(const Node& node) {
+  return node.origin ? text(*node.origin) : std::string(node.name());
+}
+
+bool can_specialise(const Program& program, const std::vector<Argument>& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].type.is_concrete() || (program.is_size[i] && !arguments[i].value)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Graph frozen(const Program& program, const std::vector<Argument>& arguments) {
+  Builder builder;
+  Exprs inputs;
+  for (const Argument& argument : arguments) {
+    const bool is_feed = inputs.size() < program.feed_count;
+    inputs.push_back(is_feed ? builder.parameter(argument.type) : builder.constant(argument.value));
+  }
+  return builder.finish(builder.inline_graph(specialise(program.graph, arguments), inputs));
+}
+
+}  // namespace
+
+std::vector<std::string> obstacles(const Program& program, const std::vector<Argument>& arguments) {
+  std::vector<std::string> found;
+  for (const Node* node : all_nodes(program.graph)) {
+    if (!node->is("kernel")) continue;
+    const size_t buffers = node->inputs.size() + node->outputs.size();
+    if (!node->attrs.object<KernelDefinition>("kernel")->runs_on("metal")) {
+      found.push_back(text(describe(*node), ": this kernel has no metal= body"));
+    } else if (buffers > kMaxKernelBuffers) {
+      found.push_back(text(describe(*node), ": a Metal kernel takes at most ", kMaxKernelBuffers,
+                           " buffers, and this one has ", buffers));
+    }
+  }
+  try {
+    if (can_specialise(program, arguments)) lower_for_oldest(specialise(program.graph, arguments));
+  } catch (const Error& error) {
+    found.push_back(error.what());
+  }
+  return found;
+}
+
+Lowered lower_for_package(const Program& program, const std::vector<Argument>& arguments) {
+  if (!program.assigned.empty()) {
+    fail(ErrorKind::Value, "export: a package's variables are frozen, but this executable assigns ",
+         "to one (as optimisers, random ops and batch_norm in training do)");
+  }
+  for (const Node* node : all_nodes(program.graph)) {
+    if (!node->is("kernel")) continue;
+    fail(ErrorKind::Value, "export: a package cannot hold a custom kernel: ", describe(*node));
+  }
+  if (!can_specialise(program, arguments)) {
+    fail(ErrorKind::Value, "export: a package has fixed shapes, so no size may depend on a feed");
+  }
+
+  Lowered lowered = lower_for_oldest(frozen(program, arguments));
+  const auto is_empty = [](const TensorType& type) { return type.size() == 0; };
+  for (const Node* node : all_nodes(lowered.graph)) {
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_empty)) continue;
+    fail(ErrorKind::Value,
+         "export: a package cannot hold an empty tensor: ", describe(*node));  // B5
+  }
+  return lowered;
+}
+
+}  // namespace mg::metal

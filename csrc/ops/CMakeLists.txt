@@ -1,0 +1,1 @@
+mpsgraph_planning_layer(ops)

@@ -1,0 +1,120 @@
+// The activations that backends have kernels for. The others are composed in Python.
+#include <algorithm>
+#include <numbers>
+
+#include "ops/elementwise.h"
+
+namespace mg {
+namespace {
+
+using std::numbers::inv_sqrtpi;
+using std::numbers::sqrt2;
+
+constexpr double kGeluCubic = 0.044715;
+constexpr double kGeluScale = 2 * sqrt2 * inv_sqrtpi;
+
+// Through erfc, which keeps its precision in the lower tail.
+Expr normal_cdf(Expr x) { return apply("erfc", x * (-1 / sqrt2)) * 0.5; }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+Expr approximate_cdf(Expr x) {
+  return apply("sigmoid", x * (x * x * (kGeluScale * kGeluCubic) + kGeluScale));
+}
+
+Exprs gelu_gradient(Vjp& s) {
+  const Expr x = cast(s[0], DType::Float32);
+  const Expr density = exp(x * x * -0.5) * (inv_sqrtpi / sqrt2);
+  return {cast(s.grad(), x.dtype()) * (normal_cdf(x) + x * density)};
+}
+
+Exprs gelu_tanh_gradient(Vjp& s) {
+  const Expr x = cast(s[0], DType::Float32), cdf = approximate_cdf(x);
+  const Expr density = cdf * (1 - cdf) * (x * x * (3 * kGeluScale * kGeluCubic) + kGeluScale);
+  return {cast(s.grad(), x.dtype()) * (cdf + x * density)};
+}
+
+void leaky_relu_rule(Rule& r) {
+  r.attrs.real("slope");
+  elementwise_rule<1, kFloats>(r);
+}
+
+// A scalar counts as one element along axis 0, as in PyTorch.
+void softmax_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.output(r.common_dtype(kFloats));
+  r.set_shape(r.shape());
+  r.axis(std::max<size_t>(r.rank(), 1));
+}
+
+Exprs scalar_as_vector(Call& c) {
+  if (c[0].rank() > 0) return {};
+  return {reshape(apply(c.op.name, Exprs{reshape(c[0], {1})}, c.attrs), {})};
+}
+
+Ints axis_of(const Attrs& attrs) { return {attrs.integer("axis")}; }
+
+Expr below_maximum(Call& c) { return c[0] - reduce("max", c[0], axis_of(c.attrs)); }
+
+Exprs decompose_softmax(Call& c) {
+  const Expr weights = exp(below_maximum(c));
+  return {weights * (1 / sum(weights, axis_of(c.attrs)))};  // one division a row
+}
+
+Exprs decompose_log_softmax(Call& c) {
+  const Expr shifted = below_maximum(c);
+  // The largest element's 1 is kept out of the sum, where it would swamp a confident row's rest.
+  const Expr is_largest = equal(shifted, 0);
+  const Expr ties = sum(cast(is_largest, c.dtype()), axis_of(c.attrs)) - 1;
+  const Expr rest = sum(where(is_largest, 0, exp(shifted)), axis_of(c.attrs));
+  return {shifted - apply("log1p", rest + ties)};
+}
+
+Exprs softmax_gradient(Vjp& s) {
+  return {s.output() * (s.grad() - sum(s.grad() * s.output(), axis_of(s.attrs)))};
+}
+
+Exprs log_softmax_gradient(Vjp& s) {
+  return {s.grad() - exp(s.output()) * sum(s.grad(), axis_of(s.attrs))};
+}
+
+void cross_entropy_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.output(r.common_dtype(kFloats));
+  r.require(r.type(0).is_compatible(r.type(1)), "the probabilities must have the logits' shape");
+  Shape shape = r.shape();
+  shape.erase(shape.begin() + r.axis(shape.size()));
+  r.set_shape(shape);
+}
+
+Exprs decompose_cross_entropy(Call& c) {
+  const Expr terms = c[1] * apply("log_softmax", Exprs{c[0]}, c.attrs);
+  return {reshape(-sum(terms, axis_of(c.attrs)), c.shape())};
+}
+
+}  // namespace
+
+Ops activations_ops() {
+  constexpr auto kOfFloats = elementwise_rule<1, kFloats>;
+  return {
+      {"relu", elementwise_rule<1, kReals>, kElementwise | kKeepsPrecision, nullptr,
+       [](Call& c) { return Exprs{maximum(c[0], 0)}; },
+       [](Vjp& s) { return Exprs{where(s.output() <= 0, 0, s.grad())}; }},
+      // leaky_relu(x; slope)
+      {"leaky_relu", leaky_relu_rule, kElementwise, nullptr,
+       [](Call& c) { return Exprs{where(c[0] > 0, c[0], c[0] * c.attrs.real("slope"))}; }},
+      {"sigmoid", kOfFloats, kElementwise, nullptr,
+       [](Call& c) { return Exprs{1 / (exp(-c[0]) + 1)}; },
+       [](Vjp& s) { return chain(s, s.output() * (1 - s.output())); }},
+      {"gelu", kOfFloats, kElementwise, nullptr,
+       [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; }, gelu_gradient},
+      {"gelu_tanh", kOfFloats, kElementwise, nullptr,
+       [](Call& c) { return Exprs{c[0] * approximate_cdf(c[0])}; }, gelu_tanh_gradient},
+      {"softmax", softmax_rule, 0, scalar_as_vector, decompose_softmax, softmax_gradient},
+      {"log_softmax", softmax_rule, 0, scalar_as_vector, decompose_log_softmax,
+       log_softmax_gradient},
+      // softmax_cross_entropy(logits, probabilities; axis): one loss per row; the axis goes.
+      {"softmax_cross_entropy", cross_entropy_rule, 0, nullptr, decompose_cross_entropy},
+  };
+}
+
+}  // namespace mg

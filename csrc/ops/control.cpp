@@ -1,0 +1,132 @@
+// Branches and loops. docs/primitives.md gives the forms of `cond` and `while`.
+#include <algorithm>
+
+#include "graph/expr.h"
+#include "graph/gradient.h"
+#include "graph/region.h"
+#include "graph/rule.h"
+
+namespace mg {
+namespace {
+
+// A differentiated loop is unrolled, up to this many nodes.
+constexpr int64_t kMaxUnrolledNodes = 1'000'000;
+
+void expect_predicate(const Rule& r, const TensorType& type) {
+  if (type.is_compatible({DType::Bool})) return;
+  r.refuse(type.dtype == DType::Bool ? ErrorKind::Value : ErrorKind::Type,
+           text("the predicate must be a bool scalar, not ", type));
+}
+
+RegionPtr checked_region(const Rule& r, std::string_view attr) {
+  RegionPtr region = r.attrs.object<Graph>(attr);
+  r.expect_inputs(region->parameters.size() + 1);
+  expect_predicate(r, r.type(0));
+  for (size_t i = 0; i < region->parameters.size(); ++i) {
+    r.require(region->type(region->parameters[i]).is_compatible(r.type(i + 1)), "input ", i + 1,
+              " does not suit the region '", attr, "'");
+  }
+  return region;
+}
+
+// Adds an output of the type that both stand for.
+void add_common_output(Rule& r, size_t index, const TensorType& a, const TensorType& b,
+                       std::string_view rule) {
+  if (!a.is_compatible(b)) {
+    r.refuse(a.dtype == b.dtype ? ErrorKind::Value : ErrorKind::Type,
+             text(rule, ", but value ", index, " is ", a, " and ", b));
+  }
+  r.output(a.dtype);
+  if (!a.ranked && !b.ranked) return;
+  Shape shape = a.ranked ? a.shape : b.shape;
+  for (size_t axis = 0; axis < b.rank(); ++axis) shape[axis] = std::max(shape[axis], b.shape[axis]);
+  r.set_shape(shape, index);
+}
+
+void cond_rule(Rule& r) {
+  const RegionPtr yes = checked_region(r, "then"), no = checked_region(r, "else");
+  r.require(!yes->results.empty() && yes->results.size() == no->results.size(),
+            "both branches must return the same number of tensors, and at least one");
+  for (size_t i = 0; i < yes->results.size(); ++i) {
+    add_common_output(r, i, yes->type(yes->results[i]), no->type(no->results[i]),
+                      "both branches must return the same shapes and types");
+  }
+}
+
+Exprs operands_of(const Exprs& inputs) { return Exprs(inputs.begin() + 1, inputs.end()); }
+
+Exprs simplify_cond(Call& c) {
+  double predicate;
+  if (!is_uniform(c[0], predicate)) return {};
+  return c.builder.inline_graph(*c.attrs.object<Graph>(predicate != 0 ? "then" : "else"),
+                                operands_of(c.inputs));
+}
+
+// (operands..., output gradients...) -> the gradients of the operands that need one.
+RegionPtr branch_gradient(const Vjp& s, const Graph& branch) {
+  Builder builder;
+  builder.origin = s.builder.origin;
+  Exprs operands, watched, grads;
+  for (size_t i = 1; i < s.inputs.size(); ++i) {
+    const Expr parameter = builder.parameter(s[i].type());
+    operands.push_back(s.needs[i] ? watch(parameter) : parameter);
+    if (s.needs[i]) watched.push_back(operands.back());
+  }
+  for (const Expr& grad : s.grads) grads.push_back(builder.parameter(grad.type()));
+  const Exprs results = backpropagate(builder.inline_graph(branch, operands), grads, watched);
+  return std::make_shared<Graph>(builder.finish(results));
+}
+
+Exprs cond_gradient(Vjp& s) {
+  Exprs inputs = s.inputs;
+  inputs.insert(inputs.end(), s.grads.begin(), s.grads.end());
+  const Exprs found = s.builder.add("cond", inputs,
+                                    {{"then", branch_gradient(s, *s.attrs.object<Graph>("then"))},
+                                     {"else", branch_gradient(s, *s.attrs.object<Graph>("else"))}});
+  Exprs grads(s.inputs.size());
+  for (size_t i = 1, next = 0; i < grads.size(); ++i) {
+    if (s.needs[i]) grads[i] = found[next++];
+  }
+  return grads;
+}
+
+// `trips`, if present, is how often the body runs.
+void while_rule(Rule& r) {
+  const RegionPtr body = checked_region(r, "body");
+  if (r.attrs.has("trips")) r.attrs.integer("trips");
+  r.require(body->results.size() >= 2 && body->results.size() <= r.input_count(),
+            "the body must return a predicate and at least one carry");
+  expect_predicate(r, body->type(body->results[0]));
+  for (size_t i = 1; i < body->results.size(); ++i) {
+    add_common_output(r, i - 1, r.type(i), body->type(body->results[i]),
+                      "the body must keep the shapes and types of what it carries");
+  }
+}
+
+Exprs unroll(Call& c) {
+  if (!c.attrs.has("trips")) return {};
+  const RegionPtr body = c.attrs.object<Graph>("body");
+  const int64_t trips = c.attrs.integer("trips");
+  if (trips > kMaxUnrolledNodes / static_cast<int64_t>(body->nodes.size())) {
+    fail(ErrorKind::Value, "gradients: a loop of ", trips, " steps of ", body->nodes.size(),
+         " ops is past the limit of ", kMaxUnrolledNodes, " ops in a differentiated loop");
+  }
+  Exprs state = operands_of(c.inputs);
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    const Exprs next = c.builder.inline_graph(*body, state);
+    std::copy(next.begin() + 1, next.end(), state.begin());
+  }
+  state.resize(c.outputs.size());
+  return state;
+}
+
+}  // namespace
+
+Ops control_ops() {
+  return {
+      {"cond", cond_rule, kOpaque, simplify_cond, nullptr, cond_gradient},
+      {"while", while_rule, kOpaque, nullptr, unroll},
+  };
+}
+
+}  // namespace mg

@@ -1,0 +1,72 @@
+// Where values come from: feeds, variables, constants, coordinates and shapes.
+#include "graph/expr.h"
+#include "graph/rule.h"
+
+namespace mg {
+namespace {
+
+void declared_rule(Rule& r) {
+  r.expect_inputs(0);
+  r.output(r.attrs.dtype());
+  if (r.attrs.has("shape")) r.set_shape(r.attrs.ints("shape"));
+}
+
+void variable_rule(Rule& r) {
+  r.attrs.object<Payload>("state");
+  declared_rule(r);
+  r.set_shape(r.extents("shape"));
+}
+
+void constant_rule(Rule& r) {
+  r.expect_inputs(0);
+  const TensorType& type = r.attrs.object<Constant>("value")->type();
+  r.output(type.dtype);
+  r.set_shape(type.shape);
+}
+
+void iota_rule(Rule& r) {
+  r.expect_inputs(0);
+  const DType dtype = r.attrs.dtype();
+  r.require(dtype == DType::Int32 || dtype == DType::Int64, "counts in int32 or int64");
+  r.output(dtype);
+  const Shape shape = r.extents("shape");
+  r.axis(shape.size());
+  r.set_shape(shape);
+}
+
+void shape_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.output(DType::Int64);
+  r.set_shape({r.type(0).ranked ? static_cast<int64_t>(r.rank()) : kUnknown});
+}
+
+Exprs shape_of(Call& c) {
+  return {c.builder.constant(Constant::copy_of(c.outputs[0], c[0].shape().data()))};
+}
+
+void extent_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.output(DType::Int64);
+  r.set_shape({});
+  r.axis(r.rank());
+}
+
+Exprs extent_of(Call& c) {
+  return {integer_scalar(c.builder, c[0].extent(c.attrs.integer("axis")), DType::Int64)};
+}
+
+}  // namespace
+
+Ops creation_ops() {
+  return {
+      {.name = "parameter", .rule = declared_rule, .traits = kOpaque},
+      {.name = "placeholder", .rule = declared_rule, .traits = kOpaque},
+      {.name = "variable", .rule = variable_rule, .traits = kOpaque},
+      {.name = "constant", .rule = constant_rule},
+      {.name = "iota", .rule = iota_rule},
+      {.name = "shape", .rule = shape_rule, .simplify = shape_of},
+      {.name = "extent", .rule = extent_rule, .simplify = extent_of},
+  };
+}
+
+}  // namespace mg

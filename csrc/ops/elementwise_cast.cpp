@@ -1,0 +1,46 @@
+// Changes of element type.
+#include "ops/elementwise.h"
+
+namespace mg {
+namespace {
+
+void cast_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.output(r.attrs.dtype());
+  r.set_shape(r.shape());
+}
+
+void bitcast_rule(Rule& r) {
+  r.expect_dtype(0, kReals);
+  const DType to = r.attrs.dtype();
+  if (itemsize(to) != itemsize(r.dtype()) || !(is_integer(to) || is_float(to))) {
+    r.refuse(ErrorKind::Type, text(to, " is not an integer or float type of the same size"));
+  }
+  cast_rule(r);
+}
+
+Exprs simplify_cast(Call& c) {
+  const Expr x = c[0];
+  const DType to = c.dtype();
+  if (x.dtype() == to) return {x};
+  if (is_complex(to)) {
+    const Expr real = cast(x, DType::Float32);
+    return {apply("complex", real, scalar_like(real, 0))};
+  }
+  if (is_complex(x.dtype()))
+    return {to == DType::Bool ? not_equal(x, 0) : cast(apply("real", x), to)};
+  const bool undoes_widening = x.is("cast") && x.dtype() == DType::Float32 && is_half(to);
+  return undoes_widening && x.input(0).dtype() == to ? Exprs{x.input(0)} : Exprs{};
+}
+
+}  // namespace
+
+Ops elementwise_cast_ops() {
+  return {
+      {"cast", cast_rule, kElementwise, simplify_cast, nullptr, unchanged_gradient},
+      {"bitcast", bitcast_rule, kElementwise,
+       [](Call& c) { return c[0].dtype() == c.dtype() ? Exprs{c[0]} : Exprs{}; }},
+  };
+}
+
+}  // namespace mg

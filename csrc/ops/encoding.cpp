@@ -1,0 +1,87 @@
+// Numbers as small integers, and integers as one-hot rows.
+#include <cmath>
+
+#include "ops/window.h"
+
+namespace mg {
+namespace {
+
+// The scale and the zero point are each a scalar, or a vector along `axis`.
+void check_parameters(Rule& r, DType stored) {
+  if (r.dtype(1) != DType::Float32 || r.dtype(2) != stored) {
+    r.refuse(ErrorKind::Type, text("the scale must be float32, and the zero point ", stored));
+  }
+  r.set_shape(r.shape());
+  r.attrs.integer("axis");
+  for (size_t input : {1, 2}) {
+    r.require(r.rank(input) <= 1, "the scale and the zero point must be scalars or vectors");
+    if (r.rank(input) == 0) continue;
+    r.same_extent(r.shape()[r.axis(r.rank())], r.shape(input)[0],
+                  "the axis's extent and the number of scales or zero points");
+  }
+}
+
+void quantize_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.expect_dtype(0, kFloats);
+  const DType stored = r.attrs.dtype();
+  if (!is_integer(stored) || itemsize(stored) > 2) {
+    r.refuse(ErrorKind::Type, text("dtype must be an 8- or 16-bit integer type, not ", stored));
+  }
+  r.output(stored);
+  check_parameters(r, stored);
+}
+
+void dequantize_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.expect_dtype(0, kIntegers);
+  if (!is_float(r.attrs.dtype())) r.refuse(ErrorKind::Type, "dtype must be a float type");
+  r.output(r.attrs.dtype());
+  check_parameters(r, r.dtype());
+}
+
+Expr parameter(Call& c, size_t input) {
+  const Expr values = cast(c[input], DType::Float32);
+  if (values.rank() == 0) return values;
+  return per_channel(values, c[0].rank() + 1 - c.attrs.integer("axis"));
+}
+
+Exprs decompose_quantize(Call& c) {
+  const double levels = std::ldexp(1, 8 * itemsize(c.dtype()));
+  const double lowest = is_signed(c.dtype()) ? -levels / 2 : 0;
+  const Expr steps = apply("rint", cast(c[0], DType::Float32) / parameter(c, 1));
+  const Expr level = where(apply("isnan", steps), 0, steps) + parameter(c, 2);
+  return {cast(minimum(maximum(level, lowest), lowest + levels - 1), c.dtype())};
+}
+
+Exprs decompose_dequantize(Call& c) {
+  return {cast((cast(c[0], DType::Float32) - parameter(c, 2)) * parameter(c, 1), c.dtype())};
+}
+
+void one_hot_rule(Rule& r) {
+  r.expect_inputs(1);
+  if (r.dtype() != DType::Int32) r.refuse(ErrorKind::Type, "the indices must be int32");
+  r.output(r.attrs.dtype());
+  const int64_t classes = r.extent("classes");
+  r.set_shape(joined(r.shape(), {classes}));
+}
+
+Exprs decompose_one_hot(Call& c) {
+  return {cast(equal(expand_dims(c[0], -1), iota(c.builder, {c.shape().back()}, 0)), c.dtype())};
+}
+
+}  // namespace
+
+Ops encoding_ops() {
+  return {
+      // quantize(x, scale, zero_point; axis, dtype): rint(x / scale) + zero_point, saturating. NaN
+      // gives the zero point.
+      {"quantize", quantize_rule, kKeepsPrecision, nullptr, decompose_quantize},
+      // dequantize(q, scale, zero_point; axis, dtype): (q - zero_point) * scale.
+      {"dequantize", dequantize_rule, kKeepsPrecision, nullptr, decompose_dequantize},
+      // one_hot(indices; classes, dtype): along a new last axis. The indices are in range.
+      {"one_hot", one_hot_rule, kKeepsPrecision, nullptr, decompose_one_hot},
+  };
+}
+
+}  // namespace mg

@@ -1,0 +1,62 @@
+// Fourier transforms along the last axis, unscaled.
+#include "graph/expr.h"
+#include "graph/rule.h"
+
+namespace mg {
+namespace {
+
+Expr fft(Expr z, bool inverse) { return apply("fft", Exprs{z}, {{"inverse", inverse}}); }
+
+Shape signal_shape(Rule& r, DType given, DType result) {
+  r.expect_inputs(1);
+  if (r.dtype() != given) r.refuse(ErrorKind::Type, text("the input must be ", given));
+  r.output(result);
+  r.require(r.rank() > 0, "needs at least one axis");
+  r.require(r.shape().back() != 0, "needs at least one point");
+  return r.shape();
+}
+
+void fft_rule(Rule& r) {
+  r.attrs.set({"inverse", r.attrs.flag("inverse")});
+  r.set_shape(signal_shape(r, DType::Complex64, DType::Complex64));
+}
+
+void rfft_rule(Rule& r) {
+  Shape shape = signal_shape(r, DType::Float32, DType::Complex64);
+  if (is_known(shape.back())) shape.back() = shape.back() / 2 + 1;
+  r.set_shape(shape);
+}
+
+Exprs decompose_rfft(Call& c) {
+  return {slice(fft(cast(c[0], DType::Complex64), false), -1, 0, c.shape().back())};
+}
+
+void irfft_rule(Rule& r) {
+  const int64_t n = r.extent("n");
+  r.require(n != 0, "needs at least one point");
+  Shape shape = signal_shape(r, DType::Complex64, DType::Float32);
+  if (is_known(n)) r.same_extent(shape.back(), n / 2 + 1, "the frequencies and n // 2 + 1");
+  shape.back() = n;
+  r.set_shape(shape);
+}
+
+Exprs decompose_irfft(Call& c) {
+  const int64_t mirrored = (c.shape().back() - 1) / 2;
+  const Expr negative = conj(slice(c[0], -1, mirrored, mirrored, -1));
+  return {apply("real", fft(concatenate({c[0], negative}, -1), true))};
+}
+
+}  // namespace
+
+Ops fft_ops() {
+  return {
+      {"fft", fft_rule, 0, [](Call& c) { return c[0].extent(-1) == 1 ? c.inputs : Exprs{}; },
+       nullptr, [](Vjp& s) { return Exprs{fft(s.grad(), !s.attrs.flag("inverse"))}; }},
+      // rfft(x): the first n / 2 + 1 frequencies of n float32 points.
+      {"rfft", rfft_rule, 0, nullptr, decompose_rfft},
+      // irfft(z; n): n points from those. The imaginary parts that must be zero are ignored.
+      {"irfft", irfft_rule, 0, nullptr, decompose_irfft},
+  };
+}
+
+}  // namespace mg

@@ -1,0 +1,211 @@
+// Gathers and scatters. Each brings its indices into range as its `mode` says, and is then the
+// primitive of the same name, which has no mode and trusts them (B52).
+#include "ops/gather.h"
+
+#include "graph/rule.h"
+
+namespace mg {
+namespace {
+
+size_t indexed_axis(Rule& r) {
+  r.expect_dtype(1, kIntegers);
+  if (r.attrs.has("mode")) r.choice("mode", {"raise", "clip", "wrap"});
+  const size_t axis = r.axis(r.rank());
+  if (r.shape()[axis] == 0 && r.type(1).size() > 0) {
+    r.refuse(ErrorKind::Index, text("axis ", axis, " is empty, so every index is out of range"));
+  }
+  return axis;
+}
+
+Expr in_range(Expr indices, int64_t extent, const std::string& mode, int64_t axis) {
+  const double count = static_cast<double>(extent);
+  const size_t size = itemsize(indices.dtype());
+  // A look-up table with an entry for every value.
+  if (is_unsigned(indices.dtype()) && size < 4 && extent >> 8 * size)
+    return cast(indices, DType::Int32);
+  if (indices.dtype() == DType::UInt64) {
+    indices = mode == "wrap" ? binary("remainder", indices, count) : minimum(indices, count);
+  }
+  indices =
+      cast(indices, size < 4 || indices.dtype() == DType::Int32 ? DType::Int32 : DType::Int64);
+  if (mode == "wrap") return cast(binary("remainder", indices, count), DType::Int32);
+  // One step past each end still shows as out of range, and the rest is quicker in 32 bits.
+  if (mode == "raise" && indices.dtype() == DType::Int64)
+    indices = cast(minimum(maximum(indices, -count - 1), count), DType::Int32);
+  if (mode == "raise") indices = where(indices < 0, indices + count, indices);
+  const Expr clamped = minimum(maximum(indices, 0), count - 1);
+  if (mode == "clip") return cast(clamped, DType::Int32);
+  return checked(clamped, not_equal(clamped, indices), ErrorKind::Index,
+                 text("an index is out of range for axis ", axis, " of extent ", extent));
+}
+
+// The primitive's inputs.
+Exprs with_indices_in_range(Call& c) {
+  Exprs inputs = c.inputs;
+  const int64_t axis = c.attrs.integer("axis");
+  inputs[1] = in_range(c[1], c[0].extent(axis), c.attrs.text("mode"), axis);
+  return inputs;
+}
+
+void take_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.output(r.dtype());
+  const size_t axis = indexed_axis(r);
+  Shape shape = r.shape();
+  shape.insert(shape.erase(shape.begin() + axis), r.shape(1).begin(), r.shape(1).end());
+  r.set_shape(shape);
+}
+
+Exprs simplify_take(Call& c) {
+  if (!c.attrs.has("mode")) return {};
+  return {take(c[0], with_indices_in_range(c)[1], c.attrs.integer("axis"))};
+}
+
+Exprs take_gradient(Vjp& s) {
+  const int64_t axis = s.attrs.integer("axis");
+  Shape flat = s[0].shape(), line(flat.size(), 1);
+  flat[axis] = line[axis] = s[1].size();
+  const Expr indices = broadcast_to(reshape(s[1], line), flat);
+  return {scatter(full_like(s[0], 0), indices, reshape(s.grad(), flat), axis, "add")};
+}
+
+// The indices' shape. With a mode, they and x broadcast off the axis; without, they match (B24).
+Shape along_axis_shape(Rule& r, size_t axis) {
+  r.require(r.rank(1) == r.rank(), "the indices must have the tensor's rank");
+  Shape shape = r.shape();
+  shape[axis] = r.shape(1)[axis];
+  if (r.attrs.has("mode")) return r.broadcast(shape, r.shape(1));
+  r.require(r.type(1).is_compatible({r.dtype(1), shape}), "shapes must be equal off the axis");
+  return shape;
+}
+
+void take_along_axis_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.output(r.dtype());
+  r.set_shape(along_axis_shape(r, indexed_axis(r)));
+}
+
+Exprs simplify_take_along_axis(Call& c) {
+  if (!c.attrs.has("mode")) return {};
+  const int64_t axis = c.attrs.integer("axis");
+  Shape source = c.shape();
+  source[axis] = c[0].extent(axis);
+  return {gather(broadcast_to(c[0], source), broadcast_to(with_indices_in_range(c)[1], c.shape()),
+                 axis)};
+}
+
+void scatter_rule(Rule& r) {
+  r.expect_inputs(3);
+  if (r.dtype(2) != r.dtype()) r.refuse(ErrorKind::Type, "updates must have the tensor's type");
+  r.output(r.dtype());
+  const std::string combine = r.choice("combine", {"set", "add", "multiply", "minimum", "maximum"});
+  if (is_complex(r.dtype()) && combine != "set" && combine != "add") {
+    r.refuse(ErrorKind::Type, "complex updates can only be set or added");
+  }
+  r.set_shape(r.shape());
+  const size_t axis = indexed_axis(r);
+  TensorType wanted{r.dtype(), r.shape()};
+  wanted.shape[axis] = along_axis_shape(r, axis)[axis];
+  for (size_t input : {1, 2}) {
+    const Shape given =
+        r.attrs.has("mode") ? r.broadcast(wanted.shape, r.shape(input)) : r.shape(input);
+    r.require(wanted.is_compatible({r.dtype(), given}), "indices and updates must fit shape ",
+              wanted.shape);
+  }
+}
+
+Exprs simplify_scatter(Call& c) {
+  if (c[1].size() == 0) return {c[0]};
+  const int64_t axis = c.attrs.integer("axis");
+  const std::string& combine = c.attrs.text("combine");
+  if (c.attrs.has("mode")) {
+    Shape shape = c.shape();
+    shape[axis] = c[1].extent(axis);
+    const Expr indices = with_indices_in_range(c)[1];
+    Expr updates = broadcast_to(c[2], shape);
+    if (combine == "set" && c.attrs.flag("last_wins") && c[2].size() > 1) {
+      updates = last_updates(indices, updates, axis, c[0].extent(axis));
+    }
+    return {scatter(c[0], broadcast_to(indices, shape), updates, axis, combine)};
+  }
+  if (combine == "set") return {};
+  if (c.dtype() == DType::Bool) {
+    const bool is_or = combine == "add" || combine == "maximum";
+    return {cast(scatter(cast(c[0], DType::Int32), c[1], cast(c[2], DType::Int32), axis,
+                         is_or ? "maximum" : "minimum"),
+                 DType::Bool)};
+  }
+  if (!is_complex(c.dtype())) return {};
+  auto part = [&](std::string_view op) {
+    return scatter(apply(op, c[0]), c[1], apply(op, c[2]), axis, combine);
+  };
+  return {apply("complex", part("real"), part("imag"))};
+}
+
+Exprs scatter_gradient(Vjp& s) {
+  const int64_t axis = s.attrs.integer("axis");
+  const std::string& combine = s.attrs.text("combine");
+  const Expr x = s[0], at = s[1], updates = s[2], g = s.grad();
+  if (combine == "add") return {g, {}, gather(g, at, axis)};
+  if (combine == "set") {
+    return {scatter(g, at, full_like(updates, 0), axis, "set"), {}, gather(g, at, axis)};
+  }
+  if (combine == "multiply") {
+    const Expr is_zero = equal(updates, 0), nonzero = where(is_zero, 1, updates);
+    const Expr flags = cast(is_zero, x.dtype());
+    const Expr zeros = gather(scatter(full_like(x, 0), at, flags, axis, "add"), at, axis);
+    const Expr others = gather(g * scatter(x, at, nonzero, axis, combine), at, axis) / nonzero;
+    return {scatter(g, at, updates, axis, combine), {}, where(equal(zeros, flags), others, 0)};
+  }
+  // Ties share the gradient evenly.
+  const Expr stayed = cast(equal(x, s.output()), x.dtype());
+  const Expr won = cast(equal(updates, gather(s.output(), at, axis)), x.dtype());
+  const Expr share = g / scatter(stayed, at, won, axis, "add");
+  return {stayed * share, {}, won * gather(share, at, axis)};
+}
+
+void wrap_index_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.expect_dtype(0, kIntegers);
+  r.output(DType::Int32);
+  r.choice("mode", {"raise", "clip", "wrap"});
+  r.attrs.integer("axis");
+  if (r.extent("extent") == 0 && r.type(0).size() > 0) {
+    r.refuse(ErrorKind::Index, "the axis is empty, so every index is out of range");
+  }
+  r.set_shape(r.shape());
+}
+
+Exprs expand_wrap_index(Call& c) {
+  return {in_range(c[0], c.attrs.integer("extent"), c.attrs.text("mode"), c.attrs.integer("axis"))};
+}
+
+}  // namespace
+
+Expr last_updates(Expr indices, Expr updates, int64_t axis, int64_t extent) {
+  if (indices.extent(axis) == 1) return updates;
+  Shape slots = indices.shape();
+  slots[axis] = extent;
+  const Expr turn = iota(indices.builder(), indices.shape(), axis);
+  const Expr unset = full(indices.builder(), {DType::Int32, slots}, 0);
+  const Expr last = gather(scatter(unset, indices, turn, axis, "maximum"), indices, axis);
+  const Expr kept = gather(updates, broadcast_to(last, updates.shape()), axis);
+  if (!is_inexact(updates.dtype())) return kept;
+  // Only the update that stays has a gradient.
+  return where(equal(last, turn), updates, apply("stop_gradient", kept));
+}
+
+Ops gather_ops() {
+  return {
+      {"take", take_rule, 0, simplify_take, nullptr, take_gradient},
+      {"take_along_axis", take_along_axis_rule, 0, simplify_take_along_axis, nullptr,
+       [](Vjp& s) {
+         return Exprs{scatter(full_like(s[0], 0), s[1], s.grad(), s.attrs.integer("axis"), "add")};
+       }},
+      {"scatter_along_axis", scatter_rule, 0, simplify_scatter, nullptr, scatter_gradient},
+      // wrap_index(indices; extent, mode, axis): as int32 in 0..extent-1. `axis` is for the error.
+      {"wrap_index", wrap_index_rule, 0, expand_wrap_index},
+  };
+}
+
+}  // namespace mg

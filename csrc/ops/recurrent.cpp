@@ -1,0 +1,116 @@
+// One layer and one direction of an RNN, LSTM or GRU, with PyTorch's order of gates.
+#include "ops/recurrent.h"
+#include "graph/expr.h"
+#include "graph/rule.h"
+
+namespace mg {
+namespace {
+
+// A decomposition holds every step.
+constexpr int64_t kMostSteps = 1 << 16;
+
+void recurrent_rule(Rule& r) {
+  const std::string cell = r.choice("cell", {"tanh", "relu", "lstm", "gru"});
+  const bool is_lstm = cell == "lstm";
+  r.attrs.flag("reverse");
+  r.expect_inputs(is_lstm ? 7 : 6);
+  r.output(r.common_dtype(kFloats));
+  const Shape x = r.shape_of_rank(kSequence, 3), w = r.shape_of_rank(kInputWeights, 2),
+              u = r.shape_of_rank(kHiddenWeights, 2);
+  r.require(x[0] != 0 && x[0] <= kMostSteps, "a sequence must have 1 to ", kMostSteps, " steps");
+  r.same_extent(x[2], w[1], "the input's features and the columns of weight_ih");
+  int64_t batch = x[1], width = u[1];
+  for (size_t state = kHidden; state < r.input_count(); ++state) {
+    const Shape shape = r.shape_of_rank(state, 2);
+    batch = r.same_extent(batch, shape[0], "the batch sizes of the input and of the state");
+    width = r.same_extent(width, shape[1], "the columns of weight_hh and the state's width");
+  }
+  const int64_t rows = multiply_extents(width, is_lstm ? 4 : cell == "gru" ? 3 : 1);
+  for (int64_t given :
+       {w[0], u[0], r.shape_of_rank(kInputBias, 1)[0], r.shape_of_rank(kHiddenBias, 1)[0]}) {
+    r.same_extent(rows, given, "the gates' total width and the rows of each weight and bias");
+  }
+  r.set_shape({x[0], batch, width});
+  if (!is_lstm) return;
+  r.output(r.dtype());
+  r.set_shape({batch, width}, 1);
+}
+
+Expr sigmoid(Expr x) { return apply("sigmoid", x); }
+Expr tanh(Expr x) { return apply("tanh", x); }
+
+Exprs decompose_recurrent(Call& c) {
+  const std::string& kind = c.attrs.text("cell");
+  const int64_t width = c[kHidden].extent(1);
+  auto gate = [&](Expr gates, int64_t i) { return slice(gates, 1, i * width, width); };
+  // A GRU resets part of its hidden bias, which therefore cannot join the input's.
+  const Expr bias = kind == "gru" ? c[kInputBias] : c[kInputBias] + c[kHiddenBias];
+  const Expr projected = matmul(c[kSequence], transpose(c[kInputWeights], {1, 0})) + bias;
+  const Expr recurrence = transpose(c[kHiddenWeights], {1, 0});
+  Exprs steps = c.builder.add("split_steps", {projected});
+  Expr hidden = c[kHidden], cell = kind == "lstm" ? c[kCell] : Expr{};
+  for (size_t i = 0; i < steps.size(); ++i) {
+    Expr& step = steps[c.attrs.flag("reverse") ? steps.size() - 1 - i : i];
+    const Expr fed_back = matmul(hidden, recurrence);
+    if (kind == "gru") {
+      const Expr own = fed_back + c[kHiddenBias];
+      const Expr reset = sigmoid(gate(step, 0) + gate(own, 0));
+      const Expr candidate = tanh(gate(step, 2) + reset * gate(own, 2));
+      hidden = candidate + sigmoid(gate(step, 1) + gate(own, 1)) * (hidden - candidate);
+    } else if (kind == "lstm") {
+      const Expr gates = fed_back + step;
+      cell = sigmoid(gate(gates, 1)) * cell + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
+      hidden = sigmoid(gate(gates, 3)) * tanh(cell);
+    } else {
+      hidden = apply(kind, fed_back + step);
+    }
+    step = hidden;
+  }
+  const Expr sequence = apply("join_steps", steps);
+  return cell ? Exprs{sequence, cell} : Exprs{sequence};
+}
+
+void split_rule(Rule& r) {
+  r.expect_inputs(1);
+  const Shape x = r.shape_of_rank(0, 3);
+  r.require(x[0] >= 1 && x[0] <= kMostSteps, "needs a known number of steps");
+  for (int64_t step = 0; step < x[0]; ++step) {
+    r.output(r.dtype());
+    r.set_shape({x[1], x[2]}, step);
+  }
+}
+
+Exprs decompose_split(Call& c) {
+  Exprs steps;
+  for (int64_t step = 0; step < c[0].extent(0); ++step) {
+    steps.push_back(reshape(slice(c[0], 0, step, 1), c.shape()));
+  }
+  return steps;
+}
+
+void join_rule(Rule& r) {
+  r.output(r.dtype());
+  const Shape step = r.shape_of_rank(0, 2);
+  for (size_t i = 1; i < r.input_count(); ++i) {
+    r.require(r.type(i) == r.type(0), "the steps must have one shape and type");
+  }
+  r.set_shape({static_cast<int64_t>(r.input_count()), step[0], step[1]});
+}
+
+}  // namespace
+
+Ops recurrent_ops() {
+  return {
+      // recurrent(x, weight_ih, weight_hh, bias_ih, bias_hh, h[, c]; cell, reverse): x is (steps,
+      // batch, features). Gives every step's h, in the order of x, and for an LSTM the final c.
+      {"recurrent", recurrent_rule, 0, nullptr, decompose_recurrent},
+      // Each is the other's gradient. That of a slice per step would cost the whole sequence each.
+      {"split_steps", split_rule, kKeepsPrecision, nullptr, decompose_split,
+       [](Vjp& s) { return Exprs{apply("join_steps", s.grads)}; }},
+      {"join_steps", join_rule, kKeepsPrecision, nullptr,
+       [](Call& c) { return Exprs{reshape(concatenate(c.inputs, 0), c.shape())}; },
+       [](Vjp& s) { return s.builder.add("split_steps", s.grads); }},
+  };
+}
+
+}  // namespace mg

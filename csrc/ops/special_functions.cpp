@@ -1,0 +1,160 @@
+// The inverse error functions, and the logarithm of the gamma function with its derivatives.
+#include <cmath>
+#include <numbers>
+
+#include "ops/elementwise.h"
+
+namespace mg {
+namespace {
+
+using std::numbers::pi;
+
+// B2, B4, ...
+constexpr double kBernoulli[] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66};
+// The asymptotic series are used this far from zero.
+constexpr int kFar = 8;
+constexpr int64_t kHighestPolygamma = 16;
+
+// The lowest power first.
+Expr polynomial(Expr x, const std::vector<double>& coefficients) {
+  Expr total = scalar_like(x, coefficients.back());
+  for (size_t i = coefficients.size() - 1; i-- > 0;) total = total * x + coefficients[i];
+  return total;
+}
+
+// 1 / erf'(y), in two factors so that it overflows late.
+Expr over_erf_slope(Expr x, Expr y) {
+  const Expr half = exp(y * y * 0.5);
+  return x * half * (std::sqrt(pi) / 2) * half;
+}
+
+// The y >= 0 with erf(y) = p and erfc(y) = q: Winitzki's estimate, then Halley's method on
+// whichever of the two is accurate.
+Expr invert_erf(Expr p, Expr q) {
+  constexpr double a = 0.147;
+  const Expr is_central = p < 0.5, logarithm = log(q * (1 + p));
+  const Expr middle = 2 / (pi * a) + logarithm * 0.5;
+  Expr y = where(is_central, p * (std::sqrt(pi) / 2) * (1 + p * p * (pi / 12)),
+                 sqrt(sqrt(middle * middle - logarithm / a) - middle));
+  for (int step = 0; step < 2; ++step) {
+    const Expr newton =
+        over_erf_slope(where(is_central, apply("erf", y) - p, q - apply("erfc", y)), y);
+    y = y - newton / (1 + y * newton);
+  }
+  return where(equal(q, 0), INFINITY, y);
+}
+
+Exprs decompose_erfinv(Call& c) {
+  return {apply("copysign", invert_erf(abs(c[0]), 1 - abs(c[0])), c[0])};
+}
+
+Exprs decompose_erfcinv(Call& c) {
+  return {apply("copysign", invert_erf(abs(1 - c[0]), minimum(c[0], 2 - c[0])), 1 - c[0])};
+}
+
+double zeta_less_one(int k) {
+  constexpr double n = 64;
+  double total = std::pow(n, 1 - k) / (k - 1) + std::pow(n, -k) * (0.5 + k / (12 * n));
+  for (double i = n - 1; i >= 2; --i) total += std::pow(i, -k);
+  return total;
+}
+
+// For x >= 0. Near 1 and 2, where it vanishes, it keeps its relative accuracy.
+Expr positive_log_gamma(Expr x) {
+  std::vector<double> around_two = {0, 1 - std::numbers::egamma}, stirling;
+  for (int k = 2; k < 14; ++k) around_two.push_back((k % 2 ? -1 : 1) * zeta_less_one(k) / k);
+  for (int k = 1; k <= 3; ++k) stirling.push_back(kBernoulli[k - 1] / (2 * k * (2 * k - 1)));
+
+  const Expr nearest = apply("rint", x), rest = x - nearest;
+  Expr above = scalar_like(x, 1);
+  for (int k = 1; k <= kFar - 2; ++k) above = above * where(nearest >= k + 2, x - k, 1);
+  const Expr below = where(nearest < 2, apply("log1p", rest), 0) + where(nearest < 1, log(x), 0);
+  const Expr near = polynomial(rest, around_two) + log(above) - below;
+  const Expr far = (x - 0.5) * (log(x) - 1) + (0.5 * std::log(2 * pi) - 0.5) +
+                   polynomial(1 / (x * x), stirling) / x;
+  return where(x < kFar, near, far);
+}
+
+Exprs decompose_log_gamma(Call& c) {
+  const Expr x = c[0], positive = positive_log_gamma(abs(x));
+  const Expr reflected =
+      -log(abs(apply("sin", (x - apply("rint", x)) * pi)) / pi) - log(-x) - positive;
+  return {where(equal(abs(x), INFINITY), INFINITY, where(x < 0, reflected, positive))};
+}
+
+Expr integer_power(Expr x, int n) {
+  Expr result = x;
+  while (--n > 0) result = result * x;
+  return result;
+}
+
+// For x >= 0: the recurrence up to x + kFar, and the asymptotic series there.
+Expr positive_polygamma(Expr x, int n) {
+  std::vector<double> series = {0};
+  for (int k = 1; k <= 5; ++k) {
+    series.push_back(kBernoulli[k - 1] * std::tgamma(2 * k + n) / std::tgamma(2 * k + 1));
+  }
+  const int shift = kFar + n;
+  const Expr r = 1 / (x + shift), tail = polynomial(r * r, series) + r * (std::tgamma(n + 1) / 2);
+  Expr total = n == 0 ? tail + log(r) : (tail + std::tgamma(n)) * integer_power(r, n);
+  for (int k = shift - 1; k >= 0; --k) {
+    total = total + integer_power(1 / (x + k), n + 1) * std::tgamma(n + 1);
+  }
+  return n % 2 ? total : -total;
+}
+
+// The nth derivative of pi cot(pi x), a polynomial in the cotangent.
+Expr cotangent_derivative(Expr x, int n) {
+  std::vector<double> terms = {0, pi};
+  for (int order = 0; order < n; ++order) {
+    std::vector<double> next(terms.size() + 1);
+    for (size_t i = 1; i < terms.size(); ++i) {
+      for (size_t power : {i - 1, i + 1}) next[power] -= pi * double(i) * terms[i];
+    }
+    terms = next;
+  }
+  // Each form is exact where the other's angle would be rounded next to a pole of the tangent.
+  const Expr rest = x - apply("rint", x),
+             to_half = apply("copysign", full_like(x, 0.5), rest) - rest;
+  return polynomial(
+      where(abs(rest) < 0.25, 1 / apply("tan", rest * pi), apply("tan", to_half * pi)), terms);
+}
+
+void polygamma_rule(Rule& r) {
+  const int64_t n = r.attrs.integer("n");
+  r.require(n >= 0 && n <= kHighestPolygamma, "the order must be from 0 to ", kHighestPolygamma);
+  elementwise_rule<1, kFloats>(r);
+}
+
+Exprs decompose_polygamma(Call& c) {
+  const int n = int(c.attrs.integer("n"));
+  const Expr x = c[0], positive = positive_polygamma(where(x < 0, 1 - x, x), n);
+  if (n == 0) {
+    const Expr reflected =
+        where(equal(x, apply("floor", x)), NAN, positive - cotangent_derivative(x, 0));
+    return {where(x < 0, reflected, where(equal(x, 0), -1 / x, positive))};
+  }
+  return {where(x < 0, (n % 2 ? -positive : positive) - cotangent_derivative(x, n), positive)};
+}
+
+Exprs times_polygamma(Vjp& s, int64_t n) {
+  return chain(s, apply("polygamma", s.inputs, {{"n", n}}));
+}
+
+}  // namespace
+
+Ops special_functions_ops() {
+  return {
+      {"erfinv", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_erfinv,
+       [](Vjp& s) { return Exprs{over_erf_slope(s.grad(), s.output())}; }},
+      {"erfcinv", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_erfcinv,
+       [](Vjp& s) { return Exprs{-over_erf_slope(s.grad(), s.output())}; }},
+      {"log_gamma", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_log_gamma,
+       [](Vjp& s) { return times_polygamma(s, 0); }},
+      // polygamma(x; n): derivative n + 1 of log_gamma.
+      {"polygamma", polygamma_rule, kElementwise, nullptr, decompose_polygamma,
+       [](Vjp& s) { return times_polygamma(s, s.attrs.integer("n") + 1); }},
+  };
+}
+
+}  // namespace mg

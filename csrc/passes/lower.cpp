@@ -1,0 +1,154 @@
+// Decomposes what a backend declines, and turns checks into one status word.
+#include <algorithm>
+
+#include "graph/expr.h"
+#include "graph/region.h"
+#include "ops/sorting.h"
+#include "passes/program.h"
+
+namespace mg {
+namespace {
+
+Expr any(Expr flags) { return reshape(reduce("max", flags, all_axes(flags.rank())), {}); }
+
+// Whether any element of these is NaN; none if no element can be.
+Expr any_nan(const Exprs& values) {
+  Expr found;
+  for (const Expr& value : values) {
+    if (!is_inexact(value.dtype()) || value.size() == 0) continue;
+    const Expr here = any(apply("isnan", value));
+    found = found ? found | here : here;
+  }
+  return found;
+}
+
+Exprs with_nan_check(const Node& node, const Exprs& inputs, Exprs outputs) {
+  if (inputs.empty() || !regions_of(node).empty()) return outputs;
+  Expr made = any_nan(outputs);
+  if (!made) return outputs;
+  if (const Expr given = any_nan(inputs)) made = made & ~given;
+  for (Expr& output : outputs)
+    output = checked(output, made, ErrorKind::FloatingPoint, "made a NaN");
+  return outputs;
+}
+
+Expr first_fault(Expr earlier, Expr later) {
+  return earlier ? where(equal(earlier, 0), later, earlier) : later;
+}
+
+class Lowerer {
+ public:
+  Lowerer(const SupportsOp& supports_op, const LowerOptions& options) : options_(options) {
+    supports_op_ = [&supports_op](const Node& node, const std::vector<TensorType>& inputs) {
+      if (node.is("check") || node.is("cond") || node.is("while") || node.is("kernel")) return true;
+      return supports_op(node, inputs);
+    };
+  }
+
+  // The graph gains a last result, its status, if it adds to `faults`.
+  Graph lower(const Graph& concrete, const std::vector<std::pair<size_t, size_t>>& guarded) {
+    Graph graph = decomposed(concrete);
+    const bool is_done = std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
+      return node.is("check") || node.is("cond") || node.is("while") || node.is("argwhere");
+    });
+    if (is_done) return graph;
+
+    Builder builder(supports_op_, options_.fold);
+    const Exprs parameters = parameters_like(builder, graph);
+    Expr status;
+    Exprs results = rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& inputs) {
+      if (node.is("check")) return lower_check(node, inputs, status);
+      if (node.is("cond")) return lower_cond(node, inputs, status);
+      if (node.is("while")) return lower_while(node, inputs, status);
+      if (node.is("argwhere")) return Exprs{argwhere_of_exact_count(inputs[0], node)};
+      return builder.add(*node.op, inputs, node.attrs);
+    });
+    if (status) {
+      for (const auto& [result, parameter] : guarded) {
+        results[result] = where(equal(status, 0), results[result], parameters[parameter]);
+      }
+      results.push_back(status);
+    }
+    return builder.finish(results);
+  }
+
+  std::vector<Fault> faults;
+
+ private:
+  Graph decomposed(const Graph& graph) const {
+    Builder builder(supports_op_, options_.fold);
+    const Exprs parameters = parameters_like(builder, graph);
+    return builder.finish(rebuild(builder, graph, parameters, [&](const Node& n, const Exprs& in) {
+      Exprs outputs = builder.add(*n.op, in, n.attrs);
+      return options_.check_nan ? with_nan_check(n, in, std::move(outputs)) : outputs;
+    }));
+  }
+
+  Exprs lower_check(const Node& node, const Exprs& inputs, Expr& status) {
+    const std::string& message = node.attrs.text("message");
+    faults.push_back({static_cast<ErrorKind>(node.attrs.integer("kind")),
+                      node.origin ? text(*node.origin, ": ", message) : message});
+    const Expr code = integer_scalar(inputs[1].builder(), faults.size(), DType::Int32);
+    status = first_fault(status, where(any(inputs[1]), code, 0));
+    return {inputs[0]};
+  }
+
+  Exprs lower_cond(const Node& node, const Exprs& inputs, Expr& status) {
+    const size_t known_faults = faults.size(), count = node.outputs.size();
+    Graph branches[] = {lower(*node.attrs.object<Graph>("then"), {}),
+                        lower(*node.attrs.object<Graph>("else"), {})};
+    const bool can_fail = faults.size() > known_faults;
+    for (Graph& branch : branches) {
+      if (!can_fail || branch.results.size() > count) continue;
+      const int32_t clear = 0;
+      branch.results.push_back(
+          {branch.add({.op = &op_named("constant"),
+                       .attrs = {{"value", Constant::copy_of({DType::Int32}, &clear)}}})});
+    }
+    Exprs outputs =
+        inputs[0].builder().add("cond", inputs,
+                                {{"then", std::make_shared<Graph>(std::move(branches[0]))},
+                                 {"else", std::make_shared<Graph>(std::move(branches[1]))}});
+    if (can_fail) status = first_fault(status, outputs[count]);
+    outputs.resize(count);
+    return outputs;
+  }
+
+  // A body that can fail carries its status out as one more carry, and stops the loop.
+  Exprs lower_while(const Node& node, Exprs inputs, Expr& status) {
+    Builder& outer = inputs[0].builder();
+    const size_t carries = node.outputs.size();
+    Graph body = lower(*node.attrs.object<Graph>("body"), {});
+    const bool can_fail = body.results.size() > carries + 1;
+    if (can_fail) {
+      inputs.insert(inputs.begin() + 1 + carries, scalar(outer, 0, DType::Int32));
+      Builder builder(supports_op_, options_.fold);
+      Exprs parameters;
+      for (size_t i = 1; i < inputs.size(); ++i) {
+        const Expr parameter = builder.parameter(inputs[i].type());
+        if (i != 1 + carries) parameters.push_back(parameter);
+      }
+      Exprs results = builder.inline_graph(body, parameters);
+      results[0] = results[0] & equal(results.back(), 0);
+      body = builder.finish(results);
+    }
+    Exprs outputs =
+        outer.add("while", inputs, {{"body", std::make_shared<Graph>(std::move(body))}});
+    if (can_fail) status = first_fault(status, outputs[carries]);
+    outputs.resize(carries);
+    return outputs;
+  }
+
+  const LowerOptions& options_;
+  SupportsOp supports_op_;
+};
+
+}  // namespace
+
+Lowered lower(const Graph& concrete, const SupportsOp& supports_op, const LowerOptions& options) {
+  Lowerer lowerer(supports_op, options);
+  Graph graph = lowerer.lower(concrete, options.guarded);
+  return {std::move(graph), std::move(lowerer.faults)};
+}
+
+}  // namespace mg
