@@ -15,6 +15,8 @@ if(TARGET apple_frameworks)
   mpsgraph_batch(mpsgraph_metal)
   set_target_properties(mpsgraph_metal PROPERTIES
     OBJCXX_STANDARD 20 OBJCXX_STANDARD_REQUIRED ON OBJCXX_VISIBILITY_PRESET hidden)
+  # A translation that ops.def does not list has no prototype.
+  target_compile_options(mpsgraph_metal PRIVATE $<$<COMPILE_LANGUAGE:OBJCXX>:-Werror=missing-prototypes>)
   target_link_libraries(mpsgraph_metal PUBLIC apple_frameworks)
   target_compile_definitions(_core PRIVATE MPSGRAPH_HAS_METAL)
 else()

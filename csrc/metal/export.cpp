@@ -9,10 +9,10 @@ namespace mg::metal {
 namespace {
 
 Lowered lower_for_oldest(const Graph& concrete) {
-  const auto oldest_takes = [](const Node& node, const std::vector<TensorType>& inputs) {
-    return takes_among_others(node, inputs, MacOS::From14);
+  const auto oldest_supports = [](const Node& node, const std::vector<TensorType>& inputs) {
+    return supports_among_others(node, inputs, MacOS::From14);
   };
-  return lower(concrete, oldest_takes, {});
+  return lower(concrete, oldest_supports, {});
 }
 
 // Those of regions too.

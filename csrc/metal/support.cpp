@@ -17,11 +17,11 @@ struct Query {
   MacOS macos;
 };
 
-// Ops, the types that all their operands and results may have, and any further condition.
+// A row of ops.def.
 struct Entry {
-  std::vector<std::string_view> ops;
   unsigned types;
-  bool (*is_safe)(const Query&) = nullptr;
+  bool (*is_safe)(const Query&);
+  bool is_own_step;
 };
 
 template <class Test>
@@ -30,9 +30,24 @@ bool all_types(const Query& query, Test test) {
          std::all_of(query.node.outputs.begin(), query.node.outputs.end(), test);
 }
 
+bool always(const Query&) { return true; }
+bool has_float_input(const Query& query) { return is_float(query.inputs[0].dtype); }
+bool has_complex_input(const Query& query) { return is_complex(query.inputs[0].dtype); }
+bool has_byte_input(const Query& query) { return itemsize(query.inputs[0].dtype) == 1; }
+bool has_several_columns(const Query& query) { return query.inputs[0].shape.back() > 1; }
+bool has_four_axes(const Query& query) { return query.inputs[0].rank() == 4; }
 bool has_axes(const Query& query) { return query.inputs[0].rank() > 0; }
 bool has_one_to_four_axes(const Query& query) {
   return has_axes(query) && query.inputs[0].rank() <= 4;
+}
+
+// MPSGraph's is max(x, slope * x), so other slopes differ from PyTorch's.
+bool has_slope_up_to_one(const Query& query) {
+  return query.attrs.real("slope") > 0 && query.attrs.real("slope") <= 1;
+}
+
+bool sets_or_combines_reals(const Query& query) {
+  return (set_of(query.inputs[0].dtype) & kReals) || query.attrs.text("combine") == "set";
 }
 
 int64_t widest_padding(const Query& query, size_t axis) {
@@ -64,6 +79,10 @@ bool is_safe_pool(const Query& query) {
     if (widest_padding(query, i) >= kernel[i]) return false;
   }
   return true;
+}
+
+bool is_safe_pool_with_indices(const Query& query) {
+  return has_float_input(query) && has_four_axes(query) && is_safe_pool(query);
 }
 
 // Larger pads have corrupted data (B55), and periodic or long mirrored ones are fatal (B22).
@@ -143,7 +162,7 @@ bool is_translatable(const Graph& region, MacOS macos) {
     if (node.is("parameter") || node.is("constant")) continue;
     Types inputs;
     for (Value input : node.inputs) inputs.push_back(region.type(input));
-    if (!takes_among_others(node, inputs, macos)) return false;
+    if (!supports_among_others(node, inputs, macos)) return false;
   }
   return true;
 }
@@ -161,119 +180,34 @@ bool is_safe_cond(const Query& query) {
   return !query.node.outputs.empty() && std::count(is_used.begin(), is_used.end(), false) == 0;
 }
 
-// An op that is missing for 16-bit floats is computed in float32. MPSGraph's own versions of such
-// ops are coarse (B43) or wrong (B47), or accumulate in an unknown type.
-std::vector<Entry> entries() {
-  return {
-      {{"add", "subtract", "multiply", "negative", "abs", "sign", "maximum", "minimum", "relu"},
-       kReals},
-      {{"floor", "ceil", "trunc", "rint", "square"}, kFloats},  // fatal on integers (B16)
-      {{"divide", "power",   "arctan2", "sqrt",    "rsqrt",  "reciprocal", "exp",
-        "exp2",   "expm1",   "log",     "log2",    "log10",  "log1p",      "sin",
-        "cos",    "tan",     "arcsin",  "arccos",  "arctan", "sinh",       "cosh",
-        "tanh",   "arcsinh", "arccosh", "arctanh", "erf",    "erfc",       "sigmoid"},
-       kSingle},
-      {{"floor_divide", "remainder", "left_shift", "right_shift", "population_count"}, kIntegers},
-      {{"fmod"}, kIntegers | kSingle},
-      {{"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}, kBool | kIntegers},
-      {{"equal", "not_equal", "less", "less_equal", "cast"}, kOrdered},
-      {{"isnan", "isinf", "isfinite", "signbit"},
-       kBool | kFloats,
-       [](const Query& query) { return is_float(query.inputs[0].dtype); }},
-      {{"bitcast"}, kReals},
-      {{"real", "imag"},
-       kSingle | kComplex,
-       [](const Query& query) { return is_complex(query.inputs[0].dtype); }},
-      {{"complex", "conjugate"}, kSingle | kComplex},
+// Elsewhere the host drives a loop. A package holds its loops without asking.
+bool only_in_packages(const Query&) { return false; }
 
-      {{"where", "iota", "reshape", "broadcast_to", "transpose", "slice", "slice_update",
-        "concatenate", "flip", "pixel_shuffle", "pixel_unshuffle", "take", "take_along_axis"},
-       kAnyDType},
-      {{"stack"}, kAnyDType, has_axes},
-      {{"argwhere"}, kBool | kIntegers, is_safe_argwhere},
-      {{"tile"}, kAnyDType, has_one_to_four_axes},
-      {{"pad"}, kFloats, is_safe_pad},
-      {{"band_part", "one_hot"}, kOrdered},
-      {{"scatter_along_axis"},
-       kAnyDType,
-       [](const Query& query) {
-         const bool is_real = set_of(query.inputs[0].dtype) & kReals;
-         return is_real || query.attrs.text("combine") == "set";
-       }},
-
-      {{"sum", "prod", "scan", "sort"}, kReals},
-      {{"max", "min", "argmax", "argmin"}, kOrdered},
-      {{"top_k"}, kReals, is_safe_top_k},
-      {{"mean", "var"}, kFloats},  // of integers it truncates (B37)
-
-      {{"matmul"}, kFloats},  // integers are fatal (B15)
-      {{"inverse"}, kSingle},
-      {{"sparse_matmul"}, kIntegers | kSingle, is_safe_sparse_product},
-      {{"fft"}, kComplex},
-      {{"rfft", "irfft"},
-       kSingle | kComplex,
-       [](const Query& query) { return query.inputs[0].shape.back() > 1; }},
-
-      {{"conv", "conv_input_grad", "conv_weight_grad"}, kFloats, is_safe_convolution},
-      {{"max_pool"}, kFloats, is_safe_pool},
-      {{"max_pool_indices"},
-       kSingle | kIntegers,
-       [](const Query& query) {
-         return is_float(query.inputs[0].dtype) && query.inputs[0].rank() == 4 &&
-                is_safe_pool(query);
-       }},
-      {{"max_pool_grad", "avg_pool", "avg_pool_grad"}, kSingle, is_safe_pool},
-      {{"unfold"}, kFloats, [](const Query& query) { return query.inputs[0].rank() == 4; }},
-      {{"resize"}, kSingle, is_safe_resize},
-      {{"grid_sample"}, kSingle, is_safe_grid_sample},
-      {{"stencil"}, kSingle, has_one_to_four_axes},
-      {{"softmax", "softmax_cross_entropy", "batch_norm", "layer_norm"}, kSingle},
-      // It is max(x, slope * x), so other slopes differ from PyTorch's.
-      {{"leaky_relu"},
-       kSingle,
-       [](const Query& query) {
-         return query.attrs.real("slope") > 0 && query.attrs.real("slope") <= 1;
-       }},
-      {{"recurrent"}, kSingle, is_safe_recurrent},
-      // MPSGraph's quantize is left alone: how it rounds halves is not stated.
-      {{"dequantize"},
-       kReals,
-       [](const Query& query) { return itemsize(query.inputs[0].dtype) == 1; }},
-      {{"attention"}, kSingle, is_safe_attention},
-
-      {{"random_uniform"}, kIntegers | kSingle},
-      {{"sgd_update", "adam_update"}, kSingle},
-      {{"cond"}, kAnyDType, is_safe_cond},
+const Entry* entry_of(const Node& node) {
+  // Never destroyed, since a thread may still be planning at exit.
+  static const auto& table = *new std::unordered_map<const Op*, Entry>{
+#define MG_METAL_OP(name, kind, types, is_safe) {&op_named(#name), {types, is_safe, false}},
+#define MG_METAL_STEP(name, types, is_safe) {&op_named(#name), {types, is_safe, true}},
+#include "metal/ops.def"
   };
-}
-
-const Entry* entry_of(std::string_view op) {
-  using Table = std::unordered_map<std::string_view, Entry>;
-  static const Table& table = *[] {
-    auto* all = new Table;  // never destroyed, since a thread may still be planning at exit
-    for (const Entry& entry : entries()) {
-      for (std::string_view name : entry.ops) (*all)[name] = {{}, entry.types, entry.is_safe};
-    }
-    return all;
-  }();
-  const auto found = table.find(op);
+  const auto found = table.find(node.op);
   return found == table.end() ? nullptr : &found->second;
 }
 
 }  // namespace
 
 bool supports_op(const Node& node, const Types& inputs, MacOS macos) {
-  const Entry* entry = entry_of(node.name());
+  const Entry* entry = entry_of(node);
   if (!entry) return false;
   const Query query = {node, node.attrs, inputs, macos};
   const auto is_allowed = [&](const TensorType& type) {
     return (set_of(type.dtype) & entry->types) != 0 && type.size() > 0;  // B5
   };
-  return all_types(query, is_allowed) && (!entry->is_safe || entry->is_safe(query));
+  return all_types(query, is_allowed) && entry->is_safe(query);
 }
 
-bool takes_among_others(const Node& node, const Types& inputs, MacOS macos) {
-  return !node.is("argwhere") && supports_op(node, inputs, macos);  // B118
+bool supports_among_others(const Node& node, const Types& inputs, MacOS macos) {
+  return supports_op(node, inputs, macos) && !entry_of(node)->is_own_step;
 }
 
 std::vector<const Graph*> regions_of(const Node& node) {

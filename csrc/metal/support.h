@@ -21,7 +21,7 @@ constexpr int64_t kLongestProductSide = 32766;
 bool supports_op(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);
 
 // The same, where the node cannot have an MPSGraph to itself: in a branch or a package.
-bool takes_among_others(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);
+bool supports_among_others(const Node& node, const std::vector<TensorType>& inputs, MacOS macos);
 
 // The closed graphs among a node's attributes.
 std::vector<const Graph*> regions_of(const Node& node);

@@ -67,6 +67,11 @@ Tensor equal(Term a, Term b);
 Tensor not_equal(Term a, Term b);
 Tensor maximum(Term a, Term b);  // NaN propagates
 Tensor minimum(Term a, Term b);
+Tensor absolute(const Tensor& x);
+Tensor negative(const Tensor& x);
+Tensor round_down(const Tensor& x);
+Tensor is_infinite(const Tensor& x);
+Tensor sign_bit(const Tensor& x);
 Tensor is_nan(const Tensor& x);
 Tensor where(const Tensor& condition, Term yes, Term no);
 Tensor cast(const Tensor& x, DType dtype);
@@ -96,6 +101,7 @@ Tensor concatenate(const Tensors& parts, int64_t axis);
 Tensor around(const Tensor& x, int64_t axis);
 // The shapes must be equal off the axis (B24).
 Tensor gather_along(const Tensor& x, const Tensor& indices, int64_t axis);
+Tensor running_sum(const Tensor& x);  // along axis 1
 
 // As int32, int64 or float32, the types that MPSGraph's reductions, scans and scatters are known
 // to have (B16, B18). Sums and products wrap as they did.

@@ -193,6 +193,25 @@ Tensor operator~(const Tensor& x) {
                                  : [x.graph bitwiseNOTWithTensor:x.raw name:nil]);
 }
 
+Tensor absolute(const Tensor& x) {
+  return is_unsigned(x.dtype) ? x : x.with([x.graph absoluteWithTensor:x.raw name:nil]);
+}
+
+Tensor negative(const Tensor& x) {
+  return is_unsigned(x.dtype) ? 0 - x : x.with([x.graph negativeWithTensor:x.raw name:nil]);
+}
+
+Tensor round_down(const Tensor& x) { return x.with([x.graph floorWithTensor:x.raw name:nil]); }
+
+Tensor is_infinite(const Tensor& x) {
+  return x.with([x.graph isInfiniteWithTensor:x.raw name:nil], x.shape, DType::Bool);
+}
+
+// The result keeps the operand's type (B49).
+Tensor sign_bit(const Tensor& x) {
+  return cast(x.with([x.graph signbitWithTensor:x.raw name:nil]), DType::Bool);
+}
+
 Tensor is_nan(const Tensor& x) {
   return x.with([x.graph isNaNWithTensor:x.raw name:nil], x.shape, DType::Bool);
 }
@@ -318,6 +337,10 @@ Tensor gather_along(const Tensor& x, const Tensor& indices, int64_t axis) {
                        indicesTensor:cast(indices, DType::Int32).raw
                                 name:nil];
   return x.with(raw, indices.shape);
+}
+
+Tensor running_sum(const Tensor& x) {
+  return x.with([x.graph cumulativeSumWithTensor:x.raw axis:1 name:nil]);
 }
 
 Tensor widened(const Tensor& x) {

@@ -25,7 +25,7 @@ Translated translate(const Graph& graph, MacOS macos, size_t largest_embedded_by
 
 class Translator;
 
-// A node being translated. `takes` has accepted it.
+// A node being translated. `supports_op` has accepted it.
 struct Site {
   Translator& translator;
   MPSGraph* graph;
@@ -44,32 +44,22 @@ struct Site {
   Tensors region(const Graph& body, const Tensors& arguments) const;
 };
 
-// A translation may return any shape with the output's elements in order, and a wider type: the
-// translator reshapes and casts.
-struct Translation {
-  enum Traits {
-    kNone,
-    // It only moves elements, so it is applied to the real and imaginary parts of complex ones.
-    // Which ops MPSGraph has for complex numbers is not documented.
-    kMoves,
-  };
-
-  Translation(std::string_view op, Tensor (*one)(const Site&), Traits traits = kNone)
-      : op(op), one(one), traits(traits) {}
-  Translation(std::string_view op, Tensors (*several)(const Site&)) : op(op), several(several) {}
-
-  std::string_view op;
-  Tensor (*one)(const Site&) = nullptr;
-  Tensors (*several)(const Site&) = nullptr;
-  Traits traits = kNone;
+// What a translation returns: one tensor for each output. It may have any shape with the output's
+// elements in order, and a wider type, since the translator reshapes and casts.
+struct Outputs : Tensors {
+  Outputs(const Tensor& only) : Tensors{only} {}
+  Outputs(std::initializer_list<Tensor> several) : Tensors(several) {}
+  Outputs(Tensors several) : Tensors(std::move(several)) {}
 };
-using Translations = std::vector<Translation>;
 
-Translations elementwise_translations();
-Translations movement_translations();
-Translations reduction_translations();
-Translations algebra_translations();
-Translations window_translations();
-Translations layer_translations();
+enum OpKind {
+  kComputes,
+  // It only moves elements, so it is applied to the real and imaginary parts of complex ones.
+  // Which ops MPSGraph has for complex numbers is not documented.
+  kMoves,
+};
+
+#define MG_METAL_OP(name, kind, types, is_safe) Outputs translate_##name(const Site& site);
+#include "metal/ops.def"
 
 }  // namespace mg::metal

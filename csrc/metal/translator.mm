@@ -3,105 +3,26 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/op.h"
+
 namespace mg::metal {
 namespace {
 
-// MPSGraph's control-flow ops test a true scalar.
-MPSGraphTensor* predicate(const Tensor& x) {
-  return [x.graph reshapeTensor:x.raw withShape:@[] name:nil];
-}
+struct Translation {
+  Outputs (*build)(const Site&);
+  OpKind kind;
+};
 
-// What a control-flow op hands over, with the types that it is known to have.
-Tensors typed(const Site& site, NSArray<MPSGraphTensor*>* raws, const Tensors& like) {
-  if (raws.count != like.size()) fail(ErrorKind::Device, "MPSGraph lost a region's value");
-  Tensors tensors;
-  for (size_t i = 0; i < like.size(); ++i) {
-    tensors.push_back(with_static_shape({site.graph, raws[i], like[i].shape, like[i].dtype}));
-  }
-  return tensors;
-}
-
-// No exception of ours may unwind through MPSGraph, which calls the blocks. So a failed region
-// gives zeros, and its exception waits in `failure`.
-Tensors guarded_region(const Site& site, std::string_view name, const Tensors& arguments,
-                       std::exception_ptr& failure) {
-  const auto body = site.attrs.object<Graph>(name);
-  try {
-    return site.region(*body, arguments);
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  constexpr uint64_t kZero = 0;
-  Tensors zeros;
-  for (Value result : body->results) {
-    const TensorType& type = body->type(result);
-    zeros.push_back(broadcast(literal(site.graph, {type.dtype}, &kZero), type.shape));
-  }
-  return zeros;
-}
-
-Tensors translate_cond(const Site& site) {
-  std::exception_ptr failure;
-  const Tensors operands(site.inputs.begin() + 1, site.inputs.end());
-  Tensors results;
-  const auto branch = [&](std::string_view name) {
-    results = guarded_region(site, name, operands, failure);
-    return raw_tensors(results);
+const Translation& translation_of(const Node& node) {
+  // Never destroyed, since a queue may still be compiling at exit.
+  static const auto& table = *new std::unordered_map<const Op*, Translation>{
+#define MG_METAL_OP(name, kind, types, is_safe) {&op_named(#name), {translate_##name, kind}},
+#include "metal/ops.def"
   };
-  NSArray<MPSGraphTensor*>* raws = [site.graph ifWithPredicateTensor:predicate(site[0])
-      thenBlock:^{
-        return branch("then");
-      }
-      elseBlock:^{
-        return branch("else");
-      }
-      name:nil];
-  if (failure) std::rethrow_exception(failure);
-  return typed(site, raws, results);
-}
-
-// The loop's state is the predicate and the carries.
-Tensors translate_while(const Site& site) {
-  std::exception_ptr failure;
-  const auto captures = site.inputs.begin() + 1 + site.node.outputs.size();
-  const Tensors initial(site.inputs.begin(), captures);
-  const auto test = [&](NSArray<MPSGraphTensor*>* state, NSMutableArray<MPSGraphTensor*>* passed) {
-    [passed addObjectsFromArray:state];
-    return predicate(site[0].with(state[0]));
-  };
-  const auto step = [&](NSArray<MPSGraphTensor*>* state) {
-    Tensors arguments = typed(site, state, initial);
-    arguments.erase(arguments.begin());
-    arguments.insert(arguments.end(), captures, site.inputs.end());
-    return raw_tensors(guarded_region(site, "body", arguments, failure));
-  };
-  NSArray<MPSGraphTensor*>* raws = [site.graph whileWithInitialInputs:raw_tensors(initial)
-      before:^(NSArray<MPSGraphTensor*>* state, NSMutableArray<MPSGraphTensor*>* passed) {
-        return test(state, passed);
-      }
-      after:^(NSArray<MPSGraphTensor*>* state) {
-        return step(state);
-      }
-      name:nil];
-  if (failure) std::rethrow_exception(failure);
-  const Tensors last = typed(site, raws, initial);
-  return {last.begin() + 1, last.end()};
-}
-
-const Translation& translation_of(std::string_view op) {
-  using Table = std::unordered_map<std::string_view, Translation>;
-  static const Table& table = *[] {
-    auto* all = new Table;  // never destroyed, since a queue may still be compiling at exit
-    for (const Translations& family :
-         {elementwise_translations(), movement_translations(), reduction_translations(),
-          algebra_translations(), window_translations(), layer_translations(),
-          Translations{{"cond", translate_cond}, {"while", translate_while}}}) {
-      for (const Translation& translation : family) all->emplace(translation.op, translation);
-    }
-    return all;
-  }();
-  const auto found = table.find(op);
-  if (found == table.end()) fail(ErrorKind::NotImplemented, "MPSGraph cannot hold a ", op, " op");
+  const auto found = table.find(node.op);
+  if (found == table.end()) {
+    fail(ErrorKind::NotImplemented, "MPSGraph cannot hold a ", node.name(), " op");
+  }
   return found->second;
 }
 
@@ -124,8 +45,8 @@ Tensor by_parts(const Translation& translation, const Site& site) {
     for (Tensor& input : inputs) {
       if (is_complex(input.dtype)) input = part(input);
     }
-    return translation.one(
-        {site.translator, site.graph, site.macos, site.source, site.node, site.attrs, inputs});
+    return translation.build(
+        {site.translator, site.graph, site.macos, site.source, site.node, site.attrs, inputs})[0];
   };
   return complex_from(apply(real_part), apply(imaginary_part));
 }
@@ -204,12 +125,10 @@ class Translator {
     return literal(graph_, value->type(), value->bytes().get());
   }
 
-  static Tensors build(const Site& site) {
-    const Translation& translation = translation_of(site.node.name());
-    const bool is_split = translation.traits == Translation::kMoves && is_complex(site.dtype());
-    Tensors outputs = translation.several ? translation.several(site)
-                      : is_split          ? Tensors{by_parts(translation, site)}
-                                          : Tensors{translation.one(site)};
+  static Outputs build(const Site& site) {
+    const Translation& translation = translation_of(site.node);
+    const bool is_split = translation.kind == kMoves && is_complex(site.dtype());
+    Outputs outputs = is_split ? by_parts(translation, site) : translation.build(site);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const TensorType& type = site.node.outputs[i];
       outputs[i] = cast(reshape(verified(outputs[i], site.node), type.shape), type.dtype);

@@ -177,62 +177,51 @@ f.cut("B41 wide constants", "const DType stored =",
 f.swap("B48 top bit", "x.dtype == DType::UInt8", "false", TRAP + "b48", "14")
 f.swap("B50 no axes", "axes.empty()", "false", CASE + "index-slice")
 f.cut("B34 running maxima", "return where(1 < top_grades", "return result;", TRAP + "b64")
-
-f = File("ops/elementwise.mm")
-f.swap("B17 rsqrt", FROM_15, "true", CASE + "rsqrt", "14")
-f.swap("B17 rsqrt", "site.macos >= MacOS::From15", "true", CASE + "rsqrt", "14")
-f.swap("B36 sign", "where(is_nan(x), x, result)", "result", TRAP + "b33-b36")
-f.swap("B36 relu", "maximum(s[0], 0)", "s.output([s.graph reLUWithTensor:s[0].raw name:nil])",
-       CASE + r"\[metal-relu-float32")
-f.swap("B37 floor", "division.quotient - cast(division.is_above_floor(), a.dtype)",
-       "division.quotient", TRAP + "b37-b39")
-f.swap("B39 remainder", "itemsize(site.dtype()) >= 4", "false", TRAP + "b37-b39")
-f.swap("B40 rint", "[s.graph rintWithTensor:s[0].raw name:nil]",
-       "[s.graph roundWithTensor:s[0].raw name:nil]", TRAP + "b40")
 f.cut("B49 signbit", "return cast(x.with([x.graph signbit",
       "return x.with([x.graph signbitWithTensor:x.raw name:nil], x.shape, DType::Bool);",
       TRAP + "b49")
+
+f = File("ops/activations.mm")
+f.swap("B36 relu", "maximum(site[0], 0)",
+       "site.output([site.graph reLUWithTensor:site[0].raw name:nil])",
+       CASE + r"\[metal-relu-float32")
+
+f = File("ops/convolutions.mm")
+f.swap("B4 bias", "reshape(site[2], per_channel)", "site[2]", TRAP + "b31")
+
+f = File("ops/elementwise.mm")
+f.swap("B36 sign", "where(is_nan(x), x, result)", "result", TRAP + "b33-b36")
+f.swap("B37 floor", "division.quotient - cast(division.is_above_floor(), a.dtype)",
+       "division.quotient", TRAP + "b37-b39")
+f.swap("B39 remainder", "itemsize(site.dtype()) >= 4", "false", TRAP + "b37-b39")
+f.swap("B40 rint", "[site.graph rintWithTensor:site[0].raw name:nil]",
+       "[site.graph roundWithTensor:site[0].raw name:nil]", TRAP + "b40")
 f.swap("zero divisors",
        "where(is_signed(b.dtype) ? equal(b, 0) | equal(b, -1) : equal(b, 0), 1, b)",
        "b", TRAP + "b37-b39")
-f.cut("shift counts", "const Tensor is_inside =", "return move(x, count);", CASE + "shifts-")
 
-f = File("ops/movement.mm")
+f = File("ops/elementwise_transcendental.mm")
+f.swap("B17 rsqrt", FROM_15, "true", CASE + "rsqrt", "14")
+f.swap("B17 rsqrt", "site.macos >= MacOS::From15", "true", CASE + "rsqrt", "14")
+
+f = File("ops/fft.mm")
+f.cut("B9 transforms", "return reshape(x, {x.size() / x.shape.back()", "return x;", TRAP + "b9-")
+f.skip("B65 odd lengths", "descriptor.roundToOddHermitean = length % 2 == 1;", TRAP + "b65")
+
+f = File("ops/gather.mm")
+f.swap("B18 scattered extremes", "if ($!is_native$)", "false", TRAP + "b18-scatter")
+f.swap("stored integers", "mode != MPSGraphScatterModeSet", "true", TRAP + "stored", "14")
+
+f = File("ops/indexing.mm")
 f.swap("B5 spliced slices", "start > 0", "true", CASE + "set-basic", "14")
 f.swap("B17 slice update", FROM_15, "true", CASE + "set-basic", "14")
 f.swap("B17 slice update", "if ($site.macos >= MacOS::From15$)", "true", CASE + "set-basic", "14")
-f.swap("B18 scattered extremes", "if ($!is_native$)", "false", TRAP + "b18-scatter")
-f.swap("stored integers", "mode != MPSGraphScatterModeSet", "true", TRAP + "stored", "14")
 f.swap("B63 backward slices", "steps[axis] < 0", "false", TRAP + "b30")
-f.swap("B66 pixel order",
-       "usePixelShuffleOrder:$YES$ name:nil], image_shape(site.shape())); } Tensor pixel_",
-       "NO", TRAP + "b31")
 
-f = File("ops/reduction.mm")
-f.cut("B7 scans", "const Tensor rows = around(site[0]",
-      'return site[0].with([site.graph cumulativeSumWithTensor:site[0].raw '
-      'axis:site.attrs.integer("axis") name:nil]);', TRAP + "b7-")
-f.cut("B8 reductions", "Shape merged;", "return reduce_as_is(x, axes, reducer);", TRAP + "b8-")
-f.swap("B16 integer extremes", "if ($is_float(dtype)$) return is_maximum", "true", TRAP + "b16-b54")
-f.swap("B34 reductions", "if ($is_float(dtype)$) return is_maximum", "false", TRAP + "b34-b35")
-f.cut("B35 argmax", "const Tensor nans =", "return position;", TRAP + "b34-b35")
-f.cut("B50 variance", "const double count =", "return result;", TRAP + "b50")
-f.cut("B54 ties", "const Tensor place = cast(",
-      "return keys.with([keys.graph argSortWithTensor:keys.raw axis:1 name:nil], keys.shape, "
-      "DType::Int32);", TRAP + "b54-ties")
+f = File("ops/logic.mm")
+f.cut("shift counts", "const Tensor is_inside =", "return move(x, count);", CASE + "shifts-")
 
-f = File("ops/algebra.mm")
-f.cut("B9 transforms", "return reshape(x, {x.size() / x.shape.back()", "return x;", TRAP + "b9-")
-f.skip("B65 odd lengths", "descriptor.roundToOddHermitean = length % 2 == 1;", TRAP + "b65")
-f.swap("B68 attention", "if ($!ends_faulty_attention(site)$)", "true", TRAP + "b68")
-f.swap("B119 inner extents", "inner > kLongestProductSide", "false", TRAP + "long-products")
-f.swap("B120 columns", "columns <= kMostColumns", "true", TRAP + "long-products", "14")
-
-f = File("ops/layer.mm")
-f.swap("B68 LSTM cell", "produceCell = $NO$", "YES", CASE + "lstm-1")
-
-f = File("ops/window.mm")
-f.swap("B4 bias", "reshape(site[2], per_channel)", "site[2]", TRAP + "b31")
+f = File("ops/pooling.mm")
 f.skip("B31 index mode",
        "descriptor.returnIndicesMode = MPSGraphPoolingReturnIndicesGlobalFlatten2D;",
        TRAP + "b31")
@@ -240,6 +229,36 @@ f.swap("B34 max pooling", "regraded(pool(x), pool(grades(x, true)), true)", "poo
        TRAP + "b34-max-pool")
 f.skip("B60 divisor", 'NCHW]; $descriptor.includeZeroPadToAverage = attrs.flag("count_padding");$',
        TRAP + "b31")
+
+f = File("ops/products.mm")
+f.swap("B68 attention", "if ($!ends_faulty_attention(site)$)", "true", TRAP + "b68")
+f.swap("B119 inner extents", "inner > kLongestProductSide", "false", TRAP + "long-products")
+f.swap("B120 columns", "columns <= kMostColumns", "true", TRAP + "long-products", "14")
+
+f = File("ops/recurrent.mm")
+f.swap("B68 LSTM cell", "produceCell = $NO$", "YES", CASE + "lstm-1")
+
+f = File("ops/reduction.mm")
+f.cut("B8 reductions", "Shape merged;", "return reduce_as_is(x, axes, reducer);", TRAP + "b8-")
+f.swap("B16 integer extremes", "if ($is_float(dtype)$) return is_maximum", "true", TRAP + "b16-b54")
+f.swap("B34 reductions", "if ($is_float(dtype)$) return is_maximum", "false", TRAP + "b34-b35")
+f.cut("B35 argmax", "const Tensor nans =", "return position;", TRAP + "b34-b35")
+f.cut("B50 variance", "const double count =", "return result;", TRAP + "b50")
+
+f = File("ops/scans.mm")
+f.cut("B7 scans", "const Tensor rows = around(site[0]",
+      'return site[0].with([site.graph cumulativeSumWithTensor:site[0].raw '
+      'axis:site.attrs.integer("axis") name:nil]);', TRAP + "b7-")
+
+f = File("ops/sorting.mm")
+f.cut("B54 ties", "const Tensor place = cast(",
+      "return keys.with([keys.graph argSortWithTensor:keys.raw axis:1 name:nil], keys.shape, "
+      "DType::Int32);", TRAP + "b54-ties")
+
+f = File("ops/vision.mm")
+f.swap("B66 pixel order",
+       "usePixelShuffleOrder:$YES$ name:nil], image_shape(site.shape())); } Outputs",
+       "NO", TRAP + "b31")
 f.swap("B66 nearest", "MPSGraphResizeNearestRoundingModeFloor",
        "MPSGraphResizeNearestRoundingModeRoundPreferCeil", TRAP + "b31")
 # fmt: on

@@ -1,5 +1,7 @@
-// Matrix products, dense and sparse, inverses and Fourier transforms.
-#include "metal/ops/indexing.h"
+// Matrix products, dense and sparse, and stencils.
+#include "metal/ops/gather.h"
+#include "metal/ops/sorting.h"
+#include "metal/ops/window.h"
 #include "metal/translator.h"
 
 namespace mg::metal {
@@ -56,14 +58,6 @@ bool ends_faulty_attention(const Site& site) {
           is_faulty_attention_length(shape[shape.size() - 2]));
 }
 
-Tensor matmul(const Site& site) {
-  const bool is_folded = site[0].rank() > 4;  // MPSGraph is best tried up to rank 4 (B7, B8)
-  const Tensor a = is_folded ? stacked(site[0], site.shape()) : site[0];
-  const Tensor b = is_folded ? stacked(site[1], site.shape()) : site[1];
-  if (!ends_faulty_attention(site)) return product_in_halves(a, b, site.macos);
-  return swap_last_axes(product_in_halves(swap_last_axes(b), swap_last_axes(a), site.macos));
-}
-
 // The coordinates as compressed rows, the one sparse form whose axes Apple's documentation names.
 // Nor does it say what repeats do, so they are summed first; the entries that this frees go to one
 // more row, at the end.
@@ -89,7 +83,17 @@ Tensors compressed_rows(const Site& site, int64_t rows, int64_t columns) {
           reshape(running_sum(lengths), {rows + 2})};
 }
 
-Tensor sparse_matmul(const Site& site) {
+}  // namespace
+
+Outputs translate_matmul(const Site& site) {
+  const bool is_folded = site[0].rank() > 4;  // MPSGraph is best tried up to rank 4 (B7, B8)
+  const Tensor a = is_folded ? stacked(site[0], site.shape()) : site[0];
+  const Tensor b = is_folded ? stacked(site[1], site.shape()) : site[1];
+  if (!ends_faulty_attention(site)) return product_in_halves(a, b, site.macos);
+  return swap_last_axes(product_in_halves(swap_last_axes(b), swap_last_axes(a), site.macos));
+}
+
+Outputs translate_sparse_matmul(const Site& site) {
   const int64_t rows = site.shape()[0], columns = site[3].shape[0];
   const Shape shape = {rows + 1, columns};
   MPSGraphTensor* sparse =
@@ -101,63 +105,24 @@ Tensor sparse_matmul(const Site& site) {
   return slice(product(site[0].with(sparse, shape), site[3]), 0, 0, rows);
 }
 
-Tensor inverse(const Site& site) {
-  const Tensor matrices = stacked(site[0], site.shape());
-  return matrices.with([site.graph inverseOfTensor:matrices.raw name:nil]);
-}
-
-// Transforms reach only the last four axes (B9).
-Tensor as_rows(const Tensor& x) { return reshape(x, {x.size() / x.shape.back(), x.shape.back()}); }
-
-MPSGraphFFTDescriptor* fft_descriptor(bool is_inverse) {
-  MPSGraphFFTDescriptor* descriptor = [MPSGraphFFTDescriptor descriptor];
-  descriptor.inverse = is_inverse;
-  descriptor.scalingMode = MPSGraphFFTScalingModeNone;  // B65
-  return descriptor;
-}
-
-Tensor fft(const Site& site) {
-  const Tensor rows = as_rows(site[0]);
-  return rows.with([site.graph
-      fastFourierTransformWithTensor:rows.raw
-                                axes:@[ @1 ]
-                          descriptor:fft_descriptor(site.attrs.flag("inverse"))
-                                name:nil]);
-}
-
-Tensor rfft(const Site& site) {
-  const Tensor rows = as_rows(site[0]);
-  MPSGraphTensor* raw = [site.graph realToHermiteanFFTWithTensor:rows.raw
-                                                            axes:@[ @1 ]
-                                                      descriptor:fft_descriptor(false)
-                                                            name:nil];
-  return rows.with(raw, {rows.shape[0], site.shape().back()}, DType::Complex64);
-}
-
-Tensor irfft(const Site& site) {
-  const int64_t length = site.shape().back();
-  const Tensor rows = as_rows(site[0]);
-  // Apple does not say that it ignores the imaginary parts that must be zero.
-  const Tensor bin = coordinates(site.graph, {rows.shape[1]}, 0);
-  const Tensor has_phase = (0 < bin) & (bin < (length + 1) / 2);
-  const Tensor spectrum = complex_from(real_part(rows), where(has_phase, imaginary_part(rows), 0));
-  MPSGraphFFTDescriptor* descriptor = fft_descriptor(true);
-  descriptor.roundToOddHermitean = length % 2 == 1;  // B65
-  MPSGraphTensor* raw = [site.graph HermiteanToRealFFTWithTensor:spectrum.raw
-                                                            axes:@[ @1 ]
-                                                      descriptor:descriptor
-                                                            name:nil];
-  return rows.with(raw, {rows.shape[0], length}, DType::Float32);
-}
-
-}  // namespace
-
-Translations algebra_translations() {
-  return {
-      {"matmul", matmul},   {"sparse_matmul", sparse_matmul},
-      {"inverse", inverse}, {"fft", fft},
-      {"rfft", rfft},       {"irfft", irfft},
+Outputs translate_stencil(const Site& site) {
+  const Window window(site.attrs);
+  const auto four_axes = [](Shape shape) {
+    shape.insert(shape.begin(), 4 - shape.size(), 1);
+    return shape;
   };
+  MPSGraphStencilOpDescriptor* descriptor =
+      [MPSGraphStencilOpDescriptor descriptorWithExplicitPadding:window.padding_pairs(4)];
+  descriptor.paddingStyle = MPSGraphPaddingStyleExplicit;
+  descriptor.boundaryMode = MPSGraphPaddingModeZero;
+  descriptor.reductionMode = MPSGraphReductionModeSum;
+  const Tensor x = reshape(site[0], four_axes(site[0].shape));
+  const Tensor weights = reshape(site[1], four_axes(site[1].shape));
+  return x.with([site.graph stencilWithSourceTensor:x.raw
+                                      weightsTensor:weights.raw
+                                         descriptor:descriptor
+                                               name:nil],
+                four_axes(site.shape()));
 }
 
 }  // namespace mg::metal
