@@ -47,10 +47,10 @@ def pytest_collection_modifyitems(config, items):
 def forget_what_was_unpickled():
     """The package remembers the last few, which the stand-in would count as leaks."""
     yield
-    if saving := sys.modules.get("mpsgraph._saving"):
+    if saving := sys.modules.get("mpsgraph._io.saving"):
         saving._first_copies.clear()
-    if pickling := sys.modules.get("mpsgraph._jit._pickling"):
-        pickling._restored.cache_clear()
+    if function := sys.modules.get("mpsgraph._jit.function"):
+        function._restored.cache_clear()
     if sessions := sys.modules.get("mpsgraph.onnx._session"):
         sessions._RECEIVED.clear()
 

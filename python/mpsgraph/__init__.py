@@ -1,34 +1,45 @@
 """Apple's MPSGraph and Metal for people who write NumPy, with CPU and CUDA backends."""
 
-import typing as _typing
-
-from . import _types
+from . import fft as fft
+from . import kernels as kernels
+from . import linalg as linalg
+from . import optim as optim
+from . import random as random
+from ._base import types as _types
+from ._base import version as _version
+from ._base.options import Options as Options
+from ._base.options import PrecisionWarning as PrecisionWarning
+from ._base.options import RecompileWarning as RecompileWarning
+from ._base.shapes import Shape as Shape
+from ._base.shapes import TensorSpec as TensorSpec
+from ._base.types import DType as DType
 from ._core import DeviceError as DeviceError
-from ._data import Buffer as Buffer
-from ._data import TensorData as TensorData
-from ._device import Device as Device
-from ._device import default_device as default_device
-from ._device import devices as devices
-from ._executable import Executable as Executable
-from ._executable import load as load
-from ._graph import Graph as Graph
-from ._jit import TraceError as TraceError
-from ._jit import jit as jit
-from ._operands import result_type as result_type
-from ._options import Options as Options
-from ._options import PrecisionWarning as PrecisionWarning
-from ._options import RecompileWarning as RecompileWarning
-from ._queue import CommandBuffer as CommandBuffer
-from ._queue import Event as Event
-from ._queue import Queue as Queue
-from ._tensor import Tensor as Tensor
-from ._types import DType as DType
-from ._types import Shape as Shape
-from ._types import TensorSpec as TensorSpec
-from ._variable import Operation as Operation
-from ._variable import Variable as Variable
+from ._graph.executable import Executable as Executable
+from ._graph.graph import Graph as Graph
+from ._graph.promotion import result_type as result_type
+from ._graph.tensor import Tensor as Tensor
+from ._graph.variable import Operation as Operation
+from ._graph.variable import Variable as Variable
+from ._io import old_pickles as _old_pickles
+from ._io.methods import load as load
+from ._jit.entry import jit as jit
+from ._jit.errors import TraceError as TraceError
+from ._kernels.kernel import Kernel as Kernel
+from ._layouts.spatial import SpatialTensor as SpatialTensor
+from ._layouts.storage import BHWDC as BHWDC
+from ._layouts.storage import SpatialDescriptor as SpatialDescriptor
+from ._runtime.data import Buffer as Buffer
+from ._runtime.data import TensorData as TensorData
+from ._runtime.device import Device as Device
+from ._runtime.device import default_device as default_device
+from ._runtime.device import devices as devices
+from ._runtime.queues import CommandBuffer as CommandBuffer
+from ._runtime.queues import Event as Event
+from ._runtime.queues import Queue as Queue
+from .ops import *  # noqa: F403
+from .random import dropout as dropout
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 bool = bool_ = _types.bool_
 int8, int16, int32, int64 = _types.int8, _types.int16, _types.int32, _types.int64
@@ -36,28 +47,4 @@ uint8, uint16, uint32, uint64 = _types.uint8, _types.uint16, _types.uint32, _typ
 float16, bfloat16, float32 = _types.float16, _types.bfloat16, _types.float32
 complex64 = _types.complex64
 
-# These are imported at first use, which keeps `import mpsgraph` quick.
-if _typing.TYPE_CHECKING:
-    from . import fft as fft
-    from . import kernels as kernels
-    from . import linalg as linalg
-    from . import optim as optim
-    from . import random as random
-    from ._kernel import Kernel as Kernel
-    from ._spatial import SpatialTensor as SpatialTensor
-    from ._storage import BHWDC as BHWDC
-    from ._storage import SpatialDescriptor as SpatialDescriptor
-    from .ops import *  # noqa: F403
-    from .random import dropout as dropout
-else:
-    from . import _late, ops
-
-    _HOMES = {name: name for name in ("fft", "kernels", "linalg", "optim", "random")} | {
-        "Kernel": "_kernel",
-        "SpatialTensor": "_spatial",
-        "BHWDC": "_storage",
-        "SpatialDescriptor": "_storage",
-        "dropout": "random",
-    }
-    __getattr__, __dir__ = _late.attributes(globals(), _HOMES | ops._HOMES)
-    __all__ = [name for name in __dir__() if not name.startswith("_")]
+_old_pickles.install()

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _feeds, ops
-from ._device import DeviceLike
-from ._graph import Graph
-from ._kernel import Kernel, as_data, device_for
-from ._operands import promote, result_type
-from ._queue import Queue
-from ._tensor import Tensor
-from ._types import TensorSpec
+from . import ops
+from ._base.shapes import TensorSpec
+from ._graph.graph import Graph
+from ._graph.promotion import promote, result_type
+from ._graph.tensor import Tensor
+from ._kernels.kernel import Kernel, as_data, device_for
+from ._runtime import feeding
+from ._runtime.device import DeviceLike
+from ._runtime.queues import Queue
 
 __all__ = ["pack"]
 
@@ -92,5 +93,5 @@ def pack(
         device = device_for([*inputs, out], queue, device)
         dtype, graph = result_type(*(x.dtype for x in inputs)), Graph()
         like = ops.stack([graph.placeholder(x.shape, dtype) for x in inputs], axis)
-        inputs = [_feeds.as_feed(x, dtype, "an input of pack") for x in inputs]
+        inputs = [feeding.as_feed(x, dtype, "an input of pack") for x in inputs]
     return _pack(inputs, operator.index(axis) % like.ndim, like, last, queue=queue, device=device)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._operands import as_tensor
-from ._record import record, record_many
-from ._tensor import Tensor
-from ._types import DType, float32, int64
+from ._base.types import DType, float32, int64
+from ._graph.promotion import as_tensor
+from ._graph.record import record, record_many
+from ._graph.tensor import Tensor
 from .ops.autodiff import gradients
 from .ops.elementwise import expm1, sqrt
 from .ops.logic import where
 
 if TYPE_CHECKING:
-    from ._variable import Operation, Variable
+    from ._graph.variable import Operation, Variable
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 

@@ -83,8 +83,8 @@ CASE = "test_cases.py::"
 TRAP = CASE + "trap-"
 BACKEND = "apple/test_metal_backend.py::"
 RULES = "apple/test_metal_rules.py::"
-PORTING = "test_metal_porting.py::"
-SPATIAL = "test_spatial.py::"
+EXPORT = "io/test_metal_export.py::"
+SPATIAL = "layouts/test_spatial.py::"
 FROM_15 = "if ($@available(macOS 15.0, *)$) {"
 
 # fmt: off
@@ -126,9 +126,9 @@ f.swap("B85 shared constants", "macos, $kLargestEmbeddedBytes$)", "SIZE_MAX", BA
 f.swap("B88 offsets", "address.offset == 0", "true", BACKEND + "b88")
 f.skip("B89 packed rows", "descriptor.preferPackedRows = YES;", BACKEND + "b88")
 f.swap("B90 copied views", FROM_15 + " MPSNDArrayDescriptor", "true", BACKEND + "b90", "14")
-f.swap("B17 packages", "translate(graph, $MacOS::From14$", "MacOS::From15", PORTING + "b17")
+f.swap("B17 packages", "translate(graph, $MacOS::From14$", "MacOS::From15", EXPORT + "b17")
 f.swap("three-part versions", "std::count(version.begin(), version.end(), '.') < 2", "false",
-       PORTING + "b86")
+       EXPORT + "b86")
 
 f = File("kernel.mm")
 f.swap("B97 threadgroups", "[device supportsFamily:MTLGPUFamilyApple4]", "true", RULES + "b97")
@@ -138,8 +138,8 @@ f.swap("B100 safe maths", "compile_options($fast_math$) error", "true", RULES + 
 
 f = File("translator.mm")
 f.cut("B2 checked shapes", "Ints inferred;", "return x;", RULES + "b1_b2")
-f.swap("B72 targets", "$is_fit$ ? x", "true", PORTING + "b72")
-f.swap("B86 names", "to_string_object(text(\"input\", parameter))", "nil", PORTING + "b86")
+f.swap("B72 targets", "$is_fit$ ? x", "true", EXPORT + "b72")
+f.swap("B86 names", "to_string_object(text(\"input\", parameter))", "nil", EXPORT + "b86")
 
 f = File("support.cpp")
 for name, op, test, macos in [

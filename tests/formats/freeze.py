@@ -12,7 +12,7 @@ import numpy as np
 import cases
 import mpsgraph as mg
 from compare import listed
-from mpsgraph import _files, _saving
+from mpsgraph._io import files, saving
 from test_cases import expected_results
 
 MAX_BYTES = 4000
@@ -47,7 +47,7 @@ def without_folders(description):
 
 
 def main():
-    path = Path(__file__).with_name(f"format-{_saving.FORMAT_VERSION}.safetensors")
+    path = Path(__file__).with_name(f"format-{saving.FORMAT_VERSION}.safetensors")
     if path.exists():
         sys.exit(f"{path.name} is there already, and must stay as it is")
     g, targets, expected = mg.Graph(seed=0), {}, {}
@@ -70,13 +70,13 @@ def main():
     )
 
     exe = g.compile([x], targets, operations=steps, device="cpu")
-    data = _saving.to_bytes(exe, tuple(targets))
-    metadata, arrays = _files.read_metadata(data, ""), _files.read_arrays(data, "")
+    data = saving.to_bytes(exe, tuple(targets))
+    metadata, arrays = files.read_metadata(data, ""), files.read_arrays(data, "")
     without_folders(description := json.loads(metadata["graph"]))
     text = json.dumps(description, separators=(",", ":"))
-    metadata |= {"graph": text, "checksum": _saving._checksum(text, arrays)}
-    path.write_bytes(_files.encode(arrays, metadata))
-    path.with_suffix(".results.safetensors").write_bytes(_files.encode(expected))
+    metadata |= {"graph": text, "checksum": saving._checksum(text, arrays)}
+    path.write_bytes(files.encode(arrays, metadata))
+    path.with_suffix(".results.safetensors").write_bytes(files.encode(expected))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import scipy.special
 from numpy import linalg, mean, r_
 
 import mpsgraph as mg
-from mpsgraph._tree import flatten
+from mpsgraph._base.trees import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
 

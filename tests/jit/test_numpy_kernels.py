@@ -3,7 +3,7 @@ import pytest
 
 import mpsgraph as mg
 from benchmarks.numpy_kernels import KERNELS
-from mpsgraph._tree import flatten
+from mpsgraph._base.trees import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
 

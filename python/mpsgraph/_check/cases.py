@@ -11,7 +11,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from .._types import DTYPES
+from .._base.types import DTYPES
 from .compare import Array, Check, compare, require, sample, widened
 
 Function: TypeAlias = Callable[..., Any]

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._device import Device
-from .._drawing import describe_type
-from .._types import DTYPES
+from .._base.types import DTYPES
+from .._io.drawing import describe_type
+from .._runtime.device import Device
 
 Array: TypeAlias = "NDArray[Any]"
 # Raises if the device is wrong. Returns False if there was nothing to compare the results with.

@@ -9,7 +9,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from .._storage import STORAGES
+from .._layouts.storage import STORAGES
 from .cases import ALL, Case, case
 from .compare import Check, compare, require, sample
 

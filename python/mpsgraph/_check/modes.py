@@ -15,7 +15,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from .._types import DTYPES
+from .._base.types import DTYPES
 from .compare import Array, Check, Mismatch, compare, require, sample
 
 X, W = sample((5, 7)), sample((7, 7), low=-0.3, high=0.3, seed=1)

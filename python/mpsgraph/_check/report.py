@@ -9,8 +9,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from .. import _system
-from .._drawing import printable
+from .._io.drawing import printable
+from .._runtime import system
 from .questions import PREFACE, QUESTIONS
 from .supervisor import Outcome
 
@@ -68,7 +68,7 @@ def render(
     settings = [f"\n{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("MPSGRAPH_")]
     unrun = sum(len(set(names) - {o.name for o in results}) for results in outcomes.values())
     sections = [
-        f"Report of `mpsgraph check`\n{_system.describe_software()}{''.join(settings)}",
+        f"Report of `mpsgraph check`\n{system.describe_software()}{''.join(settings)}",
         devices,
         *map("\n".join, (_results(outcomes, names), _questions(outcomes, names))),
         "\n".join(_findings(findings, unrun)),

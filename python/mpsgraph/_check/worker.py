@@ -10,8 +10,8 @@ import sys
 import traceback
 from typing import Any
 
-from .. import _system
-from .._device import Device, devices
+from .._runtime import system
+from .._runtime.device import Device, devices
 from .catalogue import all_checks
 from .compare import Check, Mismatch
 
@@ -19,10 +19,10 @@ from .compare import Check, Mismatch
 def _answer(checks: dict[str, Check], request: str, device: str | None) -> list[Any]:
     try:
         if request == "devices":
-            return ["passed", json.dumps([_system.describe_devices(), list(map(str, devices()))])]
+            return ["passed", json.dumps([system.describe_devices(), list(map(str, devices()))])]
         chosen = Device(device)
         if request == "open":
-            return ["passed", "" if _system.is_hardware(chosen) else "not real hardware"]
+            return ["passed", "" if system.is_hardware(chosen) else "not real hardware"]
         return ["ran" if checks[request](chosen) is False else "passed", ""]
     except Mismatch as error:
         return ["wrong", str(error)]

@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from .. import __version__
-from .._drawing import MAX_NODES, printable
+from .._base.version import VERSION
+from .._io.drawing import MAX_NODES, printable
 from . import commands
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -63,7 +63,7 @@ def _add_check_arguments(check: _Parser) -> None:
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     top = _Parser(prog="mpsgraph", description="Runs, times and draws models.")
-    top.add_argument("--version", action="version", version=f"mpsgraph {__version__}")
+    top.add_argument("--version", action="version", version=f"mpsgraph {VERSION}")
     choices = top.add_subparsers(required=True, metavar="COMMAND")
 
     def add(command: Callable[..., Any]) -> _Parser:

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._drawing import describe_type, printable
-from .._files import Arrays
-from .._types import MAX_BYTES, MAX_ELEMENTS, bfloat16
+from .._base.limits import MAX_BYTES, MAX_ELEMENTS
+from .._base.types import bfloat16
+from .._io.drawing import describe_type, printable
+from .._io.files import Arrays
 from .models import Model, Shapes, check_names, what_it_takes
 
 _SHOWN_VALUES = 6

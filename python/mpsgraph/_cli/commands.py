@@ -8,9 +8,10 @@ import sys
 import time
 from collections.abc import Sequence
 
-from .. import _drawing, _system
-from .._device import Device
-from .._drawing import describe_type, printable
+from .._io import drawing
+from .._io.drawing import describe_type, printable
+from .._runtime import system
+from .._runtime.device import Device
 from . import arrays
 from .models import check_names, open_model, what_it_takes
 
@@ -22,7 +23,7 @@ _MIN_RUNS, _MAX_RUNS = 3, 1_000_000
 
 def info() -> None:
     """List the devices and the limits."""
-    print(_system.describe_software(), _system.describe_devices(), _system.LIMITS, sep="\n\n")
+    print(system.describe_software(), system.describe_devices(), system.LIMITS, sep="\n\n")
 
 
 def run(path: str, inputs: Sequence[str], device: str | None, output: str | None) -> None:
@@ -51,7 +52,7 @@ def bench(
 ) -> None:
     """Time a model, on random values for any input not given."""
     chosen = Device(device)
-    if not _system.is_hardware(chosen):
+    if not system.is_hardware(chosen):
         raise ValueError(
             f"{chosen} is {chosen.name!r}, not real hardware, so its timings would mean nothing; "
             "choose another --device"
@@ -94,9 +95,9 @@ def show(
     check_names(model, dict(shapes))
     graph = model.graph(dict(shapes))
     if form == "svg":
-        text = _drawing.to_svg(graph, max_nodes or _drawing.MAX_NODES)
+        text = drawing.to_svg(graph, max_nodes or drawing.MAX_NODES)
     elif form == "dot":
-        text = _drawing.to_dot(graph, max_nodes or len(graph))
+        text = drawing.to_dot(graph, max_nodes or len(graph))
     else:
         text = "\n".join(map(printable, graph.dump().rstrip("\n").split("\n")))
     if output is None:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .. import _core
-from .._device import Device
-from .._drawing import describe_type
-from .._executable import load
-from .._files import Arrays
-from .._porting import output_names
-from .._types import DTYPES, DType, TensorSpec
+from .._base.shapes import TensorSpec
+from .._base.types import DTYPES, DType
+from .._io.drawing import describe_type
+from .._io.exporting import output_names
+from .._io.files import Arrays
+from .._io.methods import load
+from .._runtime.device import Device
 
 Shapes = Mapping[str, tuple[int, ...]]
 

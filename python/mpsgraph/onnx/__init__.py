@@ -9,7 +9,7 @@ try:
 except ImportError as error:
     raise ImportError("reading ONNX models needs the onnx package: pip install onnx") from error
 
-from .._device import DeviceLike
+from .._runtime.device import DeviceLike
 from . import backend
 from ._reader import read
 from ._session import Session, ValueInfo

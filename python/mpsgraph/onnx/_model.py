@@ -11,9 +11,9 @@ import onnx
 from onnx import AttributeProto, defs
 
 from .. import _core
-from .._options import PrecisionWarning
-from .._record import record
-from .._tensor import Tensor
+from .._base.options import PrecisionWarning
+from .._graph.record import record
+from .._graph.tensor import Tensor
 from ._order import in_order
 from ._reader import Source, constant_payload
 from ._types import DOUBLE, array_of, is_supported, type_name

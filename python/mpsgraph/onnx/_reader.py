@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+import onnx
+
 from .. import _core
-from .._literals import as_array, payload_of
-from .._types import MAX_RANK
+from .._base.limits import MAX_RANK
+from .._graph.literals import as_array, payload_of
 from ._types import array_of
 
 # The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.

@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
+import onnx
+
 from .. import _core
-from .._data import TensorData
-from .._device import Device, DeviceLike
-from .._executable import Executable
-from .._graph import Graph
-from .._literals import refuse_masked
-from .._options import Options
-from .._scope import OPEN_SCOPES
-from .._tensor import Tensor
-from .._types import TensorSpec
+from .._base.limits import refuse_masked
+from .._base.options import Options
+from .._base.shapes import TensorSpec
+from .._graph.executable import Executable
+from .._graph.graph import Graph
+from .._graph.scope import OPEN_SCOPES
+from .._graph.tensor import Tensor
+from .._runtime.data import TensorData
+from .._runtime.device import Device, DeviceLike
 from ._model import parse
 from ._reader import Source
 from ._translate import Translator

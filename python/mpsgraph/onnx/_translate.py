@@ -9,9 +9,9 @@ from typing import Any
 import onnx
 from numpy.typing import NDArray
 
-from .._graph import Graph
-from .._operands import as_tensor
-from .._tensor import Tensor
+from .._graph.graph import Graph
+from .._graph.promotion import as_tensor
+from .._graph.tensor import Tensor
 from ._model import Body, Node, Parser
 from ._types import code_of
 from .ops import CONVERTERS, Call

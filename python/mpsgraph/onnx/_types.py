@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from .._types import DTYPES, DType
+from .._base.types import DTYPES, DType
 
 _ELEMENT_TYPES: dict[int, DType] = {
     getattr(onnx.TensorProto, "FLOAT" if name == "float32" else name.upper()): dtype

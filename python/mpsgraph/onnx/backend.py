@@ -13,7 +13,7 @@ import onnx
 from onnx.backend import base
 
 from .._core import DeviceError
-from .._device import Device
+from .._runtime.device import Device
 from ._reader import read
 from ._session import Session
 

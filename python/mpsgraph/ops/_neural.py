@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from .._extent import Extent
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._record import call_site, record
-from .._tensor import Tensor
-from .._types import DType, float32, int64
+from .._base.types import DType, float32, int64
+from .._graph.extent import Extent
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.record import call_site, record
+from .._graph.tensor import Tensor, TensorLike
 
 # One integer for every spatial axis, or one each.
 PerAxis: TypeAlias = "int | Sequence[int]"

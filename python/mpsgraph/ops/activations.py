@@ -5,14 +5,42 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from .._operands import TensorLike, as_tensor, promote, promote_inexact
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike
+from .._base.types import DTypeLike
+from .._graph.promotion import as_tensor, promote, promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import extent, named, one_of, rank_of, refusal, widened, with_shape
 from .elementwise import exp, expm1, log1p, sign, tanh
 from .logic import where
 from .shapes import moveaxis
+
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "tanhshrink",
+    "threshold",
+]
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

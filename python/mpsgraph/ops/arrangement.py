@@ -8,7 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._compose import (
+from .._graph.promotion import _holds_tensors, as_tensor
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
+from ._compose import (
     as_size,
     axis_index,
     axis_indices,
@@ -22,12 +25,9 @@ from .._compose import (
     size_for,
     sliced,
 )
-from .._operands import TensorLike, _holds_tensors, as_tensor
-from .._record import record
-from .._tensor import Tensor
 from .creation import zeros
 from .gather import take
-from .reduction import Axes, _listed
+from .reduction import _listed
 from .scans import cumsum
 from .shapes import (
     Sizes,
@@ -42,6 +42,22 @@ from .shapes import (
     swapaxes,
     transpose,
 )
+
+__all__ = [
+    "batch_to_space",
+    "depth_to_space",
+    "flip",
+    "fliplr",
+    "flipud",
+    "repeat",
+    "resize",
+    "roll",
+    "rot90",
+    "sliding_window_view",
+    "space_to_batch",
+    "space_to_depth",
+    "tile",
+]
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 

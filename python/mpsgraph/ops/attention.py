@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import random
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._record import record, record_many
-from .._tensor import Tensor
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.record import record, record_many
+from .._graph.tensor import Tensor, TensorLike
+from .random import dropout
+
+__all__ = ["scaled_dot_product_attention"]
 
 
 def scaled_dot_product_attention(
@@ -40,4 +42,4 @@ def scaled_dot_product_attention(
     if dropout_p == 0:
         return record("batched_attention", inputs, name, **attrs)
     weights, values = record_many("attention_factors", inputs, **attrs)
-    return record("matmul", [random.dropout(weights, dropout_p), values], name)
+    return record("matmul", [dropout(weights, dropout_p), values], name)

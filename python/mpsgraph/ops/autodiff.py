@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._operands import TensorLike, as_tensor
-from .._record import graph_of, record, record_many
-from .._tensor import Tensor
+from .._graph.promotion import as_tensor
+from .._graph.record import graph_of, record, record_many
+from .._graph.tensor import Tensor, TensorLike
+
+__all__ = ["gradients", "stop_gradient"]
 
 
 def gradients(loss: Tensor, tensors: Iterable[Tensor], *, name: str | None = None) -> list[Tensor]:

@@ -9,13 +9,15 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from .._compose import checked, finished, is_known, operand
-from .._operands import as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike, float32
+from .._base.types import DTypeLike, float32
+from .._graph.promotion import as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import Tensor
+from ._compose import checked, finished, is_known, operand
 from .diagonals import diagonal
 from .shapes import broadcast_to, expand_dims, reshape, transpose
+
+__all__ = ["einsum"]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # What an unknown extent counts as when the order of products is chosen.

@@ -6,16 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._extent import Extent
-from .._operands import TensorLike, as_condition, as_tensor, promote, result_type
-from .._record import graph_of, loose_tensors, record, record_many
-from .._scope import LoopTypes, Scope, entered
-from .._tensor import Tensor
-from .._tree import Structure, flatten, flatten_as, unflatten
-from .._types import int64
+from .._base.trees import Structure, flatten, flatten_as, unflatten
+from .._base.types import int64
+from .._graph.extent import Extent
+from .._graph.promotion import as_condition, as_tensor, promote, result_type
+from .._graph.record import graph_of, loose_tensors, record, record_many
+from .._graph.scope import LoopTypes, Scope, entered
+from .._graph.tensor import Tensor, TensorLike
 
 if TYPE_CHECKING:
-    from .._graph import Graph
+    from .._graph.graph import Graph
+
+__all__ = ["cond", "fori_loop", "while_loop"]
 
 
 def _is_weak(value: Any) -> bool:

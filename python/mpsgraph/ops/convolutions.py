@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias
 
-from .._operands import TensorLike, as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
+from .._graph.promotion import as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import Padding, PerAxis, batched, one_of, per_axis, refusal, window
 from .shapes import moveaxis
+
+__all__ = [
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "fold",
+    "linear",
+    "unfold",
+]
 
 ConvPadding: TypeAlias = 'Padding | Literal["same", "valid"]'
 

@@ -7,17 +7,44 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from .._compose import as_size, checked, counting, finished, is_known, larger, operand
-from .._operands import TensorLike, _holds_tensors, as_tensor, promote, result_type
-from .._record import record
-from .._tensor import Tensor
-from .._types import MAX_RANK, DTypeLike, as_dtype, float32, int64
+from .._base.limits import MAX_RANK
+from .._base.types import DTypeLike, as_dtype, float32, int64
+from .._graph.promotion import _holds_tensors, as_tensor, promote, result_type
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import as_size, checked, counting, finished, is_known, larger, operand
 from .elementwise import ceil, floor, log, power
 from .logic import where
 from .shapes import Sizes, _sizes, broadcast_arrays, broadcast_to, moveaxis, reshape, stack
 
 if TYPE_CHECKING:
-    from .._graph import Graph
+    from .._graph.graph import Graph
+
+__all__ = [
+    "arange",
+    "array",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "geomspace",
+    "identity",
+    "indices",
+    "ix_",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tri",
+    "zeros",
+    "zeros_like",
+]
 
 
 def _made(x: Tensor, dtype: DTypeLike | None, graph: Graph | None, name: str | None) -> Tensor:

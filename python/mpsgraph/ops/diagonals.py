@@ -7,16 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from .._compose import counting, finished, is_known, larger, of_rank, smaller
-from .._operands import TensorLike, as_tensor
-from .._record import record
-from .._tensor import Tensor
-from .._types import MAX_RANK, DTypeLike
+from .._base.limits import MAX_RANK
+from .._base.types import DTypeLike
+from .._graph.promotion import as_tensor
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import counting, finished, is_known, larger, of_rank, smaller
 from .creation import eye, tri
 from .logic import where
 from .reduction import sum
 from .scans import cumprod
 from .shapes import broadcast_to, moveaxis, ravel, reshape
+
+__all__ = [
+    "band_part",
+    "diag",
+    "diag_indices",
+    "diagflat",
+    "diagonal",
+    "trace",
+    "tril",
+    "tril_indices",
+    "triu",
+    "triu_indices",
+    "vander",
+]
 
 
 def diagonal(

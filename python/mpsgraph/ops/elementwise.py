@@ -7,10 +7,83 @@ from typing import Protocol
 
 import numpy as np
 
-from .._operands import TensorLike, as_tensor, promote, promote_for, promote_inexact, result_type
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike, as_dtype, bool_, float32
+from .._base.types import DTypeLike, as_dtype, bool_, float32
+from .._graph.promotion import as_tensor, promote, promote_for, promote_inexact, result_type
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+
+__all__ = [
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "angle",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "around",
+    "asin",
+    "asinh",
+    "astype",
+    "atan",
+    "atan2",
+    "atanh",
+    "cast",
+    "ceil",
+    "clip",
+    "complex",
+    "conj",
+    "conjugate",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "divmod",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "fix",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "imag",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "positive",
+    "pow",
+    "power",
+    "real",
+    "reciprocal",
+    "remainder",
+    "rint",
+    "round",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
+    "view",
+]
 
 
 class Unary(Protocol):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 
-from .._operands import TensorLike, as_tensor
-from .._record import record
-from .._tensor import Tensor
-from .._types import DType, DTypeLike, as_dtype, float32, int8, int64
+from .._base.types import DType, DTypeLike, as_dtype, float32, int8, int64
+from .._graph.promotion import as_tensor
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import as_indices, extent, never_negative, rank_of, refusal, with_shape
 from .gather import take, take_along_axis
 from .logic import where
 from .shapes import expand_dims, moveaxis
+
+__all__ = ["dequantize", "dequantize_lookup", "embedding", "one_hot", "quantize"]
 
 
 def embedding(

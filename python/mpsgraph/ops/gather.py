@@ -6,17 +6,33 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from .._compose import checked, counting, extent_of, finished, smaller
-from .._indexing import as_indices, with_item
-from .._operands import TensorLike, as_condition, as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
-from .._types import int64
+from .._base.types import int64
+from .._graph.promotion import as_condition, as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import IndexMode, Tensor, TensorLike
+from ._compose import checked, counting, extent_of, finished, smaller
+from ._indexing import as_indices, with_item
 from .logic import where
 from .scans import cumsum
 from .shapes import Sizes, _sizes, broadcast_arrays, moveaxis, ravel, reshape, stack
 
-IndexMode: TypeAlias = Literal["raise", "clip", "wrap"]
+__all__ = [
+    "choose",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "fill_diagonal",
+    "gather_nd",
+    "place",
+    "put",
+    "put_along_axis",
+    "putmask",
+    "ravel_multi_index",
+    "scatter",
+    "scatter_nd",
+    "take",
+    "take_along_axis",
+    "unravel_index",
+]
 Combine: TypeAlias = Literal["set", "add", "multiply", "minimum", "maximum"]
 
 

@@ -6,17 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._compose import as_size, checked, finished, larger, of_rank, operand, size_for, widened
-from .._indexing import as_indices
-from .._operands import TensorLike, as_tensor
-from .._tensor import Tensor
-from .._types import float32, int32, int64
+from .._base.types import float32, int32, int64
+from .._graph.promotion import as_tensor
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import as_size, checked, finished, larger, of_rank, operand, size_for, widened
+from ._indexing import as_indices
 from .creation import linspace, meshgrid, zeros
 from .elementwise import minimum
 from .logic import where
 from .scans import diff
 from .searching import searchsorted
 from .shapes import concatenate, ravel, reshape
+
+__all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
 def _totals(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:

@@ -8,13 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from .._compose import checked, extent_of, finished, is_known, operand, repeats, sliced, smaller
-from .._operands import TensorLike, _holds_tensors, as_tensor
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike
+from .._base.types import DTypeLike
+from .._graph.promotion import _holds_tensors, as_tensor
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import checked, extent_of, finished, is_known, operand, repeats, sliced, smaller
 from .gather import take
 from .shapes import broadcast_to, concatenate, moveaxis, ravel
+
+__all__ = [
+    "append",
+    "array_split",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "block",
+    "column_stack",
+    "delete",
+    "dsplit",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "insert",
+    "split",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
 
 
 def _at_least(rank: int, x: TensorLike) -> Tensor:

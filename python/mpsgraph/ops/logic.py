@@ -6,11 +6,40 @@ from typing import overload
 
 import numpy as np
 
-from .._operands import TensorLike, as_condition, as_tensor, promote, promote_for, result_type
-from .._record import record
-from .._tensor import Tensor
-from .._types import float32, uint8, uint64
+from .._base.types import float32, uint8, uint64
+from .._graph.promotion import as_condition, as_tensor, promote, promote_for, result_type
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from .elementwise import _binary, _unary, abs, astype
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_count",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "equal",
+    "greater",
+    "greater_equal",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "right_shift",
+    "signbit",
+    "where",
+]
 
 bitwise_and = _binary("bitwise_and", "The bits set in both.")
 bitwise_or = _binary("bitwise_or", "The bits set in either.")
@@ -120,9 +149,7 @@ def where(
 ) -> Tensor | tuple[Tensor, ...]:
     """`x` where the condition holds, else `y`. With neither, `nonzero(condition, size=size)`."""
     if x is None and y is None:
-        from .searching import nonzero  # which imports this module
-
-        return nonzero(condition, size=size, name=name)
+        return as_condition(condition).nonzero(size=size, name=name)
     if x is None or y is None or size is not None:
         raise ValueError("where: takes both x and y, or neither and perhaps a size")
     return record("where", [as_condition(condition), *promote(x, y)], name)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from .._operands import TensorLike, as_tensor
-from .._record import record
-from .._tensor import Tensor
-from .._types import DType, float32
+from .._base.types import DType, float32
+from .._graph.promotion import as_tensor
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import (
     as_indices,
     extent,
@@ -25,6 +25,19 @@ from .gather import take, take_along_axis
 from .logic import where
 from .normalization import _norm
 from .shapes import broadcast_arrays, expand_dims, moveaxis, squeeze
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cosine_similarity",
+    "cross_entropy",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "nll_loss",
+    "smooth_l1_loss",
+]
 
 Reduction: TypeAlias = Literal["none", "mean", "sum"]
 

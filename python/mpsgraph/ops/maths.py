@@ -8,16 +8,48 @@ from typing import Any
 
 import numpy as np
 
-from .._compose import finished, widened
-from .._operands import TensorLike, as_tensor, promote, promote_for, promote_inexact
-from .._tensor import Tensor
-from .._types import bool_, float32, int32, int64
+from .._base.types import bool_, float32, int32, int64
+from .._graph.promotion import as_tensor, promote, promote_for, promote_inexact
+from .._graph.tensor import Tensor, TensorLike
 from . import elementwise as ew
+from ._compose import finished, widened
 from .autodiff import stop_gradient
 from .control import while_loop
 from .creation import zeros_like
 from .logic import isfinite, isinf, isnan, signbit, where
 from .shapes import broadcast_arrays
+
+__all__ = [
+    "allclose",
+    "array_equal",
+    "cbrt",
+    "deg2rad",
+    "degrees",
+    "fabs",
+    "float_power",
+    "fmax",
+    "fmin",
+    "frexp",
+    "gcd",
+    "heaviside",
+    "hypot",
+    "isclose",
+    "iscomplex",
+    "isneginf",
+    "isposinf",
+    "isreal",
+    "lcm",
+    "ldexp",
+    "logaddexp",
+    "logaddexp2",
+    "modf",
+    "nan_to_num",
+    "polyval",
+    "rad2deg",
+    "radians",
+    "select",
+    "sinc",
+]
 
 _LARGEST_FLOATS = {
     "float16": 65504.0,

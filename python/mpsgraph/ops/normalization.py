@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._operands import TensorLike, as_tensor, promote_inexact, result_type
-from .._record import record
-from .._tensor import Tensor
-from .._types import DType, float32
+from .._base.types import DType, float32
+from .._graph.promotion import as_tensor, promote_inexact, result_type
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
 from ._neural import (
     PerAxis,
     extent,
@@ -24,7 +24,16 @@ from ._neural import (
 from .elementwise import clip, rsqrt, sqrt
 from .logic import where
 from .pooling import avg_pool2d
-from .reduction import Axes
+
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "normalize",
+    "rms_norm",
+]
 
 
 def _parameters(x: Tensor, *given: TensorLike | None) -> tuple[DType, list[Tensor | None]]:

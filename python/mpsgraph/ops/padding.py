@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from .._compose import as_size, axis_index, checked, finished, is_known, larger, operand, sliced
-from .._literals import as_array
-from .._operands import TensorLike, _holds_tensors, as_tensor
-from .._record import record
-from .._tensor import Tensor
+from .._graph.literals import as_array
+from .._graph.promotion import _holds_tensors, as_tensor
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import as_size, axis_index, checked, finished, is_known, larger, operand, sliced
 from .arrangement import flip
 from .creation import linspace
 from .elementwise import rint
 from .quantiles import median
 from .reduction import max, mean, min
 from .shapes import broadcast_to, concatenate, moveaxis
+
+__all__ = ["pad"]
 
 _STATISTICS: dict[str, Callable[..., Tensor]] = {
     "maximum": max,

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._record import record
-from .._tensor import Tensor
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import (
     Padding,
     PerAxis,
@@ -24,6 +24,27 @@ from ._neural import (
     window,
     with_shape,
 )
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
 
 # None keeps an extent.
 OutputSize: TypeAlias = "int | Sequence[int | None] | None"

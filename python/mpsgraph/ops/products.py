@@ -6,7 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from .._compose import (
+from .._base.types import bool_, int32
+from .._graph.promotion import as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import (
     as_size,
     axis_indices,
     checked,
@@ -18,14 +22,28 @@ from .._compose import (
     operand,
     smaller,
 )
-from .._indexing import as_indices
-from .._operands import TensorLike, as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
-from .._types import bool_, int32
+from ._indexing import as_indices
 from .arrangement import flip
 from .logic import where
 from .shapes import concatenate, expand_dims, moveaxis, ravel, reshape, stack, transpose
+
+__all__ = [
+    "convolve",
+    "correlate",
+    "cross",
+    "dot",
+    "inner",
+    "kron",
+    "matmul",
+    "matvec",
+    "outer",
+    "sparse_matmul",
+    "stencil",
+    "tensordot",
+    "vdot",
+    "vecdot",
+    "vecmat",
+]
 
 
 def _operands(*values: TensorLike) -> list[Tensor]:

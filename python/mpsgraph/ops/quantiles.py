@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .._compose import axis_indices, checked, finished, is_known, widened
-from .._operands import TensorLike, _holds_tensors, as_tensor
-from .._tensor import Tensor
-from .._types import float32, int64
+from .._base.types import float32, int64
+from .._graph.promotion import _holds_tensors, as_tensor
+from .._graph.tensor import Axes, Tensor, TensorLike
 from . import elementwise
+from ._compose import axis_indices, checked, finished, is_known, widened
 from .creation import full_like
 from .gather import take_along_axis
 from .logic import isnan, where
-from .reduction import Axes
 from .shapes import concatenate, expand_dims, moveaxis, reshape
 from .sorting import sort
+
+__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
 # Hyndman and Fan's alpha and beta, for the methods that interpolate.
 _PLOTTING_POSITIONS = {

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from .._operands import TensorLike, as_tensor, promote_inexact, result_type
-from .._record import record_many
-from .._tensor import Tensor
+from .._graph.promotion import as_tensor, promote_inexact, result_type
+from .._graph.record import record_many
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import extent, filled, named, one_of, refusal, with_shape
 from .shapes import concatenate, expand_dims, squeeze, stack, swapaxes
+
+__all__ = ["gru", "lstm", "rnn"]
 
 # For each layer, and within it each direction: (weight_ih, weight_hh[, bias_ih, bias_hh]).
 Weights: TypeAlias = "Sequence[Sequence[TensorLike]]"

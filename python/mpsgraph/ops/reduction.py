@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from .._operands import TensorLike, as_condition, as_tensor, promote_inexact
-from .._record import record
-from .._tensor import Tensor
-from .._types import DType, DTypeLike, bool_, float32, int64, uint64
+from .._base.types import DType, DTypeLike, bool_, float32, int64, uint64
+from .._graph.promotion import as_condition, as_tensor, promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
 from .elementwise import astype, sqrt
 
-Axes: TypeAlias = "int | Sequence[int] | None"
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 
 def _listed(axis: Axes) -> list[int] | None:

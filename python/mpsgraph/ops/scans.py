@@ -9,23 +9,28 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._compose import (
-    axis_index,
-    axis_indices,
-    checked,
-    finished,
-    operand,
-    repeats,
-    sliced,
-    widened,
-)
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike, bool_, uint8
+from .._base.types import DTypeLike, bool_, uint8
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
+from ._compose import axis_index, axis_indices, checked, finished, operand, repeats, sliced, widened
 from .elementwise import ceil, sign
-from .reduction import Axes, _accumulated, _identity, sum
+from .reduction import _accumulated, _identity, sum
 from .shapes import broadcast_to, concatenate, ravel, reshape
+
+__all__ = [
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "ediff1d",
+    "gradient",
+    "trapezoid",
+    "unwrap",
+]
 
 
 def _slab(value: Any, like: Tensor, axis: int) -> Tensor:

@@ -5,29 +5,34 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from .._compose import (
-    axis_index,
-    checked,
-    finished,
-    is_known,
-    of_rank,
-    operand,
-    size_for,
-    widened,
-)
-from .._operands import TensorLike, as_condition, as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
-from .._types import bool_
+from .._base.types import bool_
+from .._graph.promotion import as_condition, as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
+from ._compose import axis_index, checked, finished, is_known, of_rank, operand, size_for, widened
 from .arrangement import flip
 from .creation import full_like, zeros, zeros_like
 from .elementwise import maximum, minimum
 from .gather import take
 from .logic import isnan, where
-from .reduction import Axes, sum
+from .reduction import sum
 from .scans import cumsum
 from .shapes import concatenate, moveaxis, ravel, reshape
 from .sorting import argsort, lexsort, sort
+
+__all__ = [
+    "argwhere",
+    "compress",
+    "count_nonzero",
+    "digitize",
+    "extract",
+    "flatnonzero",
+    "interp",
+    "isin",
+    "nonzero",
+    "searchsorted",
+    "unique",
+]
 
 # `isin` compares with each of up to this many elements, and searches among more.
 _FEW_ELEMENTS = 8

@@ -5,12 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from .._extent import Extent
-from .._operands import TensorLike, as_tensor, promote
-from .._record import record
-from .._tensor import Tensor
-from .._types import DTypeLike, Shape
-from .reduction import Axes, _listed
+from .._base.shapes import Shape
+from .._base.types import DTypeLike
+from .._graph.extent import Extent
+from .._graph.promotion import as_tensor, promote
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
+from .reduction import _listed
+
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_to",
+    "concat",
+    "concatenate",
+    "expand_dims",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "ravel",
+    "reshape",
+    "shape",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "transpose",
+]
 
 # Extents may be symbolic, scalar tensors, or the elements of one tensor such as `mg.shape(x)`.
 Sizes: TypeAlias = "int | Tensor | Shape | Iterable[int | Tensor]"

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._compose import checked, extent_of, finished, operand, sliced
-from .._operands import TensorLike, as_tensor
-from .._record import record_many
-from .._tensor import Tensor
-from .._types import bool_, uint8
+from .._base.types import bool_, uint8
+from .._graph.promotion import as_tensor
+from .._graph.record import record_many
+from .._graph.tensor import Tensor, TensorLike
+from ._compose import checked, extent_of, finished, operand, sliced
 from .arrangement import flip
 from .gather import take_along_axis
 from .shapes import _sizes, ravel
+
+__all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "top_k"]
 
 
 def _ordered(op: str, x: Tensor, name: str | None, **attrs: Any) -> tuple[Tensor, Tensor]:

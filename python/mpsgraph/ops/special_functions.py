@@ -4,15 +4,38 @@ from __future__ import annotations
 
 import math
 
-from .._compose import finished, widened
-from .._operands import TensorLike, promote_inexact
-from .._record import record
-from .._tensor import Tensor
+from .._graph.promotion import promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Axes, Tensor, TensorLike
+from ._compose import finished, widened
 from .autodiff import stop_gradient
 from .elementwise import abs, copysign, erfc, exp, expm1, floor, log, log1p, minimum
 from .logic import isfinite, isnan, where
-from .reduction import Axes, max, sum
+from .reduction import max, sum
 from .shapes import broadcast_arrays
+
+__all__ = [
+    "betaln",
+    "digamma",
+    "entr",
+    "erfcinv",
+    "erfinv",
+    "expit",
+    "exprel",
+    "gamma",
+    "gammaln",
+    "log_expit",
+    "log_ndtr",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "psi",
+    "rel_entr",
+    "xlog1py",
+    "xlogy",
+]
 
 
 def expit(x: TensorLike, /, *, name: str | None = None) -> Tensor:

@@ -5,18 +5,36 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._compose import axis_indices, checked, finished, of_rank, operand, widened
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._tensor import Tensor
-from .._types import DTypeLike, float32, int32
+from .._base.types import DTypeLike, float32, int32
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.tensor import Axes, Tensor, TensorLike
+from ._compose import axis_indices, checked, finished, of_rank, operand, widened
 from .creation import full_like, ones_like
 from .diagonals import diagonal
 from .elementwise import clip, complex, maximum, sqrt
 from .joining import atleast_2d
 from .logic import isnan, where
-from .reduction import Axes, argmax, argmin, max, mean, min, prod, sum
+from .reduction import argmax, argmin, max, mean, min, prod, sum
 from .scans import cumprod, cumsum
 from .shapes import broadcast_to, concatenate, expand_dims, moveaxis
+
+__all__ = [
+    "average",
+    "corrcoef",
+    "cov",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+    "ptp",
+]
 
 
 def ptp(

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._operands import TensorLike, as_tensor, promote_inexact
-from .._record import record
-from .._tensor import Tensor
-from .._types import float32, int32
+from .._base.types import float32, int32
+from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.record import record
+from .._graph.tensor import Tensor, TensorLike
 from ._neural import (
     PerAxis,
     extent,
@@ -26,6 +26,16 @@ from ._neural import (
 )
 from .elementwise import clip, rint
 from .shapes import stack
+
+__all__ = [
+    "affine_grid",
+    "grid_sample",
+    "interpolate",
+    "nms",
+    "non_max_suppression",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+]
 
 ResizeMode: TypeAlias = Literal[
     "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from ... import ops
-from ..._compose import as_size, is_known
-from ..._graph import Graph
-from ..._scope import OPEN_SCOPES
-from ..._tensor import Tensor
+from ..._graph.graph import Graph
+from ..._graph.scope import OPEN_SCOPES
+from ..._graph.tensor import Tensor
+from ...ops._compose import as_size, is_known
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import ops
-from ..._operands import as_tensor
-from ..._tensor import Tensor
+from ..._graph.promotion import as_tensor
+from ..._graph.tensor import Tensor
 from ._call import Call, converts, fixed
 
 MAX_UNROLLED_STEPS = 10_000

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import linalg, ops, random
-from ..._tensor import Tensor
+from ... import ops
+from ..._graph.tensor import Tensor
+from ...ops import linalg, random
 from .._types import dtype_of
 from ._call import CONVERTERS, Call, converts
 

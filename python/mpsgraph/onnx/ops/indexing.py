@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import ops
-from ..._compose import sliced
-from ..._operands import as_tensor
-from ..._tensor import Tensor
+from ..._graph.promotion import as_tensor
+from ..._graph.tensor import Tensor
+from ...ops._compose import sliced
 from ._call import Call, along, converts, fixed
 
 _COMBINATIONS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import ops
-from ..._tensor import Tensor
+from ..._graph.tensor import Tensor
 from ._call import Call, along, converts
 
 

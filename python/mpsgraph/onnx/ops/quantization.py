@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ... import ops
-from ..._tensor import Tensor
-from ..._types import DType, uint8
+from ..._base.types import DType, uint8
+from ..._graph.tensor import Tensor
 from .._types import dtype_of
 from ._call import Call, along, converts
 from .windows import convolve

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from ... import ops
-from ..._compose import is_known
-from ..._tensor import Tensor
+from ..._graph.tensor import Tensor
+from ...ops._compose import is_known
 from ._call import Call, converts, fixed
 from .indexing import reversed_within
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ..._tensor import Tensor
+from ..._graph.tensor import Tensor
 from ._call import Call, along, converts
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
-from ..._compose import is_known
-from ..._tensor import Tensor
+from ..._graph.tensor import Tensor
+from ...ops._compose import is_known
 from ._call import Call, along, converts, fixed
 
 Floats = NDArray[np.float64]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ..._compose import as_size, is_known, larger, operand, sliced
-from ..._operands import as_tensor
-from ..._tensor import Tensor
+from ..._graph.promotion import as_tensor
+from ..._graph.tensor import Tensor
+from ...ops._compose import as_size, is_known, larger, operand, sliced
 from .._types import dtype_of
 from ._call import Call, converts
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ... import fft, ops
-from ..._tensor import Tensor
+from ... import ops
+from ..._graph.tensor import Tensor
+from ...ops import fft
 from ._call import Call, along, converts
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import ops
-from ..._compose import larger
-from ..._record import record
-from ..._tensor import Tensor
+from ..._graph.record import record
+from ..._graph.tensor import Tensor
+from ...ops._compose import larger
 from ._call import Call, along, converts, fixed
 
 

@@ -1,0 +1,1 @@
+"""Types, shapes, options and trees: what every other layer uses."""

@@ -1,0 +1,1 @@
+"""Tensors, extents, recording, promotion, variables and graphs."""

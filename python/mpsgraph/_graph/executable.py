@@ -1,0 +1,69 @@
+"""A compiled graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from .. import _core
+from .._base.options import Options
+from .._runtime.device import Device
+from .._runtime.executable import Runnable, Structure
+from .variable import Variable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from .graph import Graph
+
+# Per feed a shape or a TensorSpec, in order or keyed by placeholder or name.
+FeedShapes: TypeAlias = "Mapping[Any, Any] | Sequence[Any] | None"
+
+
+class Signature(NamedTuple):
+    """Which values of a graph are fed, computed and assigned, and how results are returned."""
+
+    feeds: tuple[int, ...]
+    targets: tuple[int, ...]
+    operations: tuple[int, ...]
+    structure: Structure
+
+
+class Executable(Runnable):
+    """A graph compiled for one device, made by `Graph.compile`. Any thread may call it.
+
+    `exe(*feeds, out=None, queue=None, timeout=None)` runs it and waits. Results mirror the targets:
+    each is new `TensorData`, or the array that `out` gave for it.
+    """
+
+    def __init__(
+        self, graph: Graph, signature: Signature, device: Device, options: Options
+    ) -> None:
+        self._graph = graph
+        self._signature = signature
+        self._compiled_shapes: list[tuple[int, ...]] | None = None  # if given to Graph.compile
+        program = _core.Program(graph._nodes, *signature[:3])
+        super().__init__(program, signature.structure, device, options)
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """The variables that it reads or assigns, by name. They are its graph's own."""
+        used = set(self._program.variable_ids)
+        return {name: v for name, v in self._graph.variables.items() if v._state.id in used}
+
+    if TYPE_CHECKING:  # _io/methods.py supplies these
+
+        def check(
+            self, /, device: Device | str = "metal", shapes: FeedShapes = None
+        ) -> list[str]: ...
+        def export(
+            self,
+            /,
+            path: str | os.PathLike[str],
+            shapes: FeedShapes = None,
+            platform: str = "macos",
+            minimum_os: str | None = None,
+        ) -> Path: ...
+        def save(self, /, path: str | os.PathLike[str]) -> None: ...
+        def __dask_tokenize__(self, /) -> tuple[Any, ...]: ...

@@ -1,0 +1,1 @@
+"""Saving, loading, export and drawing."""

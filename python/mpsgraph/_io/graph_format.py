@@ -1,0 +1,108 @@
+"""A closed graph as JSON and arrays, and back. docs/saving.md gives the format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._base.types import DTYPES
+from .._graph.literals import payload_of
+from .._graph.record import OUTPUT_STRIDE
+from .files import Arrays
+
+# Without a mode these trust their indices, which a file must not be able to ask for.
+_INDEXED_OPS = (
+    "take",
+    "take_along_axis",
+    "scatter_along_axis",
+    "gather_nd",
+    "scatter_nd",
+    "sparse_matmul",
+)
+
+
+def _reference(value: int) -> int | list[int]:
+    output, node = divmod(value, OUTPUT_STRIDE)
+    return [node, output] if output else node
+
+
+def _describe_attr(node: _core.Node, value: Any, arrays: Arrays) -> Any:
+    if not isinstance(value, _core.Payload):
+        return value
+    if (region := value.as_graph()) is not None:
+        return {"region": describe(region, arrays)}
+    if (constant := value.as_constant()) is None:
+        raise ValueError(f"a graph with a custom kernel cannot be saved: it has {node.origin[0]}")
+    dtype, shape, data = constant
+    key = f"constants/{len(arrays)}"
+    arrays[key] = data.view(DTYPES[dtype].dtype).reshape(shape)
+    return {"constant": key}
+
+
+def describe(graph: _core.Graph, arrays: Arrays) -> dict[str, Any]:
+    """The graph as JSON's types. Its constants are added to `arrays`."""
+    nodes = []
+    for node in map(graph.node, range(len(graph))):
+        entry: dict[str, Any] = {"op": node.op, "origin": node.origin}
+        if node.op == "parameter":
+            entry["dtype"], entry["shape"] = node.outputs[0]
+        else:
+            entry["inputs"] = [_reference(value) for value in node.inputs]
+            entry["attrs"] = {k: _describe_attr(node, v, arrays) for k, v in node.attrs.items()}
+            if node.sizes:
+                entry["sizes"] = [[attr, at, _reference(value)] for attr, at, value in node.sizes]
+        nodes.append(entry)
+    return {"nodes": nodes, "results": [_reference(value) for value in graph.results]}
+
+
+def _restore_attr(value: Any, arrays: Arrays) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "constant" in value:
+        return payload_of(np.asarray(arrays.pop(value["constant"])))
+    region, parameters = _core.Graph(), []
+
+    def declare(entry: dict[str, Any]) -> int:
+        shape = {} if entry["shape"] is None else {"shape": entry["shape"]}
+        attrs = {"dtype": entry["dtype"], **shape}
+        parameters.append(region.add("parameter", [], attrs, [], tuple(entry["origin"]))[0])
+        return parameters[-1]
+
+    results = restore(value["region"], arrays, region, declare)
+    (closed,), captures = region.close_regions(0, parameters, [results])
+    if captures:
+        raise ValueError("a region uses a value that is not one of its parameters")
+    return closed
+
+
+def restore(
+    description: dict[str, Any],
+    arrays: Arrays,
+    graph: _core.Graph,
+    declare: Callable[[dict[str, Any]], int],
+) -> list[int]:
+    """Records each node again, with every check, and returns the results' values.
+
+    `declare` records a parameter. Constants are taken out of `arrays`.
+    """
+    recorded: dict[int, int] = {}
+
+    def value_of(reference: Any) -> int:
+        node, output = reference if isinstance(reference, list) else (reference, 0)
+        return int(recorded[node] + output * OUTPUT_STRIDE)
+
+    for position, entry in enumerate(description["nodes"]):
+        op = entry["op"]
+        if op == "parameter":
+            recorded[position] = declare(entry)
+            continue
+        attrs = {name: _restore_attr(value, arrays) for name, value in entry["attrs"].items()}
+        if op in _INDEXED_OPS:
+            attrs.setdefault("mode", "clip")
+        sizes = [(attr, at, value_of(size)) for attr, at, size in entry.get("sizes", [])]
+        inputs = [value_of(reference) for reference in entry["inputs"]]
+        recorded[position] = graph.add(op, inputs, attrs, sizes, tuple(entry["origin"]))[0]
+    return [value_of(reference) for reference in description["results"]]

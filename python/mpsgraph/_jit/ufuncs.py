@@ -1,0 +1,168 @@
+"""Ufuncs and operators on traced arrays, typed by NumPy itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._base.types import narrowed
+from .._graph.scope import OPEN_SCOPES
+from .._graph.tensor import Tensor
+from . import numpy_ops
+from .array import Traced, TracedArray, concrete, is_symbolic, map_leaves
+from .memory import cast, check_writable, from_tensor, is_in_c_order, read, weak, write
+from .numpy_ops import name_of, op_for, unsupported
+from .trace import Number, current
+from .values import PYTHON_NUMBERS, array_of, operand_of, tensor_of, type_of
+
+
+def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
+    """An operator. On Python's numbers alone, it gives a Python number."""
+    if any(o is None or type(o) is str for o in operands) and ufunc in (np.equal, np.not_equal):
+        like = next(o for o in operands if o is not None and type(o) is not str)
+        answer = ufunc is np.not_equal
+        return Traced._dispatch(np.full, (like.shape, answer), {}) if like.ndim else answer
+    base, power = operands[0], operands[-1]
+    if ufunc is np.power and type(power) is int and base.dtype.kind == "b" and base.ndim:
+        dtype = (np.ones(1, bool) ** power).dtype  # `**` has types of its own
+        return Traced._dispatch(ufunc, (base.astype(dtype), power), {})
+    if any(getattr(type(o), "__array_ufunc__", True) is None for o in operands):
+        return NotImplemented
+    if not all(
+        type(o) in PYTHON_NUMBERS or (type(o) is TracedArray and o._is_weak) for o in operands
+    ):
+        return Traced._dispatch(ufunc, operands, {})
+    if (result := on_numbers(operator, operands)) is not None:
+        return result
+    narrowed_at = current().narrowed_at
+    result = Traced._dispatch(ufunc, operands, {})
+    current().narrowed_at = narrowed_at
+    return weak(read(result), result.dtype)
+
+
+def on_numbers(function: Callable[..., Any], operands: tuple[Any, ...]) -> TracedArray | None:
+    """A function of float arguments and constants, which each call computes itself, exactly."""
+    numbers = [o._number if type(o) is TracedArray else o for o in operands]
+    kinds = (Number, *PYTHON_NUMBERS, np.number)
+    if OPEN_SCOPES.get() or not all(issubclass(type(number), kinds) for number in numbers):
+        return None
+    for operand in operands:
+        if type(operand) is TracedArray:
+            operand._storage.check_readable()
+    number = current().compute(function, numbers)
+    result = weak(number.placeholder, type(number.value), number)
+    result._is_weak = type(number.value) in PYTHON_NUMBERS
+    return result
+
+
+def _loop(ufunc: np.ufunc, operands: list[Any], outs: Any, options: dict[str, Any]) -> Any:
+    """The types of the inputs and outputs that NumPy would compute in."""
+    types = [type_of(operand) for operand in operands]
+    if all(isinstance(kind, type) for kind in types):
+        types = [np.dtype(kind) for kind in types]
+    settings = {"casting": options.pop("casting", "same_kind")}
+    if (dtype := options.pop("dtype", None)) is not None:
+        settings["signature"] = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
+    return ufunc.resolve_dtypes((*types, *(o if o is None else o.dtype for o in outs)), **settings)
+
+
+def store(out: Any, result: Tensor, dtype: Any, where: Any = True) -> Any:
+    """Puts a result of NumPy's `dtype` in `out`, which it must broadcast to."""
+    check_writable(out, by_data=True)
+    if np.broadcast_shapes(out.shape, tuple(result.shape)) != out.shape:
+        raise ValueError(f"an output of shape {out.shape} cannot take shape {result.shape}")
+    result = cast(cast(result, dtype), out.dtype)
+    if where is not True:
+        mask = array_of(where)
+        if mask.dtype != bool:
+            raise TypeError(f"where= takes bools, not {mask.dtype}")
+        result = ops.where(ops.broadcast_to(read(mask), out.shape), result, read(out))
+    write(out, result if result.shape == out.shape else ops.broadcast_to(result, out.shape))
+    return out
+
+
+def _elementwise(ufunc: np.ufunc, *args: Any, out: Any = None, **options: Any) -> Any:
+    op = op_for(ufunc)
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    outs = args[ufunc.nin :] or outs
+    operands = [operand_of(arg) for arg in args[: ufunc.nin]]
+    loop = _loop(ufunc, operands, outs, options)
+    where, order = options.pop("where", True), options.pop("order", "K")
+    if options.keys() - {"subok", "axis"}:
+        raise unsupported(f"{name_of(ufunc)} with {', '.join(options)}=")
+    options.pop("subok", None)
+    for dtype in loop:
+        current().note(dtype)
+    # An integer stays as it is, since NumPy compares with one that does not fit the loop's type.
+    is_comparison = loop[-1].kind == "b" and any(type(o) is TracedArray for o in operands)
+    tensors = [
+        o if is_comparison and type(o) is int and dtype.kind in "iu" else tensor_of(o, dtype)
+        for o, dtype in zip(operands, loop, strict=False)
+    ]
+    if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] == 2:
+        op, tensors = ops.square, tensors[:1]  # as NumPy does, for complex numbers too
+    results = op(*tensors, **options)
+    if where is not True and ufunc.nout == 1 and outs[0] is None:
+        results = ops.where(read(array_of(where)), results, ops.zeros_like(results))
+    is_known = order == "C" or (order != "F" and is_in_c_order(operands))
+    arrays = [
+        from_tensor(result, dtype, is_scalar=True, is_layout_known=is_known)
+        if target is None
+        else store(target, result, dtype, where)
+        for result, dtype, target in zip(
+            [results] if ufunc.nout == 1 else results, loop[ufunc.nin :], outs, strict=True
+        )
+    ]
+    return arrays[0] if ufunc.nout == 1 else tuple(arrays)
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    a, b = array_of(a), array_of(b)
+    return _elementwise(ufunc, a[(..., *[None] * b.ndim)], b[...], **options)
+
+
+def _folded(method: str) -> Callable[..., Any]:
+    def fold(
+        ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, **rest: Any
+    ) -> Any:
+        array, out = array_of(array), out[0] if isinstance(out, tuple) else out
+        given = out.dtype if dtype is None and out is not None else dtype
+        dtype = getattr(ufunc, method)(np.ones(1, array.dtype), dtype=given).dtype
+        rest = map_leaves(lambda v: read(v) if type(v) is TracedArray else v, rest)
+        tensor = tensor_of(array, dtype)
+        result = getattr(numpy_ops, method)(ufunc, tensor, axis, narrowed(dtype), **rest)
+        if out is not None:
+            return store(out, result, dtype)
+        return from_tensor(result, dtype, is_scalar=True, is_layout_known=is_in_c_order(array))
+
+    return fold
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    check_writable(a, by_data=True)
+    if b is None:
+        raise unsupported(f"{name_of(ufunc)}.at")
+    if array_of(b).dtype.kind in "fc" and not np.can_cast(array_of(b).dtype, a.dtype, "same_kind"):
+        raise unsupported(f"{name_of(ufunc)}.at of {array_of(b).dtype} into {a.dtype}")
+    key = map_leaves(lambda i: read(array_of(i)) if is_symbolic(i) else concrete(i), indices)
+    write(a, numpy_ops.updated_at(ufunc, read(a), key, tensor_of(b, a.dtype)))
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _elementwise,
+    "outer": _outer,
+    "reduce": _folded("reduce"),
+    "accumulate": _folded("accumulate"),
+    "at": _at,
+}
+
+
+def split_method(function: Any) -> tuple[np.ufunc | None, str]:
+    """The ufunc that the function is, or is a method of, and the method's name."""
+    if isinstance(function, np.ufunc):
+        return function, "__call__"
+    owner = getattr(function, "__self__", None)
+    return (owner, function.__name__) if isinstance(owner, np.ufunc) else (None, "")

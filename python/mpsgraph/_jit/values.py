@@ -1,0 +1,68 @@
+"""Whatever NumPy accepts as an array, as a traced array or a tensor of NumPy's type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._graph.tensor import Tensor
+from .array import Traced, TracedArray, concrete, is_symbolic
+from .memory import cast, from_numpy, from_tensor, read
+from .trace import current, is_numeric, refusal
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+
+
+def check_plain(value: Any) -> None:
+    """Refuses the kinds of array whose operators have meanings of their own."""
+    kind = type(value)
+    if kind not in _PLAIN_ARRAYS and (issubclass(kind, np.ndarray) or hasattr(kind, "iloc")):
+        raise refusal(f"a {kind.__name__}", "convert it with np.asarray outside the function")
+
+
+def array_of(value: Any, dtype: Any = None) -> Any:
+    """`np.asarray(value)`. `dtype` is the type of the result only if that has to be assembled."""
+    if type(value) is TracedArray:
+        return value
+    if isinstance(value, Tensor):
+        return from_tensor(value, is_scalar=True)
+    if isinstance(value, Traced):
+        return np.asarray(value)  # which it refuses in its own words
+    if not is_symbolic(value):
+        check_plain(value)
+        array = np.asarray(concrete(value), dtype)
+        if not is_numeric(array.dtype):
+            raise refusal(f"an array of {array.dtype}", "only numbers and bools can be traced")
+        return from_numpy(array, [value])
+    items = [array_of(item, dtype) for item in value]
+    dtype = np.result_type(*{item.dtype for item in items}) if dtype is None else dtype
+    return from_tensor(ops.stack([tensor_of(item, dtype) for item in items]), dtype)
+
+
+def tensor_of(value: Any, dtype: Any) -> Tensor:
+    """The value, cast as assignment to an array of `dtype` casts it."""
+    array = array_of(value, dtype)
+    if array._is_concrete:
+        return current().constant(np.asarray(array._shadow, dtype))
+    return cast(read(array), dtype)
+
+
+def type_of(value: Any) -> Any:
+    """The dtype of a traced array or a number, or the Python type of a weak one."""
+    if type(value) is TracedArray:
+        return value.__class__ if value._is_weak and value.dtype != bool else value.dtype
+    return np.dtype(bool) if type(value) is bool else type(value)
+
+
+def operand_of(value: Any) -> Any:
+    """A Python number as it is, and anything else as a traced array."""
+    return value if type(value) in PYTHON_NUMBERS else array_of(value)
+
+
+def common_type(*values: Any) -> np.dtype[Any]:
+    """`np.result_type` of what `operand_of` accepts."""
+    types = [type_of(operand_of(value)) for value in values]
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in types))

@@ -1,0 +1,1 @@
+"""Tensors that are stored as textures are."""

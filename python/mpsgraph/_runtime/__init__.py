@@ -1,0 +1,1 @@
+"""Devices, data, feeds, queues, futures and the running of compiled programs."""

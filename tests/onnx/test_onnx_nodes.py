@@ -1,0 +1,80 @@
+"""ONNX's own node cases: each is right or refused by name, and most are right."""
+
+import fcntl
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mpsgraph.onnx
+import onnx
+
+CACHE = Path(__file__).resolve().parents[2] / "build" / f"onnx-{onnx.__version__}-nodes.pickle"
+TYPES = {"FLOAT", "FLOAT16", "BOOL", *(f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64))}
+SHARDS = 8
+
+
+def is_in_scope(case):
+    graph = case.model.graph
+    types = {v.type.tensor_type.elem_type for v in [*graph.input, *graph.output]}
+    is_random = "bernoulli" in case.name or (
+        "training_dropout" in case.name and "zero" not in case.name
+    )
+    return not is_random and {onnx.TensorProto.DataType.Name(t) for t in types} <= TYPES
+
+
+def as_array(value):
+    is_proto = isinstance(value, onnx.TensorProto)
+    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
+@pytest.fixture(scope="session")
+def node_cases():
+    """Generating them is slow, so they are kept between runs."""
+    CACHE.parent.mkdir(exist_ok=True)
+    with CACHE.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not CACHE.exists():
+            from onnx.backend.test.case.node import collect_testcases
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                chosen = filter(is_in_scope, collect_testcases(None))
+            fields = [
+                (c.name, c.model.SerializeToString(), c.data_sets, c.rtol, c.atol) for c in chosen
+            ]
+            CACHE.write_bytes(pickle.dumps(fields))
+        return pickle.loads(CACHE.read_bytes())
+
+
+def check(model, data_sets, rtol, atol, device):
+    prepared = mpsgraph.onnx.backend.prepare(onnx.load_from_string(model), device)
+    for inputs, outputs in data_sets:
+        results = prepared.run([as_array(value) for value in inputs])
+        for result, expected in zip(results, map(as_array, outputs), strict=True):
+            assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(result, expected, rtol, atol)
+            else:
+                np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_node_cases(device, shard, node_cases):
+    chosen, refused, wrong = node_cases[shard::SHARDS], [], {}
+    for name, model, data_sets, rtol, atol in chosen:
+        # These expect the rounding noise of one float32 transform, 2e-7, where the answer is 0.
+        atol = 1e-6 if name.startswith("test_dft_inverse") else atol
+        try:
+            check(model, data_sets, rtol, atol, device)
+        except NotImplementedError:
+            refused.append(name)
+        except Exception as error:
+            wrong[name] = " ".join(f"{type(error).__name__}: {error}".split())[:330]
+    print(f"{len(chosen) - len(refused) - len(wrong)} right, {len(refused)} refused: {refused}")
+    if wrong:
+        pytest.fail("\n".join(f"{name}: {why}" for name, why in wrong.items()), pytrace=False)
+    assert len(refused) < 0.1 * len(chosen)
