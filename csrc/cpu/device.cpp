@@ -4,6 +4,7 @@
 #include "cpu/backend.h"
 #include "cpu/isa.h"
 #include "cpu/memory.h"
+#include "cpu/ops.h"
 #include "cpu/plan.h"
 #include "cpu/pool.h"
 
@@ -65,7 +66,8 @@ class CpuDevice final : public Device {
   }
 
   bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
-    return plans_take(node, inputs);
+    const CpuOp* op = find_cpu_op(node.name());
+    return op && op->supports(node, inputs);
   }
 
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {

@@ -1,4 +1,4 @@
-// How an op that loops do not cover plugs into the CPU backend.
+// How an op that loops do not cover plugs into the CPU backend. ops.cpp lists the kernels.
 #pragma once
 
 #include "loops/fusion.h"
@@ -35,19 +35,11 @@ struct KernelRequest {
   const TensorType& input_type(size_t i) const { return graph.type(node.inputs[i]); }
 };
 
-// A group of kernels. Any member but `takes` and `prepare` may be null.
-struct KernelFamily {
-  bool (*supports_op)(const Node& node, const std::vector<TensorType>& inputs) = nullptr;
-  // Null for a node that is not this family's.
-  std::unique_ptr<Kernel> (*prepare)(const KernelRequest& request) = nullptr;
-  // As FusionLimits::reads_strided; false for a node that is not this family's.
-  bool (*reads_strided)(const Graph&, const Node&, size_t input, const Access&) = nullptr;
-  // Runs before scheduling. It keeps the parameters and results, and may bring in primitives and
-  // nodes of the family's own ops.
-  Graph (*rewrite)(const Graph& graph, const CompileOptions& options) = nullptr;
-};
-
-// Matrix products, convolution, pooling and attention.
-KernelFamily dense_kernels();
+// Whether the backend runs this node whole, as Device::supports_op.
+using Supports = bool(const Node& node, const std::vector<TensorType>& inputs);
+// Makes the kernel of a node that is supported.
+using Prepare = std::unique_ptr<Kernel>(const KernelRequest& request);
+// As FusionLimits::reads_strided.
+using ReadsStrided = bool(const Graph& graph, const Node& node, size_t input, const Access& access);
 
 }  // namespace mg::cpu

@@ -5,26 +5,25 @@
 #include <cstdio>
 #include <map>
 
-#include "cpu/kernels/families.h"
 #include "cpu/loops/loop_kernel.h"
-#include "cpu/loops/lowering.h"
 #include "cpu/memory.h"
+#include "cpu/ops.h"
 #include "graph/constant.h"
+#include "passes/channels_last.h"
+#include "passes/epilogue.h"
 
 namespace mg::cpu {
 namespace {
 
-const std::vector<KernelFamily>& families() {
-  static const auto* all = new std::vector<KernelFamily>{
-      dense_kernels(), indexing_kernels(), scan_kernels(),   sort_kernels(),
-      fft_kernels(),   inverse_kernels(),  softmax_kernels()};
-  return *all;
+bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
+  const CpuOp* op = find_cpu_op(node.name());
+  return op && op->reads_strided && op->reads_strided(graph, node, input, access);
 }
 
-bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
-  return std::any_of(families().begin(), families().end(), [&](const KernelFamily& family) {
-    return family.reads_strided && family.reads_strided(graph, node, input, access);
-  });
+bool supports_epilogue(const Graph&, const Node& product, const Epilogue& epilogue) {
+  if (product.outputs[0].dtype != DType::Float32) return false;
+  const CpuOp* op = find_cpu_op(epilogue.activation);
+  return epilogue.activation.empty() || (op && op->activation != Activation::None);
 }
 
 size_t aligned(size_t nbytes) { return (nbytes + 63) / 64 * 64; }
@@ -119,11 +118,10 @@ class Plan final : public Step {
                      const CompileOptions& options) {
     const Node& node = graph.nodes[task.node];
     const size_t first = operands_.size();
-    std::unique_ptr<Kernel> made;
-    for (const KernelFamily& family : families()) {
-      if (!made) made = family.prepare({graph, node, task.inputs, options});
-    }
-    if (!made) fail(ErrorKind::NotImplemented, "the CPU has no kernel for ", node.name());
+    const CpuOp* op = find_cpu_op(node.name());
+    if (!op || !op->prepare)
+      fail(ErrorKind::NotImplemented, "the CPU has no kernel for ", node.name());
+    std::unique_ptr<Kernel> made = op->prepare({graph, node, task.inputs, options});
     Kernel& kernel = *made;
     if (kernel.label.empty()) kernel.label = text(node.name(), " ", node.outputs[0].shape);
     for (size_t i = 0; i < task.inputs.size(); ++i) {
@@ -162,21 +160,9 @@ class Plan final : public Step {
 
 }  // namespace
 
-bool plans_take(const Node& node, const std::vector<TensorType>& inputs) {
-  return loops_take(node, inputs) ||
-         std::any_of(families().begin(), families().end(),
-                     [&](const KernelFamily& family) { return family.supports_op(node, inputs); });
-}
-
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
-  Graph rewritten;
-  const Graph* current = &graph;
-  for (const KernelFamily& family : families()) {
-    if (!family.rewrite) continue;
-    rewritten = family.rewrite(*current, options);
-    current = &rewritten;
-  }
-  return std::make_unique<Plan>(*current, options);
+  return std::make_unique<Plan>(gather_epilogues(to_channels_last(graph), supports_epilogue),
+                                options);
 }
 
 }  // namespace mg::cpu

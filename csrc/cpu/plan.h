@@ -5,7 +5,6 @@
 
 namespace mg::cpu {
 
-bool plans_take(const Node& node, const std::vector<TensorType>& inputs);
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options);
 
 }  // namespace mg::cpu

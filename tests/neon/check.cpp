@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "cpu/kernels/numeric.h"
+#include "cpu/kernels/fft.h"
 #include "cpu/loops/routines.h"
 
 using namespace mg::cpu;

@@ -90,7 +90,15 @@ class Attention : public DenseKernel {
 
 }  // namespace
 
-bool supports_attention(const std::vector<TensorType>& inputs) {
+bool attention_reads_strided(const Graph& graph, const Node& node, size_t input,
+                             const Access& access) {
+  const bool is_packed = input == 1 || input == 2;
+  return is_packed || graph.type(node.inputs[input]).shape.back() == 1 ||
+         access.strides.back() == 1;
+}
+
+bool supports_attention(const Node& node, const std::vector<TensorType>& inputs) {
+  if (!has_four_float_axes(node, inputs)) return false;
   if (inputs.size() < 4) return true;
   const TensorType& mask = inputs[3];
   return mask.rank() > 0 && mask.shape.back() == inputs[1].shape[2];

@@ -44,11 +44,26 @@ class OneProcessor {
 #endif
 };
 
-template <class Function>
-void look_up(void* library, std::string_view name, Function*& function) {
+void* symbol_in(void* library, std::string_view name) {
   const std::string symbol = text(kBlasIsAccelerate ? "" : "scipy_", name);
-  function = reinterpret_cast<Function*>(dlsym(library, symbol.c_str()));
-  if (!function) fail(ErrorKind::Device, "the BLAS at ", library_path(), " lacks ", symbol);
+  void* address = dlsym(library, symbol.c_str());
+  if (!address) fail(ErrorKind::Device, "the BLAS at ", library_path(), " lacks ", symbol);
+  return address;
+}
+
+void* open_library() {
+  [[maybe_unused]] const OneProcessor while_loading;
+  // Its symbols stay local, so NumPy's own copy is left as it is.
+  void* library = dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) fail(ErrorKind::Device, "cannot open the BLAS; reinstall mpsgraph: ", dlerror());
+  if (!kBlasIsAccelerate)
+    reinterpret_cast<void (*)(int)>(symbol_in(library, "openblas_set_num_threads"))(1);
+  return library;
+}
+
+template <class Function>
+void look_up(std::string_view name, Function*& function) {
+  function = reinterpret_cast<Function*>(blas_symbol(name));
 }
 
 // How BLAS is told of a matrix.
@@ -64,9 +79,6 @@ Stored stored(const Matrix& matrix, int64_t rows, int64_t columns) {
   return {kTransposed, static_cast<int>(std::max(matrix.column_stride, rows))};
 }
 
-// Accelerate's threads do not survive a fork, and calling it then ends the process.
-bool is_lost() { return kBlasIsAccelerate && fork_count() > 0; }
-
 void multiply_plainly(const Matrix& a, const Matrix& b, int64_t depth, const Block& result) {
   for (int64_t row = 0; row < result.rows; ++row) {
     float* const sums = result.data + row * result.stride;
@@ -81,18 +93,17 @@ void multiply_plainly(const Matrix& a, const Matrix& b, int64_t depth, const Blo
 
 }  // namespace
 
+void* blas_symbol(std::string_view name) {
+  static void* const library = open_library();
+  return symbol_in(library, name);
+}
+
+bool blas_is_lost() { return kBlasIsAccelerate && fork_count() > 0; }
+
 Blas::Blas() {
-  [[maybe_unused]] const OneProcessor while_loading;
-  // Its symbols stay local, so NumPy's own copy is left as it is.
-  void* library = dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail(ErrorKind::Device, "cannot open the BLAS; reinstall mpsgraph: ", dlerror());
-  look_up(library, "cblas_sgemm", sgemm_);
-  look_up(library, "cblas_sgemv", sgemv_);
-  look_up(library, "cblas_sdot", sdot_);
-  if (kBlasIsAccelerate) return;
-  void (*set_threads)(int) = nullptr;
-  look_up(library, "openblas_set_num_threads", set_threads);
-  set_threads(1);
+  look_up("cblas_sgemm", sgemm_);
+  look_up("cblas_sgemv", sgemv_);
+  look_up("cblas_sdot", sdot_);
 }
 
 const Blas& Blas::get() {
@@ -111,7 +122,7 @@ void Blas::times_vector(const Matrix& a, int64_t rows, int64_t depth, const floa
 }
 
 void Blas::multiply(const Matrix& a, const Matrix& b, int64_t depth, const Block& result) const {
-  if (is_lost()) return multiply_plainly(a, b, depth, result);
+  if (blas_is_lost()) return multiply_plainly(a, b, depth, result);
   const auto [c, rows, columns, stride] = result;
   if (rows == 1 && columns == 1) {
     *c = sdot_(depth, a.data, a.column_stride, b.data, b.row_stride);

@@ -1,6 +1,8 @@
 // The system's or the bundled BLAS: Accelerate on macOS, OpenBLAS elsewhere.
 #pragma once
 
+#include <string_view>
+
 #include "cpu/dense/routines.h"
 
 namespace mg::cpu {
@@ -12,6 +14,14 @@ constexpr bool kBlasIsAccelerate = true;
 #else
 constexpr bool kBlasIsAccelerate = false;
 #endif
+
+// The address of a routine of the BLAS or of LAPACK, such as "cblas_sgemm" or "dgetrf_". Their
+// integers have 32 bits. It opens the library at first use, and raises DeviceError if either is
+// missing.
+void* blas_symbol(std::string_view name);
+
+// Accelerate's threads do not survive a fork, and calling it then ends the process.
+bool blas_is_lost();
 
 class Blas {
  public:

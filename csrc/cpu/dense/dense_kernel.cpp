@@ -1,17 +1,12 @@
 #include "cpu/dense/dense_kernel.h"
 
+#include "cpu/ops.h"
 #include "graph/constant.h"
 
 namespace mg::cpu {
 
-std::optional<Activation> activation_named(std::string_view op) {
-  if (op.empty()) return Activation::None;
-  if (op == "relu") return Activation::Relu;
-  if (op == "sigmoid") return Activation::Sigmoid;
-  if (op == "tanh") return Activation::Tanh;
-  if (op == "gelu") return Activation::Gelu;
-  if (op == "gelu_tanh") return Activation::GeluTanh;
-  return std::nullopt;
+bool has_four_float_axes(const Node&, const std::vector<TensorType>& inputs) {
+  return inputs[0].dtype == DType::Float32 && inputs[0].rank() == 4;
 }
 
 Ints broadcast_strides(const Shape& shape, Ints strides) {
@@ -39,7 +34,9 @@ void DenseKernel::describe(const KernelRequest& request, std::string_view op,
 }
 
 ProductKernel::ProductKernel(const KernelRequest& request)
-    : epilogue_(epilogue_of(request.node)), activation_(*activation_named(epilogue_.activation)) {}
+    : epilogue_(epilogue_of(request.node)),
+      activation_(epilogue_.activation.empty() ? Activation::None
+                                               : find_cpu_op(epilogue_.activation)->activation) {}
 
 Finish ProductKernel::finish(const Buffers& buffers) const {
   return {epilogue_.bias ? buffers.input(epilogue_.bias_input()) : nullptr,

@@ -28,9 +28,6 @@ struct ScratchPart {
   }
 };
 
-// Null for an op that kernels do not apply; an empty name is Activation::None.
-std::optional<Activation> activation_named(std::string_view op);
-
 // A kernel with one result.
 class DenseKernel : public Kernel {
  public:
@@ -74,17 +71,19 @@ class ProductKernel : public DenseKernel {
 // An input's strides, with 0 along its axes of extent 1, so that they broadcast.
 Ints broadcast_strides(const Shape& shape, Ints strides);
 
-std::unique_ptr<Kernel> prepare_matmul(const KernelRequest& request);
-bool matmul_reads(const Shape& shape, const Ints& strides);
+// Whether the first operand has rank 4, and a type that the dense kernels compute in.
+Supports has_four_float_axes;
 
-bool takes_conv(const Node& node, const std::vector<TensorType>& inputs);
-std::unique_ptr<Kernel> prepare_conv(const KernelRequest& request);
-std::unique_ptr<Kernel> prepare_weight_grad(const KernelRequest& request);
+Prepare prepare_matmul;
+ReadsStrided matmul_reads_strided;
 
-std::unique_ptr<Kernel> prepare_pool(const KernelRequest& request);
-std::unique_ptr<Kernel> prepare_max_pool_grad(const KernelRequest& request);
+Prepare prepare_conv, prepare_weight_grad;
+Supports supports_conv, supports_weight_grad;
 
-bool supports_attention(const std::vector<TensorType>& inputs);
-std::unique_ptr<Kernel> prepare_attention(const KernelRequest& request);
+Prepare prepare_max_pool, prepare_max_pool_grad, prepare_avg_pool;
+
+Prepare prepare_attention;
+Supports supports_attention;
+ReadsStrided attention_reads_strided;
 
 }  // namespace mg::cpu

@@ -40,11 +40,11 @@ int64_t row_cost(const Windows& w) {
 
 class Pooling : public DenseKernel {
  public:
-  explicit Pooling(const KernelRequest& request)
+  Pooling(const KernelRequest& request, bool is_max)
       : windows_(request, request.node.attrs.ints("kernel"), request.node.outputs[0].shape),
         cost_(row_cost(windows_)),
-        is_max_(request.node.is("max_pool_nhwc")),
-        counts_padding_(request.node.attrs.flag("count_padding")) {}
+        is_max_(is_max),
+        counts_padding_(!is_max && request.node.attrs.flag("count_padding")) {}
 
   void compute(const Buffers& buffers) const override {
     const ImageRoutines& routines = image_routines();
@@ -96,8 +96,12 @@ class MaxPoolGrad : public DenseKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_pool(const KernelRequest& request) {
-  return std::make_unique<Pooling>(request);
+std::unique_ptr<Kernel> prepare_max_pool(const KernelRequest& request) {
+  return std::make_unique<Pooling>(request, true);
+}
+
+std::unique_ptr<Kernel> prepare_avg_pool(const KernelRequest& request) {
+  return std::make_unique<Pooling>(request, false);
 }
 
 std::unique_ptr<Kernel> prepare_max_pool_grad(const KernelRequest& request) {

@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "cpu/copy.h"
-#include "cpu/kernels/families.h"
-#include "cpu/kernels/numeric.h"
+#include "cpu/kernels/fft.h"
+#include "cpu/kernels/kernels.h"
 #include "graph/constant.h"
 
 namespace mg::cpu {
@@ -194,17 +194,12 @@ class FftKernel final : public Kernel {
   const LineShares shares_;
 };
 
-bool supports_op(const Node& node, const std::vector<TensorType>&) { return node.is("fft"); }
+}  // namespace
 
-std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
-  if (!request.node.is("fft")) return nullptr;
+std::unique_ptr<Kernel> prepare_fft(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
   return std::make_unique<FftKernel>(type.size() / type.shape.back(), type.shape.back(),
                                      request.node.attrs.flag("inverse"));
 }
-
-}  // namespace
-
-KernelFamily fft_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

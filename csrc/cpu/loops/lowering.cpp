@@ -1,14 +1,12 @@
 // Turns a loop's typed instructions into ops on 32-bit lanes and on 64-bit elements. A lane holds
 // a narrow integer extended, and a 16-bit float as the float32 of the same value.
-#include "cpu/loops/lowering.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <map>
-#include <optional>
 
 #include "cpu/loops/tile_graph.h"
+#include "cpu/ops.h"
 #include "graph/op.h"
 
 namespace mg::cpu {
@@ -16,84 +14,32 @@ namespace {
 
 using L = LaneOp;
 using W = WideOp;
-using Name = std::string_view;
 
-template <class T>
-struct Named {
-  Name name;
-  T value;
-};
-template <class T, size_t N>
-std::optional<T> find(const Named<T> (&table)[N], Name name) {
-  for (const auto& entry : table) {
-    if (entry.name == name) return entry.value;
+// The same integer op, on 64-bit elements.
+W widened(L op) {
+  switch (op) {
+    case L::IntAdd: return W::Add;
+    case L::IntSubtract: return W::Subtract;
+    case L::IntMultiply: return W::Multiply;
+    case L::And: return W::And;
+    case L::Or: return W::Or;
+    case L::Xor: return W::Xor;
+    case L::ShiftLeft: return W::ShiftLeft;
+    case L::ShiftRight: return W::ShiftRight;
+    case L::IntShiftRight: return W::IntShiftRight;
+    case L::IntMaximum: return W::Maximum;
+    case L::IntMinimum: return W::Minimum;
+    case L::IntFloorDivide: return W::FloorDivide;
+    case L::IntRemainder: return W::Remainder;
+    case L::IntFmod: return W::Fmod;
+    case L::UIntDivide: return W::UIntDivide;
+    case L::UIntRemainder: return W::UIntRemainder;
+    case L::IntEqual: return W::Equal;
+    case L::IntLess: return W::Less;
+    default: fail(ErrorKind::Runtime, "a lane op has no 64-bit form");
   }
-  return {};
-}
-bool is_one_of(Name name, std::initializer_list<Name> names) {
-  return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-constexpr Named<L> kFloatOps[] = {
-    {"add", L::Add},           {"subtract", L::Subtract},
-    {"multiply", L::Multiply}, {"divide", L::Divide},
-    {"maximum", L::Maximum},   {"minimum", L::Minimum},
-    {"power", L::Power},       {"arctan2", L::Arctan2},
-    {"fmod", L::Fmod},         {"equal", L::Equal},
-    {"less", L::Less},         {"less_equal", L::LessEqual},
-    {"square", L::Square},     {"sqrt", L::Sqrt},
-    {"relu", L::Relu},         {"sign", L::Sign},
-    {"floor", L::Floor},       {"ceil", L::Ceil},
-    {"trunc", L::Trunc},       {"rint", L::Rint},
-    {"exp", L::Exp},           {"exp2", L::Exp2},
-    {"expm1", L::Expm1},       {"log", L::Log},
-    {"log2", L::Log2},         {"log10", L::Log10},
-    {"log1p", L::Log1p},       {"sin", L::Sin},
-    {"cos", L::Cos},           {"tan", L::Tan},
-    {"arcsin", L::Arcsin},     {"arccos", L::Arccos},
-    {"arctan", L::Arctan},     {"sinh", L::Sinh},
-    {"cosh", L::Cosh},         {"tanh", L::Tanh},
-    {"arcsinh", L::Arcsinh},   {"arccosh", L::Arccosh},
-    {"arctanh", L::Arctanh},   {"erf", L::Erf},
-    {"erfc", L::Erfc},         {"sigmoid", L::Sigmoid},
-    {"gelu", L::Gelu},         {"gelu_tanh", L::GeluTanh},
-};
-
-// One integer op, at both widths.
-struct IntegerOp {
-  L lane;
-  W wide;
-};
-constexpr IntegerOp kXor = {L::Xor, W::Xor}, kSubtract = {L::IntSubtract, W::Subtract},
-                    kMaximum = {L::IntMaximum, W::Maximum}, kMinimum = {L::IntMinimum, W::Minimum},
-                    kEqual = {L::IntEqual, W::Equal}, kLess = {L::IntLess, W::Less};
-
-constexpr Named<IntegerOp> kBitwiseOps[] = {
-    {"bitwise_and", {L::And, W::And}}, {"bitwise_or", {L::Or, W::Or}}, {"bitwise_xor", kXor}};
-constexpr Named<IntegerOp> kWrappingOps[] = {
-    {"add", {L::IntAdd, W::Add}},
-    {"subtract", kSubtract},
-    {"multiply", {L::IntMultiply, W::Multiply}},
-    {"left_shift", {L::ShiftLeft, W::ShiftLeft}},
-};
-constexpr Named<IntegerOp> kSignedOps[] = {
-    {"right_shift", {L::IntShiftRight, W::IntShiftRight}},
-    {"floor_divide", {L::IntFloorDivide, W::FloorDivide}},
-    {"remainder", {L::IntRemainder, W::Remainder}},
-    {"fmod", {L::IntFmod, W::Fmod}},
-};
-constexpr Named<IntegerOp> kUnsignedOps[] = {
-    {"right_shift", {L::ShiftRight, W::ShiftRight}},
-    {"floor_divide", {L::UIntDivide, W::UIntDivide}},
-    {"remainder", {L::UIntRemainder, W::UIntRemainder}},
-    {"fmod", {L::UIntRemainder, W::UIntRemainder}},
-};
-constexpr Named<ReduceOp> kReductions[] = {
-    {"sum", ReduceOp::Sum},     {"prod", ReduceOp::Product},      {"max", ReduceOp::Maximum},
-    {"min", ReduceOp::Minimum}, {"argmax", ReduceOp::ArgMaximum}, {"argmin", ReduceOp::ArgMinimum},
-};
-
-bool is_comparison(Name op) { return is_one_of(op, {"equal", "not_equal", "less", "less_equal"}); }
 bool is_wide(DType dtype) { return itemsize(dtype) == 8; }
 
 class Lowering {
@@ -122,8 +68,8 @@ class Lowering {
   int with(L op, int x, uint32_t bits) { return g_.lane(op, {x, g_.literal(bits)}); }
   int number(float value) { return g_.literal(std::bit_cast<uint32_t>(value)); }
   int negated(int truth) { return with(L::Xor, truth, ~0u); }
-  int integer(IntegerOp op, int a, int b) {
-    return g_.nodes[a].itemsize == 8 ? g_.wide(op.wide, {a, b}) : g_.lane(op.lane, {a, b});
+  int integer(L op, int a, int b) {
+    return g_.nodes[a].itemsize == 8 ? g_.wide(widened(op), {a, b}) : g_.lane(op, {a, b});
   }
   int like(int x, int64_t value) { return g_.literal(value, g_.nodes[x].itemsize); }
 
@@ -188,7 +134,7 @@ class Lowering {
   int signed_order(int x, DType dtype) {
     if (dtype == DType::Bool) return negated(x);
     if (!is_unsigned(dtype) || itemsize(dtype) < 4) return x;
-    return integer(kXor, x, like(x, is_wide(dtype) ? INT64_MIN : INT32_MIN));
+    return integer(L::Xor, x, like(x, is_wide(dtype) ? INT64_MIN : INT32_MIN));
   }
 
   // Lanes with the same value as the int64 `x`, if that is plain to see, else -1.
@@ -202,7 +148,7 @@ class Lowering {
 
   int cast(int x, DType from, DType to) {
     if (from == to) return x;
-    if (to == DType::Bool) return compare("not_equal", x, like(x, 0), from);
+    if (to == DType::Bool) return compare(Form::NotEqual, x, like(x, 0), from);
     if (from == DType::Bool) {
       if (is_float(to)) return g_.lane(L::And, {x, number(1)});
       return is_wide(to) ? g_.wide(W::FromInt, {with(L::And, x, 1)}) : with(L::And, x, 1);
@@ -225,15 +171,19 @@ class Lowering {
                        : from_bits(x, to);
   }
 
-  int compare(Name op, int a, int b, DType dtype) {
-    if (op == "not_equal") return negated(compare("equal", a, b, dtype));
-    if (is_float(dtype)) return g_.lane(*find(kFloatOps, op), {a, b});
+  int compare(Form op, int a, int b, DType dtype) {
+    if (op == Form::NotEqual) return negated(compare(Form::Equal, a, b, dtype));
+    if (is_float(dtype))
+      return g_.lane(op == Form::Equal  ? L::Equal
+                     : op == Form::Less ? L::Less
+                                        : L::LessEqual,
+                     {a, b});
     if (dtype == DType::Int64 && as_lanes(a) >= 0 && as_lanes(b) >= 0) {
       return compare(op, as_lanes(a), as_lanes(b), DType::Int32);
     }
-    if (op == "equal") return integer(kEqual, a, b);
-    if (op == "less_equal") return negated(compare("less", b, a, dtype));
-    return integer(kLess, signed_order(a, dtype), signed_order(b, dtype));
+    if (op == Form::Equal) return integer(L::IntEqual, a, b);
+    if (op == Form::LessEqual) return negated(compare(Form::Less, b, a, dtype));
+    return integer(L::IntLess, signed_order(a, dtype), signed_order(b, dtype));
   }
 
   // x to the power of a small multiple of 1/2, without a logarithm. -1 for other exponents.
@@ -252,52 +202,49 @@ class Lowering {
     return result;
   }
 
-  int float_op(Name op, const std::vector<int>& x, DType dtype) {
-    if (op == "negative") return with(L::Xor, x[0], 0x80000000);
-    if (op == "abs") return with(L::And, x[0], 0x7fffffff);
-    if (op == "isnan") return compare("not_equal", x[0], x[0], dtype);
-    if (op == "reciprocal" || op == "rsqrt") {
-      const int divisor = op == "rsqrt" ? g_.lane(L::Sqrt, x) : x[0];
-      return rounded(g_.lane(L::Divide, {number(1), divisor}), dtype);
+  int arithmetic(const LoopOp& op, const std::vector<int>& x, DType dtype) {
+    if (is_float(dtype)) {
+      const bool squares = op.of_floats == L::Multiply && x[0] == x[1];
+      return rounded(squares ? g_.lane(L::Square, {x[0]}) : g_.lane(op.of_floats, x), dtype);
     }
-    if (const int root = op == "power" ? power_by_root(x[0], x[1]) : -1; root >= 0)
-      return rounded(root, dtype);
-    if (op == "multiply" && x[0] == x[1]) return float_op("square", {x[0]}, dtype);
-    return rounded(g_.lane(*find(kFloatOps, op), x), dtype);
-  }
-
-  int integer_op(Name op, const std::vector<int>& x, DType dtype) {
-    const int a = x[0];
-    if (const auto found = find(kBitwiseOps, op)) return integer(*found, a, x[1]);
-    if (op == "maximum" || op == "minimum") {
-      return signed_order(integer(op == "maximum" ? kMaximum : kMinimum, signed_order(a, dtype),
-                                  signed_order(x[1], dtype)),
-                          dtype);
-    }
-    if (op == "invert") {
-      return dtype == DType::Bool ? negated(a) : from_bits(integer(kXor, a, like(a, -1)), dtype);
-    }
-    if (op == "negative") return from_bits(integer(kSubtract, like(a, 0), a), dtype);
-    if (op == "abs")
-      return is_signed(dtype) ? integer(kMaximum, a, integer_op("negative", x, dtype)) : a;
-    if (op == "sign") {
-      const int positive = integer_op("minimum", {a, like(a, 1)}, dtype);
-      return is_signed(dtype) ? integer(kMaximum, positive, like(a, -1)) : positive;
-    }
-    if (const auto found = find(kWrappingOps, op)) {
-      // The low bits of these results depend only on their operands', so a long sum wraps once.
-      const int b = op == "left_shift" ? x[1] : unwrapped(x[1], dtype);
-      const int result = integer(*found, unwrapped(a, dtype), b);
+    const int a = x[0], b = x[1];
+    const L lane = is_signed(dtype) ? op.of_signed : op.of_unsigned;
+    if (op.form == Form::Bitwise) return integer(lane, a, b);
+    if (op.form == Form::Extreme) return extreme(lane, a, b, dtype);
+    if (op.form == Form::Wrapping) {
+      // A long sum wraps only once.
+      const int result =
+          integer(lane, unwrapped(a, dtype), lane == L::ShiftLeft ? b : unwrapped(b, dtype));
       wraps_.push_back({from_bits(result, dtype), result, dtype});
       return wraps_.back().value;
     }
-    if (const int shift = exponent_of(x[1], dtype); shift >= 0) {
-      if (op == "floor_divide") return integer_op("right_shift", {a, like(a, shift)}, dtype);
-      if (op == "remainder")
-        return integer_op("bitwise_and", {a, like(a, (int64_t{1} << shift) - 1)}, dtype);
+    if (const int shift = exponent_of(b, dtype); shift >= 0) {
+      if (op.of_signed == L::IntFloorDivide)
+        return integer(is_signed(dtype) ? L::IntShiftRight : L::ShiftRight, a, like(a, shift));
+      if (op.of_signed == L::IntRemainder)
+        return integer(L::And, a, like(a, (int64_t{1} << shift) - 1));
     }
-    const auto found = is_signed(dtype) ? find(kSignedOps, op) : find(kUnsignedOps, op);
-    return from_bits(integer(*found, a, x[1]), dtype);
+    return from_bits(integer(lane, a, b), dtype);
+  }
+
+  int extreme(L op, int a, int b, DType dtype) {
+    return signed_order(integer(op, signed_order(a, dtype), signed_order(b, dtype)), dtype);
+  }
+
+  int negative(int x, DType dtype) {
+    if (is_float(dtype)) return with(L::Xor, x, 0x80000000);
+    return from_bits(integer(L::IntSubtract, like(x, 0), x), dtype);
+  }
+
+  int magnitude(int x, DType dtype) {
+    if (is_float(dtype)) return with(L::And, x, 0x7fffffff);
+    return is_signed(dtype) ? integer(L::IntMaximum, x, negative(x, dtype)) : x;
+  }
+
+  int sign(int x, DType dtype) {
+    if (is_float(dtype)) return g_.lane(L::Sign, {x});
+    const int positive = extreme(L::IntMinimum, x, like(x, 1), dtype);
+    return is_signed(dtype) ? integer(L::IntMaximum, positive, like(x, -1)) : positive;
   }
 
   // n if x is the literal 2^n, else -1.
@@ -336,21 +283,46 @@ class Lowering {
   }
 
   int apply(const Instruction& instruction) {
-    const Name op = instruction.op->name;
+    const LoopOp& op = find_cpu_op(instruction.op->name)->loop;
     const DType from = code_[instruction.arguments[0]].dtype, to = instruction.dtype;
     std::vector<int> x;
     for (int argument : instruction.arguments) x.push_back(values_[argument]);
-    if (op == "where") return select(x[0], x[1], x[2], to);
-    if (op == "cast") return cast(x[0], from, to);
-    if (op == "bitcast") return from_bits(lane_bits(x[0], from), to);
-    if (op == "real" || op == "imag") return half_of(x[0], op == "real" ? W::LowHalf : W::HighHalf);
-    if (op == "complex") return g_.wide(W::JoinHalves, x);
-    if (is_comparison(op)) return compare(op, x[0], x[1], from);
-    return is_float(from) ? float_op(op, x, from) : integer_op(op, x, from);
+    switch (op.form) {
+      case Form::Direct:
+      case Form::Wrapping:
+      case Form::Bitwise:
+      case Form::Extreme: return arithmetic(op, x, from);
+      case Form::Power: {
+        const int root = power_by_root(x[0], x[1]);
+        return root >= 0 ? rounded(root, to) : arithmetic(op, x, from);
+      }
+      case Form::Negative: return negative(x[0], from);
+      case Form::Abs: return magnitude(x[0], from);
+      case Form::Sign: return sign(x[0], from);
+      case Form::Invert:
+        return to == DType::Bool ? negated(x[0])
+                                 : from_bits(integer(L::Xor, x[0], like(x[0], -1)), to);
+      case Form::Reciprocal: return rounded(g_.lane(L::Divide, {number(1), x[0]}), to);
+      case Form::Rsqrt: return rounded(g_.lane(L::Divide, {number(1), g_.lane(L::Sqrt, x)}), to);
+      case Form::IsNan: return compare(Form::NotEqual, x[0], x[0], from);
+      case Form::Equal:
+      case Form::NotEqual:
+      case Form::Less:
+      case Form::LessEqual: return compare(op.form, x[0], x[1], from);
+      case Form::Where: return select(x[0], x[1], x[2], to);
+      case Form::Cast: return cast(x[0], from, to);
+      case Form::Bitcast: return from_bits(lane_bits(x[0], from), to);
+      case Form::Real: return half_of(x[0], W::LowHalf);
+      case Form::Imag: return half_of(x[0], W::HighHalf);
+      case Form::Complex: return g_.wide(W::JoinHalves, x);
+      case Form::Access:
+      case Form::Reduction: break;
+    }
+    fail(ErrorKind::Runtime, instruction.op->name, " is not elementwise");
   }
 
   int reduce(const Instruction& instruction) {
-    const ReduceOp op = *find(kReductions, instruction.op->name);
+    const ReduceOp op = find_cpu_op(instruction.op->name)->loop.reduction;
     const DType dtype = code_[instruction.arguments[0]].dtype;
     const int x = values_[instruction.arguments[0]];
     const bool locates = op >= ReduceOp::ArgMaximum;
@@ -383,29 +355,6 @@ TileGraph lower_loop(const Loop& loop, const Tiling& tiling, const std::vector<i
   TileGraph graph(loop, tiling);
   const Lowering lowering(graph, operands);
   return graph;
-}
-
-bool loops_take(const Node& node, const std::vector<TensorType>& inputs) {
-  const Name op = node.name();
-  if (is_one_of(op, {"iota", "reshape", "broadcast_to", "transpose", "slice", "slice_update",
-                     "concatenate", "where", "complex"})) {
-    return true;
-  }
-  if (inputs.empty()) return false;
-  const DType dtype = inputs[0].dtype;
-  if (is_complex(dtype)) return op == "real" || op == "imag";
-  if (op == "cast" || op == "bitcast") return !is_complex(node.outputs[0].dtype);
-  if (is_comparison(op)) return true;
-  if (const auto reduction = find(kReductions, op)) {
-    return dtype != DType::Bool || *reduction > ReduceOp::Product;
-  }
-  if (is_float(dtype)) {
-    return find(kFloatOps, op) ||
-           is_one_of(op, {"negative", "abs", "isnan", "reciprocal", "rsqrt"});
-  }
-  if (find(kBitwiseOps, op) || is_one_of(op, {"invert", "maximum", "minimum"})) return true;
-  return is_integer(dtype) && (find(kWrappingOps, op) || find(kSignedOps, op) ||
-                               is_one_of(op, {"negative", "abs", "sign"}));
 }
 
 }  // namespace mg::cpu

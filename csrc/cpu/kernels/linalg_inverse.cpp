@@ -2,8 +2,8 @@
 #include <cmath>
 #include <utility>
 
-#include "cpu/kernels/families.h"
-#include "cpu/kernels/numeric.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/linalg_inverse.h"
 
 namespace mg::cpu {
 namespace {
@@ -80,12 +80,13 @@ class Inversion {
   decltype(&baseline::add_rows) const add_rows_ = MG_FOR_ACTIVE_ISA(add_rows);
 };
 
-bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
-  return node.is("inverse") && inputs[0].dtype == DType::Float32;
+}  // namespace
+
+bool supports_inverse(const Node&, const std::vector<TensorType>& inputs) {
+  return inputs[0].dtype == DType::Float32;
 }
 
-std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
-  if (!request.node.is("inverse")) return nullptr;
+std::unique_ptr<Kernel> prepare_inverse(const KernelRequest& request) {
   const int64_t n = request.input_type(0).shape.back();
   const LineShares shares(request.input_type(0).size() / (n * n), n * n * (n + 16),
                           Inversion::scratch_bytes(n));
@@ -97,9 +98,5 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
       },
       shares.scratch_bytes());
 }
-
-}  // namespace
-
-KernelFamily inverse_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

@@ -102,6 +102,10 @@ class WeightGrad : public DenseKernel {
 
 }  // namespace
 
+bool supports_weight_grad(const Node& node, const std::vector<TensorType>& inputs) {
+  return node.attrs.integer("groups") == 1 && supports_conv(node, inputs);
+}
+
 std::unique_ptr<Kernel> prepare_weight_grad(const KernelRequest& request) {
   return std::make_unique<WeightGrad>(request);
 }

@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "cpu/kernels/families.h"
+#include "cpu/kernels/kernels.h"
 
 namespace mg::cpu {
 namespace {
@@ -162,7 +162,7 @@ struct Line {
 };
 
 template <class Key>
-std::unique_ptr<Kernel> prepare_sort(AroundAxis shape, DType dtype) {
+std::unique_ptr<Kernel> sorter(AroundAxis shape, DType dtype) {
   const int64_t length = shape.length, inner = shape.inner, lines = shape.outer * inner;
   const auto sort_line = [=](int64_t line, Inputs in, Outputs out, Entry<Key>* entries) {
     const int64_t start = line / inner * length * inner + line % inner;
@@ -186,20 +186,13 @@ std::unique_ptr<Kernel> prepare_sort(AroundAxis shape, DType dtype) {
       shares.scratch_bytes());
 }
 
-bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
-  return node.is("sort") && (is_integer(inputs[0].dtype) || is_float(inputs[0].dtype));
-}
+}  // namespace
 
-std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
-  if (!request.node.is("sort")) return nullptr;
+std::unique_ptr<Kernel> prepare_sort(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
   const AroundAxis shape(type.shape, request.node.attrs.integer("axis"));
   return with_size(itemsize(type.dtype),
-                   [&]<class Key>(Key) { return prepare_sort<Key>(shape, type.dtype); });
+                   [&]<class Key>(Key) { return sorter<Key>(shape, type.dtype); });
 }
-
-}  // namespace
-
-KernelFamily sort_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

@@ -1,4 +1,4 @@
-#include "cpu/dense/matvec.h"
+#include "cpu/dense/products_vector.h"
 
 #include <algorithm>
 

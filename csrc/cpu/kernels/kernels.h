@@ -8,12 +8,17 @@
 
 namespace mg::cpu {
 
-KernelFamily indexing_kernels();  // take, take_along_axis, scatter_along_axis
-KernelFamily scan_kernels();
-KernelFamily softmax_kernels();
-KernelFamily sort_kernels();
-KernelFamily fft_kernels();
-KernelFamily inverse_kernels();
+Prepare prepare_take, prepare_take_along_axis, prepare_scatter;
+Supports supports_scatter;
+ReadsStrided scatter_reads_strided;
+
+Prepare prepare_scan, prepare_sort, prepare_fft;
+
+Prepare prepare_softmax, prepare_log_softmax;
+Supports supports_softmax;
+
+Prepare prepare_inverse;
+Supports supports_inverse;
 
 // A shape as (outer, length, inner) around one axis.
 struct AroundAxis {

@@ -1,4 +1,4 @@
-#include "cpu/kernels/numeric.h"
+#include "cpu/kernels/fft.h"
 
 #include "cpu/simd/vec.h"
 
@@ -91,26 +91,6 @@ MG_INLINE void multiply_at(SplitComplex values, SplitComplex factors, int64_t i)
   Complex<V>::at(values, i).times(factor.re, factor.im).put(values, i);
 }
 
-// Goes from `j` on in strips of N values of type V, and returns where it stopped.
-template <class V, int N>
-MG_INLINE int64_t add_strips(double* row, const double* factors, const double* others,
-                             int64_t count, int64_t length, int64_t j) {
-  constexpr int kWidth = sizeof(V) / 8;
-  for (; j + N * kWidth <= length; j += N * kWidth) {
-    V sums[N];
-    MG_UNROLL
-    for (int i = 0; i < N; ++i) sums[i] = load<V>(row + j + i * kWidth);
-    for (int64_t k = 0; k < count; ++k) {
-      MG_UNROLL
-      for (int i = 0; i < N; ++i)
-        sums[i] += factors[k] * load<V>(others + k * length + j + i * kWidth);
-    }
-    MG_UNROLL
-    for (int i = 0; i < N; ++i) store(row + j + i * kWidth, sums[i]);
-  }
-  return j;
-}
-
 }  // namespace
 
 void fft_pass(const FftPass& pass, SplitComplex from, SplitComplex to) {
@@ -126,13 +106,6 @@ void multiply_complex(SplitComplex values, SplitComplex factors, int64_t count) 
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) multiply_at<Floats>(values, factors, i);
   for (; i < count; ++i) multiply_at<float>(values, factors, i);
-}
-
-void add_rows(double* row, const double* factors, const double* others, int64_t count,
-              int64_t length) {
-  int64_t j = add_strips<Vec<double>, 8>(row, factors, others, count, length, 0);
-  j = add_strips<Vec<double>, 2>(row, factors, others, count, length, j);
-  add_strips<double, 1>(row, factors, others, count, length, j);
 }
 
 }  // namespace mg::cpu::MG_ISA

@@ -1,5 +1,5 @@
 // Direct and depthwise convolution.
-#include "cpu/dense/conv.h"
+#include "cpu/dense/convolutions.h"
 
 #include <algorithm>
 #include <numeric>
@@ -130,7 +130,8 @@ class DepthwiseConv : public ProductKernel {
 
 }  // namespace
 
-bool takes_conv(const Node& node, const std::vector<TensorType>& inputs) {
+bool supports_conv(const Node& node, const std::vector<TensorType>& inputs) {
+  if (!has_four_float_axes(node, inputs)) return false;
   Shape padded = inputs[0].shape;
   for (size_t i = 0; i < 2; ++i) {
     padded[i + 2] += node.attrs.ints("before")[i] + node.attrs.ints("after")[i];

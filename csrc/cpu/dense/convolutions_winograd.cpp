@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "cpu/dense/conv.h"
+#include "cpu/dense/convolutions.h"
 #include "cpu/pool.h"
 #include "graph/constant.h"
 

@@ -3,7 +3,7 @@
 
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
-#include "cpu/dense/matvec.h"
+#include "cpu/dense/products_vector.h"
 #include "cpu/pool.h"
 #include "graph/constant.h"
 
@@ -22,6 +22,16 @@ constexpr int64_t kLeastRowsToPack = 16;
 constexpr int64_t kMostPackedFloats = 1 << 18;
 constexpr int64_t kBlockColumns = 384;
 constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
+
+bool matmul_reads(const Shape& shape, const Ints& strides) {
+  const size_t last = shape.size() - 1;
+  // Along one axis the elements are neighbours, and along the other the lines do not overlap.
+  const auto is_stored_along = [&](size_t inner, size_t outer) {
+    return (shape[inner] == 1 || strides[inner] == 1) &&
+           (shape[outer] == 1 || strides[outer] >= shape[inner]);
+  };
+  return is_stored_along(last, last - 1) || is_stored_along(last - 1, last);
+}
 
 // The shapes and strides of a matmul node.
 struct Problem {
@@ -306,14 +316,9 @@ bool suits_tiles(const Problem& p, bool has_constant_weights) {
 
 }  // namespace
 
-bool matmul_reads(const Shape& shape, const Ints& strides) {
-  const size_t last = shape.size() - 1;
-  // Along one axis the elements are neighbours, and along the other the lines do not overlap.
-  const auto is_stored_along = [&](size_t inner, size_t outer) {
-    return (shape[inner] == 1 || strides[inner] == 1) &&
-           (shape[outer] == 1 || strides[outer] >= shape[inner]);
-  };
-  return is_stored_along(last, last - 1) || is_stored_along(last - 1, last);
+bool matmul_reads_strided(const Graph& graph, const Node& node, size_t input,
+                          const Access& access) {
+  return input < 2 && matmul_reads(graph.type(node.inputs[input]).shape, access.strides);
 }
 
 std::unique_ptr<Kernel> prepare_matmul(const KernelRequest& request) {

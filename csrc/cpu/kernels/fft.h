@@ -1,4 +1,4 @@
-// The vectorised inner loops of the Fourier transform and the inverse.
+// The vectorised inner loops of the Fourier transform.
 #pragma once
 
 #include <cstddef>
@@ -28,9 +28,6 @@ struct FftPass {
 
 MG_DECLARE_PER_ISA(void fft_pass(const FftPass& pass, SplitComplex from, SplitComplex to);
                    // values[i] *= factors[i]
-                   void multiply_complex(SplitComplex values, SplitComplex factors, int64_t count);
-                   // row[j] += the sum over k below `count` of factors[k] * others[k * length + j]
-                   void add_rows(double* row, const double* factors, const double* others,
-                                 int64_t count, int64_t length))
+                   void multiply_complex(SplitComplex values, SplitComplex factors, int64_t count))
 
 }  // namespace mg::cpu

@@ -1,5 +1,5 @@
 // Inclusive scans, in NumPy's order of operations.
-#include "cpu/kernels/families.h"
+#include "cpu/kernels/kernels.h"
 
 namespace mg::cpu {
 namespace {
@@ -31,12 +31,9 @@ void scan(const AroundAxis& shape, const std::byte* from, std::byte* to, int64_t
   }
 }
 
-bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
-  return node.is("scan") && is_plain_number(inputs[0].dtype);
-}
+}  // namespace
 
-std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
-  if (!request.node.is("scan")) return nullptr;
+std::unique_ptr<Kernel> prepare_scan(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
   const AroundAxis shape(type.shape, request.node.attrs.integer("axis"));
   const Scan apply =
@@ -49,9 +46,5 @@ std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
         [&](int64_t begin, int64_t end, int) { apply(shape, in[0], out[0], begin, end); });
   });
 }
-
-}  // namespace
-
-KernelFamily scan_kernels() { return {supports_op, prepare}; }
 
 }  // namespace mg::cpu

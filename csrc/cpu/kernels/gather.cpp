@@ -2,7 +2,7 @@
 // change a borrowed array after the check.
 #include <cstring>
 
-#include "cpu/kernels/families.h"
+#include "cpu/kernels/kernels.h"
 #include "cpu/memory.h"
 
 namespace mg::cpu {
@@ -57,17 +57,6 @@ void take_runs(const Indexed at, Inputs in, Outputs out, int64_t to, int64_t end
   }
 }
 
-std::unique_ptr<Kernel> prepare_take(const Indexed& at) {
-  const size_t run = at.x.inner * at.size;
-  const auto apply = run > 8 || (run & (run - 1))
-                         ? &take_runs<0>
-                         : with_size(run, []<class T>(T) { return &take_runs<sizeof(T)>; });
-  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
-    parallel_ranges(at.x.outer * at.index_count, 4 + at.x.inner,
-                    [&](int64_t begin, int64_t end, int) { apply(at, in, out, begin, end); });
-  });
-}
-
 // Some of the indices, seen as rows of `inner` positions.
 struct Patch {
   int64_t first_row, end_row, left, right;
@@ -105,15 +94,6 @@ void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
           int64_t from, int64_t to) { target[to] = Combine{}(target[to], updates[from * step]); });
 }
 
-std::unique_ptr<Kernel> prepare_take_along(const Indexed& at) {
-  const Along apply = with_size(at.size, []<class T>(T) -> Along { return gather<T>; });
-  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
-    parallel_ranges(
-        at.index_count / at.x.inner, 6 * at.x.inner,
-        [&](int64_t begin, int64_t end, int) { apply(at, in, out, {begin, end, 0, at.x.inner}); });
-  });
-}
-
 // Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
 std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
   const int64_t nbytes = at.x.length * at.size, pitch = (nbytes + 63) / 64 * 64;
@@ -135,8 +115,44 @@ std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
       pitch * thread_count());
 }
 
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_take(const KernelRequest& request) {
+  const Indexed at(request);
+  const size_t run = at.x.inner * at.size;
+  const auto apply = run > 8 || (run & (run - 1))
+                         ? &take_runs<0>
+                         : with_size(run, []<class T>(T) { return &take_runs<sizeof(T)>; });
+  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
+    parallel_ranges(at.x.outer * at.index_count, 4 + at.x.inner,
+                    [&](int64_t begin, int64_t end, int) { apply(at, in, out, begin, end); });
+  });
+}
+
+std::unique_ptr<Kernel> prepare_take_along_axis(const KernelRequest& request) {
+  const Indexed at(request);
+  const Along apply = with_size(at.size, []<class T>(T) -> Along { return gather<T>; });
+  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
+    parallel_ranges(
+        at.index_count / at.x.inner, 6 * at.x.inner,
+        [&](int64_t begin, int64_t end, int) { apply(at, in, out, {begin, end, 0, at.x.inner}); });
+  });
+}
+
+bool supports_scatter(const Node& node, const std::vector<TensorType>& inputs) {
+  return node.attrs.text("combine") == "set" || is_plain_number(inputs[0].dtype);
+}
+
+bool scatter_reads_strided(const Graph& graph, const Node& node, size_t input,
+                           const Access& access) {
+  return input == 2 && is_one_value(graph.type(node.inputs[2]).shape, access);
+}
+
 // Threads take different outer or inner positions, so updates of one element keep their order.
-std::unique_ptr<Kernel> prepare_scatter(const Indexed& at, DType dtype, std::string_view combine) {
+std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
+  const Indexed at(request);
+  const DType dtype = request.input_type(0).dtype;
+  const std::string_view combine = request.node.attrs.text("combine");
   const auto choose = []<class T, class Combine>(T, Combine) -> Along {
     return scatter<T, Combine>;
   };
@@ -164,28 +180,5 @@ std::unique_ptr<Kernel> prepare_scatter(const Indexed& at, DType dtype, std::str
     }
   });
 }
-
-bool supports_op(const Node& node, const std::vector<TensorType>& inputs) {
-  if (node.is("take") || node.is("take_along_axis")) return true;
-  return node.is("scatter_along_axis") &&
-         (node.attrs.text("combine") == "set" || is_plain_number(inputs[0].dtype));
-}
-
-std::unique_ptr<Kernel> prepare(const KernelRequest& request) {
-  const Node& node = request.node;
-  if (node.is("take")) return prepare_take(Indexed(request));
-  if (node.is("take_along_axis")) return prepare_take_along(Indexed(request));
-  if (!node.is("scatter_along_axis")) return nullptr;
-  return prepare_scatter(Indexed(request), node.outputs[0].dtype, node.attrs.text("combine"));
-}
-
-bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
-  return node.is("scatter_along_axis") && input == 2 &&
-         is_one_value(graph.type(node.inputs[2]).shape, access);
-}
-
-}  // namespace
-
-KernelFamily indexing_kernels() { return {supports_op, prepare, reads_strided}; }
 
 }  // namespace mg::cpu

@@ -1,4 +1,4 @@
-#include "cpu/kernels/softmax.h"
+#include "cpu/kernels/activations_softmax.h"
 
 #include "cpu/simd/softmax.h"
 
