@@ -1,6 +1,7 @@
 """Run by scripts/test-install with the interpreter of a clean environment: what the wheel holds."""
 
 import importlib.metadata
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ assert not [file for file in files if "standin" in file or file.startswith("test
 
 if sys.platform == "linux":
     assert "metal" not in [device.kind for device in mg.devices()]
+    assert os.access(package / "mpsgraph-nvrtc", os.X_OK)
     assert any("openblas" in file and ".so" in file for file in files)
     assert any("openblas" in file and "licen" in file for file in files)
     assert not list(importlib.metadata.distributions(name="scipy-openblas32"))

@@ -2,6 +2,7 @@
 
 #include "cuda/compile.h"
 #include "cuda/compiler.h"
+#include "cuda/op_table.h"
 #include "cuda/stream.h"
 
 namespace mg::cuda {
@@ -93,6 +94,10 @@ std::unique_ptr<Device> open(int index) { return std::make_unique<CudaDevice>(in
 
 }  // namespace
 
-Backend backend() { return {"cuda", device_count, open}; }
+// Checking here, as the module loads, shows a misspelt op on machines without a GPU too.
+Backend backend() {
+  check_op_table();
+  return {"cuda", device_count, open};
+}
 
 }  // namespace mg::cuda

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "cuda/ops/own_conv.h"
+#include "cuda/op_table.h"
 #include "cuda/plan.h"
 #include "graph/constant.h"
 #include "graph/op.h"
@@ -13,37 +13,13 @@
 namespace mg::cuda {
 namespace {
 
-constexpr std::pair<std::string_view, void (*)(const Job&)> kWholeOps[] = {
-    {"take", add_take},
-    {"take_along_axis", add_take},
-    {"scatter_along_axis", add_scatter},
-    {"scan", add_scan},
-    {"sort", add_sort},
-    {"top_k", add_sort},
-    {"fft", add_fft},
-    {"rfft", add_fft},
-    {"irfft", add_fft},
-    {"inverse", add_inverse},
-    {"matmul", add_matmul},
-    {"attention", add_attention},
-    {"conv_nhwc", add_conv},
-    {"conv_input_grad_nhwc", add_conv},
-    {"conv_weight_grad_nhwc", add_conv},
-    {"max_pool_nhwc", add_pool},
-    {"avg_pool_nhwc", add_pool},
-    {"max_pool_grad_nhwc", add_max_pool_gradient},
-};
-
-bool takes_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
+bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
   return epilogue.activation.empty() || epilogue.activation == "relu";
 }
 
 bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
-  const TensorType& type = graph.type(node.inputs[input]);
-  if (node.is("matmul")) return input < 2 && matmul_reads(type.shape, access.strides);
-  if (node.is("attention")) return input < 3;
-  return input == 0 && is_thin_conv(node, type) &&
-         *std::min_element(access.strides.begin(), access.strides.end()) >= 0;
+  const auto reads = kernel_of(*node.op).reads_strided;
+  return reads && reads(node, input, graph.type(node.inputs[input]), access.strides);
 }
 
 std::string label_of(const Graph& graph, const Task& task) {
@@ -63,7 +39,7 @@ std::string label_of(const Graph& graph, const Task& task) {
 class GraphPlanner {
  public:
   GraphPlanner(const Gpu& gpu, const Graph& graph, const CompileOptions& options)
-      : graph_(gather_epilogues(to_channels_last(graph), takes_epilogue)),
+      : graph_(gather_epilogues(to_channels_last(graph), supports_epilogue)),
         schedule_(
             schedule(graph_, {.alignment = kScratchAlignment, .reads_strided = reads_strided})),
         planner_(gpu, options, schedule_.scratch_bytes) {}
@@ -111,10 +87,7 @@ class GraphPlanner {
       const TensorType& type = node.outputs[i];
       job.outputs.push_back({{locate({task.node, i}), contiguous_strides(type.shape)}, type});
     }
-    for (const auto& [name, add] : kWholeOps) {
-      if (node.is(name)) return add(job);
-    }
-    fail(ErrorKind::NotImplemented, "the cuda device has no kernel for ", node.name());
+    kernel_of(*node.op).add(job);
   }
 
   const Graph graph_;

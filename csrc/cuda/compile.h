@@ -5,7 +5,6 @@
 
 namespace mg::cuda {
 
-bool supports_op(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 std::unique_ptr<Step> compile(const Gpu& gpu, const Graph& graph, const CompileOptions& options);
 std::unique_ptr<Step> compile_kernel(const Gpu& gpu, const KernelLaunch& launch);
 

@@ -1,17 +1,14 @@
-// Turns source text into loaded kernels with NVRTC.
+// Turns source text into loaded kernels.
 #pragma once
 
 #include <deque>
 #include <mutex>
-#include <thread>
+#include <unordered_set>
 
 #include "cuda/driver.h"
+#include "cuda/nvrtc_process.h"
 
 namespace mg::cuda {
-
-// What to compile for, as in sm_90, or 0 if NVRTC has nothing that such a GPU runs. Raises
-// DeviceError if NVRTC is missing.
-int target_for(int architecture);
 
 // One source's kernels on one GPU, shared by all plans that use the same text.
 class Module {
@@ -22,31 +19,43 @@ class Module {
   Module(const Gpu& gpu, std::string source, bool contracts);
   ~Module();
 
-  // Compiles and loads it, once. A compile error raises ValueError with NVRTC's message.
-  void load();
-  Function function(const std::string& entry);
+  bool is_loaded() const;
+  void load(const std::string& cubin);
+  // It must be loaded.
+  Function function(const std::string& entry) const;
+
+  const std::string source;
+  const std::string options;  // NVRTC's
 
  private:
   const Gpu& gpu_;
-  const std::string source_;
-  const bool contracts_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   ModuleHandle handle_ = nullptr;
 };
 
-// Loads modules on other threads while planning goes on. Errors are left for Module::function.
-class BackgroundLoader {
+// Compiles modules side by side while planning goes on, and loads them. A compile error raises
+// ValueError with NVRTC's message. Destroying it ends the compilations that are left.
+class ModuleLoader {
  public:
-  ~BackgroundLoader();
+  ~ModuleLoader();
+
   void add(std::shared_ptr<Module> module);
+  // Waits for them all, and yields to Ctrl-C.
+  void finish();
 
  private:
-  void work();
+  struct Compilation {
+    Module* module;
+    std::unique_ptr<NvrtcProcess> process;
+  };
 
-  std::mutex mutex_;
-  std::deque<std::shared_ptr<Module>> waiting_;
-  std::vector<std::thread> threads_;
-  unsigned busy_threads_ = 0;
+  // Starts what there is room for, and loads what is ready within that time.
+  void advance(int milliseconds);
+
+  std::unordered_set<std::shared_ptr<Module>> added_;
+  std::deque<Module*> waiting_;
+  std::vector<Compilation> running_;
+  std::vector<std::unique_ptr<NvrtcProcess>> idle_;
 };
 
 }  // namespace mg::cuda

@@ -37,12 +37,20 @@ Grid grid_of(const KernelLaunch& launch) {
   return grid;
 }
 
+std::shared_ptr<Module> loaded_module(const Gpu& gpu, const std::string& source) {
+  const std::shared_ptr<Module> module = Module::of(gpu, source, true);
+  ModuleLoader loader;
+  loader.add(module);
+  loader.finish();
+  return module;
+}
+
 class CustomKernel : public Step {
  public:
   CustomKernel(const Gpu& gpu, const KernelLaunch& launch)
       : gpu_(gpu),
         grid_(grid_of(launch)),
-        module_(Module::of(gpu, launch.source, true)),
+        module_(loaded_module(gpu, launch.source)),
         function_(module_->function(launch.entry)),
         table_(gpu, (launch.table.size() + 1) * sizeof(int64_t)) {
     copy_to_device(gpu, table_.address(), launch.table.data(),

@@ -1,10 +1,10 @@
 #include "cuda/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
+#include <filesystem>
 #include <mutex>
-
-#include "cuda/backend.h"
 
 namespace mg::cuda {
 namespace {
@@ -21,6 +21,12 @@ std::vector<std::string>& package_folders() {
 void set_package_folders(std::vector<std::string> folders) {
   const std::lock_guard lock(folders_mutex);
   package_folders() = std::move(folders);
+}
+
+std::string path_of_module() {
+  Dl_info info = {};
+  dladdr(&folders_mutex, &info);
+  return std::filesystem::absolute(info.dli_fname);
 }
 
 Library::Library(const std::string& file, std::string_view wheel_folder, Raise raise)
@@ -44,6 +50,12 @@ void* Library::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (!address) fail(ErrorKind::Device, file_, " is too old: it has no ", name);
   return address;
+}
+
+std::string Library::path() const {
+  const link_map* map = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, &map);
+  return std::filesystem::absolute(map->l_name);
 }
 
 const char* status_text(const Library& library, const char* function, int status) {

@@ -5,6 +5,15 @@
 
 namespace mg::cuda {
 
+// Where NVIDIA's wheels put the libraries of CUDA 13.
+constexpr std::string_view kToolkitFolder = "nvidia/cu13/lib";
+
+// The folders in which NVIDIA's wheels may be installed. They are searched before the system.
+void set_package_folders(std::vector<std::string> folders);
+
+// Of the file that holds this code.
+std::string path_of_module();
+
 // Never closed.
 class Library {
  public:
@@ -15,7 +24,7 @@ class Library {
   Library(const std::string& file, std::string_view wheel_folder, Raise raise);
 
   void* symbol(const char* name) const;
-  void* handle() const { return handle_; }  // dlopen's
+  std::string path() const;
 
   const Raise raise;
 

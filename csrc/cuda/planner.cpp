@@ -83,6 +83,7 @@ void Planner::add_clear(Ref to, size_t nbytes) {
 }
 
 LaunchList Planner::finish() {
+  loader_.finish();
   for (const PendingKernel& kernel : kernels_) {
     Launch& launch = list_.launches[kernel.launch];
     launch.run = [function = kernel.module->function(kernel.entry), grid = kernel.grid,

@@ -89,7 +89,7 @@ class Planner {
 
   LaunchList list_;
   std::vector<PendingKernel> kernels_;
-  BackgroundLoader loader_;
+  ModuleLoader loader_;
   std::string label_;
   const size_t workspace_start_;
   size_t workspace_end_;

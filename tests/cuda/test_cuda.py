@@ -220,3 +220,18 @@ print(len(seen | {handler_and_flags()}))
     environment = {**os.environ, "MPSGRAPH_CACHE_DIR": ""}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=60)
     assert printed == b"[3.0, 6.0]\n1\n"
+
+
+def test_ctrl_c_ends_a_long_compilation():
+    program = """
+import os, signal, threading, numpy as np, mpsgraph as mg, pytest
+data = mg.TensorData(np.ones(2, np.float32), device="cuda")
+endless = "float v = x[0];" + "v = tanf(v) + powf(v, x[1]);" * 50_000 + "y[0] = v;"
+threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+with pytest.raises(KeyboardInterrupt):
+    mg.Kernel("slow", ["x"], ["y"], cuda=endless)(data)
+with pytest.raises(ChildProcessError):
+    os.waitpid(-1, os.WNOHANG)
+assert mg.Kernel("quick", ["x"], ["y"], cuda="y[0] = y[1] = x[0] * 2;")(data).tolist() == [2, 2]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

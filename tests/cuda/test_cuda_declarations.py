@@ -19,9 +19,12 @@ FOLDERS += [folder for entry in sys.path for folder in Path(entry).glob("nvidia/
 # Each header, the files that declare parts of it, and the struct that has the functions.
 LIBRARIES = {
     "cuda.h": (["driver.cpp", "driver.h"], "Driver"),
-    "nvrtc.h": (["compiler.cpp"], "Nvrtc"),
-    "cublasLt.h": (["ops/cublas.cpp"], "Cublas"),
-    "cudnn_graph.h": (["ops/cudnn_api.cpp", "ops/cudnn_api.h"], "cudnn::Api"),
+    "nvrtc.h": (["nvrtc.h"], "Nvrtc"),
+    "cublasLt.h": (["ops/products_cublas.cpp"], "Cublas"),
+    "cudnn_graph.h": (
+        ["ops/convolutions_cudnn_api.cpp", "ops/convolutions_cudnn_api.h"],
+        "cudnn::Api",
+    ),
 }
 STRUCTS = {
     "cublasLt.h": [

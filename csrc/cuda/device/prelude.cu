@@ -106,12 +106,21 @@ inline auto wrapping(T x) {
   }
 }
 
-#define BINARY(name, result)     \
-  template <class T>             \
-  inline T op_##name(T a, T b) { \
-    return result;               \
-  }
-BINARY(add, wrapping(a) + wrapping(b))
-BINARY(multiply, wrapping(a) * wrapping(b))
-BINARY(maximum, a > b || a != a ? a : b)
-BINARY(minimum, a < b || a != a ? a : b)
+template <class T>
+inline T plus(T a, T b) {
+  return wrapping(a) + wrapping(b);
+}
+template <class T>
+inline T times(T a, T b) {
+  return wrapping(a) * wrapping(b);
+}
+
+// NaN propagates.
+template <class T>
+inline T larger(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+inline T smaller(T a, T b) {
+  return a < b || a != a ? a : b;
+}

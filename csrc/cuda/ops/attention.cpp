@@ -16,11 +16,16 @@ Operand in_vectors(Planner& planner, const Operand& operand) {
 
 }  // namespace
 
-bool supports_attention(const Gpu& gpu, const std::vector<TensorType>& inputs) {
+bool supports_attention(const Gpu& gpu, const Node&, const std::vector<TensorType>& inputs) {
   const auto fits = [](const TensorType& type) {
     return type.shape.back() % 16 == 0 && type.shape.back() <= kWidest;
   };
-  return gpu.has_bfloat16_cores() && is_half(inputs[0].dtype) && fits(inputs[0]) && fits(inputs[2]);
+  return gpu.has_bfloat16_cores() && fits(inputs[0]) && fits(inputs[2]);
+}
+
+// All but the mask.
+bool attention_reads(const Node&, size_t input, const TensorType&, const Ints&) {
+  return input < 3;
 }
 
 void add_attention(const Job& job) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "cuda/ops/loop_shapes.h"
+#include "cuda/loops/loop_shapes.h"
 #include "cuda/ops/ops.h"
 
 namespace mg::cuda {
@@ -102,7 +102,7 @@ struct Transform {
   void add_chirped(Planner& planner, Ref out, Ref x) const {
     const int64_t padded = power_of_two(2 * length - 1), size = (rows + 1) * padded;
     const Ref a = planner.workspace(size * kItemBytes), b = planner.workspace(size * kItemBytes);
-    const Source source = Source().include("complex").include("chirp");
+    const Source source = Source().include("complex").include("fft_chirp");
     const auto add_step = [&](const char* entry, int64_t threads, Ref to, Ref from) {
       planner.add_kernel(source, entry, Grid::covering(threads),
                          {to, from, Ref::number(rows), Ref::number(length), Ref::number(padded),
@@ -118,24 +118,27 @@ struct Transform {
   }
 };
 
+void add_transform(const Job& job, int64_t sign, Form input, Form output) {
+  const TensorType& signal = (output == Form::Real ? job.outputs[0] : job.inputs[0]).type;
+  const Ref x = job.inputs[0].start, out = job.outputs[0].start;
+  const int64_t length = signal.shape.back();
+  if (length == 1) return job.planner.add_copy(out, x, signal.nbytes());
+  const Transform transform{signal.size() / length, length, sign, input, output};
+  if (!has_small_factors(length)) return transform.add_chirped(job.planner, out, x);
+  const size_t passes = transform.radices().size(), nbytes = signal.size() * kItemBytes;
+  const Ref a = job.planner.workspace(passes > 1 ? nbytes : 0);
+  transform.add_passes(job.planner, x, a, job.planner.workspace(passes > 2 ? nbytes : 0), out);
+}
+
 }  // namespace
 
 bool has_small_factors(int64_t length) { return !prime_factors(length).empty(); }
 
 void add_fft(const Job& job) {
-  const bool is_from_real = job.node.is("rfft"), is_to_real = job.node.is("irfft");
-  const TensorType& signal = (is_to_real ? job.outputs[0] : job.inputs[0]).type;
-  const Ref x = job.inputs[0].start, out = job.outputs[0].start;
-  const int64_t length = signal.shape.back();
-  if (length == 1) return job.planner.add_copy(out, x, signal.nbytes());
-  const bool is_inverse = is_to_real || (!is_from_real && job.node.attrs.flag("inverse"));
-  Transform transform{signal.size() / length, length, is_inverse ? 1 : -1};
-  if (!has_small_factors(length)) return transform.add_chirped(job.planner, out, x);
-  if (is_from_real) transform.input = Form::Real, transform.output = Form::HalfSpectrum;
-  if (is_to_real) transform.input = Form::HalfSpectrum, transform.output = Form::Real;
-  const size_t passes = transform.radices().size(), nbytes = signal.size() * kItemBytes;
-  const Ref a = job.planner.workspace(passes > 1 ? nbytes : 0);
-  transform.add_passes(job.planner, x, a, job.planner.workspace(passes > 2 ? nbytes : 0), out);
+  add_transform(job, job.node.attrs.flag("inverse") ? 1 : -1, Form::Complex, Form::Complex);
 }
+
+void add_rfft(const Job& job) { add_transform(job, -1, Form::Real, Form::HalfSpectrum); }
+void add_irfft(const Job& job) { add_transform(job, 1, Form::HalfSpectrum, Form::Real); }
 
 }  // namespace mg::cuda

@@ -21,6 +21,9 @@ struct Lines {
 // Along the node's `axis`.
 Lines lines_of(const Job& job, size_t input);
 
+// The reduction of device/reduction.cu that a scan's or a scatter's `combine` stands for.
+std::string_view reduction_for(std::string_view combine);
+
 // NaN is the largest value, and ties keep their order in either direction.
 struct Order {
   DType dtype;

@@ -1,7 +1,7 @@
 // The nodes that the backend runs whole.
 #pragma once
 
-#include "cuda/ops/loops.h"
+#include "cuda/loops/loops.h"
 
 namespace mg::cuda {
 
@@ -25,22 +25,38 @@ struct Job {
   std::vector<Operand> outputs;  // aligned to kVectorBytes
 };
 
-void add_take(const Job& job);  // and take_along_axis
+void add_take(const Job& job);
+void add_take_along_axis(const Job& job);
 void add_scatter(const Job& job);
-void add_scan(const Job& job);
-void add_sort(const Job& job);  // and top_k
-void add_fft(const Job& job);   // and rfft and irfft
-void add_inverse(const Job& job);
-void add_pool(const Job& job);
-void add_max_pool_gradient(const Job& job);
-void add_conv(const Job& job);  // and its gradients
-void add_matmul(const Job& job);
-void add_attention(const Job& job);  // it reads all but the mask through any strides
 
-// Whether add_fft takes real signals of this length.
+void add_scan(const Job& job);
+
+void add_sort(const Job& job);
+void add_top_k(const Job& job);
+
+void add_fft(const Job& job);
+void add_rfft(const Job& job);
+void add_irfft(const Job& job);
+// Whether the last two take real signals of this length.
 bool has_small_factors(int64_t length);
-bool supports_attention(const Gpu& gpu, const std::vector<TensorType>& inputs);
-// Whether add_matmul reads this input through these strides.
-bool matmul_reads(const Shape& shape, const Ints& strides);
+
+void add_inverse(const Job& job);
+
+void add_matmul(const Job& job);
+bool matmul_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
+
+void add_attention(const Job& job);
+bool supports_attention(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
+bool attention_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
+
+// Convolutions and poolings have their channels last.
+void add_conv(const Job& job);
+void add_conv_input_gradient(const Job& job);
+void add_conv_weight_gradient(const Job& job);
+bool conv_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
+
+void add_max_pool(const Job& job);
+void add_avg_pool(const Job& job);
+void add_max_pool_gradient(const Job& job);
 
 }  // namespace mg::cuda

@@ -1,9 +1,5 @@
 #include "cuda/ops/window.h"
 
-#include <numeric>
-
-#include "cuda/ops/ops.h"
-
 namespace mg::cuda {
 
 Window::Window(const Attrs& attrs, const Shape& input, const Shape& output, Ints taps)
@@ -26,31 +22,6 @@ Source Window::source() const {
                 ", ", before[d], ">;");
   }
   return source.line("using Window = Slide<D, H, W>;");
-}
-
-void add_pool(const Job& job) {
-  const Operand &x = job.inputs[0], &out = job.outputs[0];
-  const bool averages = job.node.is("avg_pool_nhwc");
-  const int64_t channels = x.type.shape.back();
-  const int64_t width = std::gcd<int64_t>(channels, x.start.alignment() / itemsize(x.type.dtype));
-  const Attrs& attrs = job.node.attrs;
-  Source source = Window(attrs, x.type.shape, out.type.shape, attrs.ints("kernel")).source();
-  source.type("T", x.type.dtype).number("kChannels", channels).number("kWidth", width);
-  source.number("kAverages", averages).number("kCountsPadding", attrs.flag("count_padding"));
-  source.include("reduce");
-  source.line("using Reduction = ", averages ? "reduce_sum" : "reduce_max", "<Wide<T>>;");
-  job.planner.add_kernel(source.include("pool"), "pool", Grid::covering(out.type.size() / width),
-                         {out.start, x.start});
-}
-
-void add_max_pool_gradient(const Job& job) {
-  const Operand &x = job.inputs[0], &dy = job.inputs[1];
-  const Attrs& attrs = job.node.attrs;
-  Source source = Window(attrs, x.type.shape, dy.type.shape, attrs.ints("kernel")).source();
-  source.type("T", x.type.dtype).number("kChannels", x.type.shape.back());
-  source.include("reduce").include("max_pool_gradient");
-  job.planner.add_kernel(source, "max_pool_gradient", Grid::covering(x.type.size()),
-                         {job.outputs[0].start, x.start, dy.start});
 }
 
 }  // namespace mg::cuda

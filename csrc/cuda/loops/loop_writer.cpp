@@ -1,9 +1,9 @@
-#include "cuda/ops/loop_writer.h"
+#include "cuda/loops/loop_writer.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "graph/op.h"
+#include "cuda/op_table.h"
 
 namespace mg::cuda {
 
@@ -31,7 +31,14 @@ LoopWriter::LoopWriter(const Loop& loop, Share share)
       first_inner_(loop.row_axis < loop.shape.size() ? loop.row_axis : 0),
       is_defined_(loop.code.size()) {
   source.include("elementwise");
-  if (loop.row_axis < loop.shape.size()) source.include("reduce");
+  if (loop.row_axis < loop.shape.size()) source.include("reduction");
+  std::vector<const Op*> written;
+  for (const Instruction& instruction : loop.code) {
+    const Op* op = instruction.op;
+    if (instruction.kind != Kind::Apply || std::count(written.begin(), written.end(), op)) continue;
+    source.line("FORMULA(", op->name, ", ", kernel_of(*op).formula, ")");
+    written.push_back(op);
+  }
   source.line("constexpr int U = ", share.items, ", V = ", share.width, ";");
 }
 
@@ -122,14 +129,9 @@ std::string LoopWriter::expression(const Instruction& instruction) const {
   if (instruction.kind == Kind::Load) {
     return text(pointer(instruction.access), "[", offset(instruction.access), "]");
   }
-  const std::string_view op = instruction.op->name;
-  if (op == "bitcast") return text("bit_cast<", type, ">(", operand(arguments[0]), ")");
-  if (op == "where") {
-    return text(operand(arguments[0]), " ? ", operand(arguments[1]), " : ", operand(arguments[2]));
-  }
   std::string list;
-  for (int id : arguments) list += text(list.empty() ? "" : ", ", "widen(", operand(id), ")");
-  return text(type, "(op_", op, "(", list, "))");
+  for (int id : arguments) list += text(list.empty() ? "" : ", ", operand(id));
+  return text("op_", instruction.op->name, "<", type, ">(", list, ")");
 }
 
 void LoopWriter::write_load(int id) {

@@ -1,9 +1,9 @@
-// Sorts and top-k, as stages that pass lines of (key, position) items on. See device/sort_items.cu.
+// Sorts and top-k, as stages that pass lines of (key, position) items on. See device/sorting.cu.
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/loops/loop_shapes.h"
 #include "cuda/ops/lines.h"
-#include "cuda/ops/loop_shapes.h"
 
 namespace mg::cuda {
 namespace {
@@ -48,7 +48,7 @@ class Sorter {
     source.number("kInfinity", is_float(dtype) ? element_bits(INFINITY, dtype) : 0);
     source.number("kDescends", order_.is_descending).number("kKept", kept_);
     source.number("kCount", length_).number("kIsFirst", is_first_).number("kIsLast", is_last);
-    return source.include("reduce").include("sort_items");
+    return source.include("reduction").include("sorting");
   }
 
   // Every kernel starts with the members of a Stage.
@@ -70,8 +70,8 @@ class Sorter {
     Source code = source(false);
     code.number("kTile", tile).number("kThreads", threads).number("kLeft", left);
     const Ref to = make_items(left);
-    launch(code.include("select"), "select_least", Grid::of_blocks(lines_.count() * tiles, threads),
-           to);
+    launch(code.include("sorting_select"), "select_least",
+           Grid::of_blocks(lines_.count() * tiles, threads), to);
     items_ = to;
     length_ = left;
     is_first_ = false;
@@ -85,7 +85,7 @@ class Sorter {
     const int64_t span = std::max(tile, 64 * each);
     Source code = source(true);
     code.number("kTile", tile).number("kSpan", span).number("kEach", each);
-    launch(code.include("bitonic_sort"), "sort_lines",
+    launch(code.include("sorting_bitonic"), "sort_lines",
            Grid::of_blocks(ceil_div(lines_.count(), span / tile), span / each), {});
   }
 
@@ -103,7 +103,7 @@ class Sorter {
     for (int64_t pass = 0; pass < passes; ++pass) {
       Source code = source(pass + 1 == passes);
       code.number("kTile", full_tile_).number("kFanOut", kFanOut).number("kLevels", levels);
-      code.number("kNodes", nodes).include("radix_sort");
+      code.number("kNodes", nodes).include("sorting_radix");
       const Ref tree = trees + (levels > 1 ? pass * tree_bytes : 0), to = copies[pass % 2];
       for (const char* entry : {"count_digits", "move_by_digits"}) {
         launch(code, entry, grid, to, {tree, Ref::number(pass * kDigitBits)});
@@ -124,6 +124,13 @@ class Sorter {
   Ref items_;
 };
 
+void add_ordering(const Job& job, bool is_descending) {
+  const Lines lines = lines_of(job, 0);
+  add_sorting(job.planner, lines, {job.inputs[0].type.dtype, is_descending},
+              job.outputs[0].type.size() / lines.count(), job.outputs[0].start,
+              job.outputs[1].start, job.inputs[0].start);
+}
+
 }  // namespace
 
 void add_sorting(Planner& planner, const Lines& lines, const Order& order, int64_t kept, Ref values,
@@ -131,11 +138,7 @@ void add_sorting(Planner& planner, const Lines& lines, const Order& order, int64
   Sorter(planner, lines, order, kept, values, positions, x).run();
 }
 
-void add_sort(const Job& job) {
-  const Lines lines = lines_of(job, 0);
-  add_sorting(job.planner, lines, {job.inputs[0].type.dtype, job.node.is("top_k")},
-              job.outputs[0].type.size() / lines.count(), job.outputs[0].start,
-              job.outputs[1].start, job.inputs[0].start);
-}
+void add_sort(const Job& job) { add_ordering(job, false); }
+void add_top_k(const Job& job) { add_ordering(job, true); }
 
 }  // namespace mg::cuda

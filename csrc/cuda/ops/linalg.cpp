@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cuda/ops/loop_shapes.h"
+#include "cuda/loops/loop_shapes.h"
 #include "cuda/ops/ops.h"
 
 namespace mg::cuda {
@@ -28,7 +28,7 @@ void add_inverse(const Job& job) {
   source.number("kHeight", height).number("kWidth", width).number("kThreads", threads);
   source.number("kBand", band).number("kBandColumns", kBandColumns);
   source.number("kRestColumns", rest_columns);
-  source.include("reduce").include("inverse");
+  source.include("reduction").include("linalg_inverse");
 
   const Ref work = planner.workspace(type.nbytes());
   const Ref pivots = planner.workspace(matrices * order * sizeof(uint32_t));

@@ -3,7 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "cuda/ops/loop_shapes.h"
+#include "cuda/loops/loop_shapes.h"
 #include "loops/loop_space.h"
 
 namespace mg::cuda {

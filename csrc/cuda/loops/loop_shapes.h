@@ -1,8 +1,8 @@
 // What the kernels for loops with and without rows share.
 #pragma once
 
-#include "cuda/ops/loop_writer.h"
-#include "cuda/ops/loops.h"
+#include "cuda/loops/loop_writer.h"
+#include "cuda/loops/loops.h"
 
 namespace mg::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/ops/cudnn_api.h"
+#include "cuda/ops/convolutions_cudnn_api.h"
 
 #include <algorithm>
 #include <map>

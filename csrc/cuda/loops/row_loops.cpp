@@ -3,8 +3,8 @@
 // blocks, and a second kernel joins their states in a fixed order.
 #include <algorithm>
 
-#include "cuda/ops/loop_shapes.h"
-#include "graph/op.h"
+#include "cuda/loops/loop_shapes.h"
+#include "cuda/op_table.h"
 
 namespace mg::cuda {
 namespace {
@@ -119,7 +119,7 @@ class RowLoop {
     writer.declare_outer("row");
     for (int id : reductions_) {
       const Instruction& reduce = loop_.code[id];
-      source.line("using R", id, " = reduce_", reduce.op->name, "<Wide<",
+      source.line("using R", id, " = ", kernel_of(*reduce.op).reduction, "<Wide<",
                   device_type(loop_.code[reduce.arguments[0]].dtype), ">>;");
       source.line("R", id, "::State s", id, " = R", id, "::start();");
     }

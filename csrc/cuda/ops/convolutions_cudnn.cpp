@@ -1,8 +1,8 @@
-#include "cuda/ops/cudnn.h"
+#include "cuda/ops/convolutions_cudnn.h"
 
 #include <algorithm>
 
-#include "cuda/ops/cudnn_api.h"
+#include "cuda/ops/convolutions_cudnn_api.h"
 
 namespace mg::cuda {
 namespace {

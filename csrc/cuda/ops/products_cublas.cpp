@@ -1,5 +1,5 @@
 // cuBLASLt's matrices are in column order, so it is asked for the transpose: b' a'.
-#include "cuda/ops/cublas.h"
+#include "cuda/ops/products_cublas.h"
 
 #include <map>
 
@@ -53,7 +53,7 @@ constexpr uint64_t kWorkspaceBytes = 32 << 20;
 void raise_cublas_error(const char* function, int status);
 
 struct Cublas {
-  Library library{"libcublasLt.so.13", "nvidia/cu13/lib", raise_cublas_error};
+  Library library{"libcublasLt.so.13", kToolkitFolder, raise_cublas_error};
 
   template <class Object>
   using Setter = Entry<Object, int, const void*, size_t>;

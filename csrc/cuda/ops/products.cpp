@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "cuda/ops/cublas.h"
 #include "cuda/ops/ops.h"
+#include "cuda/ops/products_cublas.h"
 
 namespace mg::cuda {
 namespace {
@@ -54,8 +54,8 @@ Matrices matrices_of(const Job& job, size_t input) {
 
 }  // namespace
 
-bool matmul_reads(const Shape& shape, const Ints& strides) {
-  return matrix_of(shape, strides).has_value();
+bool matmul_reads(const Node&, size_t input, const TensorType& type, const Ints& strides) {
+  return input < 2 && matrix_of(type.shape, strides).has_value();
 }
 
 void add_matmul(const Job& job) {

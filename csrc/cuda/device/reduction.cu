@@ -17,19 +17,19 @@ inline T lowest() {
   }
 }
 
-#define REDUCTION(name, op, identity)                 \
-  template <class T>                                  \
-  struct name {                                       \
-    using State = T;                                  \
-    static T start() { return identity; }             \
-    static T of(T value, u32) { return value; }       \
-    static T join(T a, T b) { return op_##op(a, b); } \
-    static T result(T state) { return state; }        \
+#define REDUCTION(name, op, identity)            \
+  template <class T>                             \
+  struct name {                                  \
+    using State = T;                             \
+    static T start() { return identity; }        \
+    static T of(T value, u32) { return value; }  \
+    static T join(T a, T b) { return op(a, b); } \
+    static T result(T state) { return state; }   \
   };
-REDUCTION(reduce_sum, add, T(0))
-REDUCTION(reduce_prod, multiply, T(1))
-REDUCTION(reduce_max, maximum, lowest<T>())
-REDUCTION(reduce_min, minimum, highest<T>())
+REDUCTION(reduce_sum, plus, T(0))
+REDUCTION(reduce_prod, times, T(1))
+REDUCTION(reduce_max, larger, lowest<T>())
+REDUCTION(reduce_min, smaller, highest<T>())
 
 template <class T, bool kLargest>
 struct Search {

@@ -1,16 +1,13 @@
 #include <algorithm>
 
-#include "cuda/ops/cudnn.h"
-#include "cuda/ops/own_conv.h"
+#include "cuda/ops/convolutions_cudnn.h"
+#include "cuda/ops/convolutions_own.h"
 #include "loops/loop_space.h"
 
 namespace mg::cuda {
 namespace {
 
-Convolution convolution_of(const Job& job) {
-  const Unknown unknown = job.node.is("conv_nhwc")              ? Unknown::Y
-                          : job.node.is("conv_input_grad_nhwc") ? Unknown::X
-                                                                : Unknown::W;
+Convolution convolution_of(const Job& job, Unknown unknown) {
   const Operand &first = job.inputs[0], &second = job.inputs[1], &out = job.outputs[0];
   const Operand& x = unknown == Unknown::X ? out : first;
   const Operand& w = unknown == Unknown::W ? out : second;
@@ -29,7 +26,7 @@ void add_direct(const Job& job, const Convolution& convolution) {
   Source source = convolution.window.source();
   source.type("T", convolution.dtype).number("kGroups", groups);
   source.number("kIn", convolution.w.shape.back()).number("kOut", convolution.w.shape[0] / groups);
-  job.planner.add_kernel(source.include("direct_conv"),
+  job.planner.add_kernel(source.include("convolutions_direct"),
                          kEntries[static_cast<int>(convolution.unknown)],
                          Grid::covering(job.outputs[0].type.size()),
                          {job.outputs[0].start, job.inputs[0].start, job.inputs[1].start});
@@ -77,14 +74,7 @@ bool add_fused(const Job& job, Convolution convolution) {
   return convolution.finish.bias && add_cudnn_convolution(job.planner, convolution);
 }
 
-}  // namespace
-
-void add_conv(const Job& strided) {
-  const Window window = convolution_of(strided).window;
-  if (add_thin_conv(strided, window)) return;
-  const Job job = with_contiguous_image(strided);
-  const Convolution given = convolution_of(job);
-  if (given.unknown == Unknown::Y && add_unfolded_conv(job, window)) return;
+void add_by_cudnn(const Job& job, const Convolution& given) {
   Convolution even = given;
   std::optional<Strided> inside;
   if (!pads_evenly(given.window)) inside = pad_image(job, even);
@@ -95,6 +85,26 @@ void add_conv(const Job& strided) {
     add_strided_copy(job.planner, job.outputs[0].type, job.outputs[0], *inside);
   }
   if (given.unknown == Unknown::Y) add_epilogue(job);
+}
+
+}  // namespace
+
+bool conv_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides) {
+  return input == 0 && is_thin_conv(node, type) &&
+         *std::min_element(strides.begin(), strides.end()) >= 0;
+}
+
+void add_conv(const Job& strided) {
+  const Window window = convolution_of(strided, Unknown::Y).window;
+  if (add_thin_conv(strided, window)) return;
+  const Job job = with_contiguous_image(strided);
+  if (!add_unfolded_conv(job, window)) add_by_cudnn(job, convolution_of(job, Unknown::Y));
+}
+
+void add_conv_input_gradient(const Job& job) { add_by_cudnn(job, convolution_of(job, Unknown::X)); }
+
+void add_conv_weight_gradient(const Job& job) {
+  add_by_cudnn(job, convolution_of(job, Unknown::W));
 }
 
 }  // namespace mg::cuda

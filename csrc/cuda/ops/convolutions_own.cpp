@@ -1,13 +1,13 @@
-#include "cuda/ops/own_conv.h"
+#include "cuda/ops/convolutions_own.h"
 
 #include <numeric>
 
-#include "cuda/ops/cublas.h"
+#include "cuda/ops/products_cublas.h"
 
 namespace mg::cuda {
 namespace {
 
-// As in device/thin_conv.cu.
+// As in device/convolutions_thin.cu.
 constexpr int64_t kTileHeight = 8, kTileWidth = 16, kTileDepth = 64, kTileThreads = 128;
 constexpr int64_t kMostPatchPixels = 4096;
 
@@ -20,9 +20,8 @@ constexpr int64_t kMostUnfoldedBytes = 64 << 20;
 }  // namespace
 
 bool is_thin_conv(const Node& node, const TensorType& image) {
-  return node.is("conv_nhwc") && is_half(image.dtype) && image.rank() == 4 &&
-         image.shape.back() <= 4 && node.attrs.integer("groups") == 1 &&
-         node.outputs[0].shape.back() % 8 == 0;
+  return is_half(image.dtype) && image.rank() == 4 && image.shape.back() <= 4 &&
+         node.attrs.integer("groups") == 1 && node.outputs[0].shape.back() % 8 == 0;
 }
 
 bool add_thin_conv(const Job& job, const Window& window) {
@@ -43,7 +42,7 @@ bool add_thin_conv(const Job& job, const Window& window) {
   source.number("kIn", x.type.shape.back()).number("kOut", y.type.shape.back());
   source.number("kImageStride", x.strides[0]).number("kRowStride", x.strides[1]);
   source.number("kColumnStride", x.strides[2]).number("kChannelStride", x.strides[3]);
-  source.include_tensor_cores(x.type.dtype).include("thin_conv");
+  source.include_tensor_cores(x.type.dtype).include("convolutions_thin");
 
   const int64_t depth = ceil_div(y.type.shape.back(), kTileDepth);
   const int64_t steps = depth * ceil_div(element_count(window.taps), 4);
@@ -72,7 +71,9 @@ bool add_unfolded_conv(const Job& job, const Window& window) {
   const int64_t word = std::gcd(pixel_bytes, x.start.alignment());
   const Ref rows = job.planner.workspace(bytes);
   Source source = window.source();
-  source.line("using T = Word<", word, ">;").number("kWords", pixel_bytes / word).include("unfold");
+  source.line("using T = Word<", word, ">;")
+      .number("kWords", pixel_bytes / word)
+      .include("convolutions_unfold");
   job.planner.add_kernel(source, "unfold", Grid::covering(bytes / word), {rows, x.start});
   add_product(job, {.dtype = DType::Float32,
                     .batch = 1,
