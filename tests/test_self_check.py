@@ -8,10 +8,12 @@ import pytest
 
 import mpsgraph as mg
 from mpsgraph import _core
-from mpsgraph._check import catalogue, questions, report, select, supervisor
-from mpsgraph._check.cases import case
-from mpsgraph._check.compare import Mismatch, compare
+from mpsgraph._check import cases, catalogue, questions, report, select, supervisor, trials
+from mpsgraph._check.compare import Mismatch, assert_matches
+from mpsgraph._check.references import expected_results
 from mpsgraph._cli import main
+
+cases.load()
 
 # No function records these. Each comes from the gradient or the decomposition of the op beside it.
 DERIVED = {
@@ -46,28 +48,35 @@ def recorded_ops(graph):
                 yield from recorded_ops(region)
 
 
+def unknown(shape):
+    return [-1] * len(shape)
+
+
 def test_every_op_has_a_check():
     recorded, differentiated = set(), set()
-    for each in catalogue.op_cases():
-        for dtype in each.dtypes:
-            gradient = each.gradient and dtype == "float32"
-            ops = set(recorded_ops(each.record(each.arrays(dtype), gradient)[0]._nodes))
-            recorded |= ops
-            differentiated |= ops if gradient else set()
+    for each in cases.CASES:
+        values = dataclasses.replace(each, order=0)
+        graph = trials.record(values, (), unknown if each.dynamic else tuple).graph
+        ops = set(recorded_ops(graph._nodes))
+        recorded |= ops
+        differentiated |= ops if each.order else set()
     assert set(_core.op_names()) - recorded == set(DERIVED)
-    assert set(DERIVED.values()) <= differentiated
+    assert set(DERIVED.values()) <= differentiated | {"gradients"}
 
 
 def test_names_are_distinct_and_each_question_finds_its_checks():
-    names = [each.name for each in catalogue.op_cases()]
+    names = list(map(catalogue.name_of, cases.CASES))
     assert len(set(names)) == len(names)
     for question in questions.QUESTIONS:
         assert select(question.patterns) and (question.patterns or question.unreached)
 
 
-def test_finds_nothing(device, tmp_path, capsys, pytestconfig):
-    # A GPU compiles slowly, so it takes every check only when MPSGRAPH_FUZZ asks for more.
-    some = ["mode/*", "question/*", "op/*/float32", "op/add/*", "gradient/conv*"]
+def test_finds_nothing_with_numpy_alone(device, tmp_path, capsys, pytestconfig, monkeypatch):
+    absent = "sys.modules.update(torch=None, scipy=None)"
+    command = [sys.executable, "-c", f"import sys; {absent}\n{FAULTY_WORKER.format('')}"]
+    monkeypatch.setattr(supervisor, "WORKER", command)
+    # test_cases.py runs the same list, so a GPU takes all of it here only if MPSGRAPH_FUZZ asks.
+    some = ["mode/*", "question/*", "error/take*", "op/add/*", "op/erf/*", "gradient/conv2d*"]
     only = [] if device == "cpu" or pytestconfig.fuzz_scale > 1 else [f"--only={p}" for p in some]
     status = main(["check", "--device", device, "--output", str(tmp_path / "report"), *only])
     text = (tmp_path / "report").read_text()
@@ -91,14 +100,14 @@ def check_with(monkeypatch, capsys):
 def test_each_fault_is_reported_and_the_rest_still_runs(check_with):
     text = check_with("""
 checks["op/add/int8"] = lambda _: (os.write(1, b"failed assertion\\n"), os.abort())
-checks["op/add/int16"] = lambda _: compare.compare([1, 2], [1, 3])
+checks["op/add/int16"] = lambda _: compare.assert_matches([1, 2], [1, 3])
 checks["op/add/int32"] = lambda _: 1 / 0
 checks["op/add/complex64"] = lambda _: __import__("atexit").register(os._exit, 3)
 """)
     assert "10 passed, 1 aborted, 1 wrong, 1 raised" in text and "Findings: 4" in text
     assert "ABORTED on cpu: op/add/int8\n    the process ended with signal 6" in text
     assert text.count("failed assertion") == 1 and "ZeroDivisionError" in text
-    assert "1 of 2 differ from NumPy: at [1] 2 for 3" in text
+    assert "1 of 2 differ: at [1] 2 for 3" in text
     assert "ABORTED on cpu: exit\n    the process ended with status 3" in text
 
 
@@ -147,12 +156,28 @@ def test_the_report_leaves_out_the_home_folder(monkeypatch):
 )
 def test_small_differences_are_found(result, reference):
     with pytest.raises(Mismatch):
-        compare(result, reference)
+        assert_matches(result, reference)
+
+
+SQUARE = cases.Case("square", lambda x: x * x, cases.torch.square, (cases.sample(5),), torch=True)
 
 
 def test_a_wrong_gradient_is_found():
-    right = case("square", lambda x: x * x, np.square, (5,))
+    right = dataclasses.replace(SQUARE, order=1)
     wrong = dataclasses.replace(right, ours=lambda x: x * mg.stop_gradient(x))
-    assert dict(right.checks("op"))["gradient/square"](mg.Device("cpu"))
-    with pytest.raises(Mismatch, match="slope"):
-        dict(wrong.checks("op"))["gradient/square"](mg.Device("cpu"))
+    assert trials.verify_with_what_is_installed(right, mg.Device("cpu"))
+    with pytest.raises(Mismatch, match="a gradient of order 1"):
+        trials.verify_with_what_is_installed(wrong, mg.Device("cpu"))
+
+
+def test_values_do_not_get_the_slack_of_their_gradients():
+    case = dataclasses.replace(SQUARE, order=1)
+    value, gradient = expected_results(case)
+    trials.verify(case, [value, gradient * (1 + 6e-6)], "cpu")
+    with pytest.raises(Mismatch, match="result 0 against"):
+        trials.verify(case, [value * (1 + 6e-6), gradient], "cpu")
+
+
+def test_the_cpu_is_the_reference_where_a_library_is_missing(device, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert trials.verify_with_what_is_installed(SQUARE, mg.Device(device)) == (device != "cpu")

@@ -27,7 +27,7 @@ on_metal = pytest.mark.skipif(all(d.kind != "metal" for d in mg.devices()), reas
 def cited_rules():
     """By tests of the product. Those of the stand-in itself do not count."""
     own = re.compile(r"test_(ops_\w+|observed|standin)\.py")
-    files = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("tests/cases/*.py")]
+    files = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("python/mpsgraph/_check/cases/*.py")]
     text = "\n".join(file.read_text() for file in files if not own.fullmatch(file.name))
     return {int(number) for number in re.findall(r"(?:\bB|[-_\"]b)(\d+)(?![\da-z])", text)}
 

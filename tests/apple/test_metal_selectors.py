@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import sample
 from compare import assert_matches, listed, run
+from mpsgraph._check.cases import sample
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import sample
+from mpsgraph._check.cases import sample
 
 FORKING = """
 import os, numpy as np, mpsgraph as mg

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import sample
 from compare import assert_matches, listed, run
+from mpsgraph._check.cases import sample
 
 LENGTHS = [1, 3, 8, 9, 31, 33, 63, 64, 65, 73, 127, 129, 2047, 2049, 16385, 100_003]
 # Short rows, long rows, few rows and many, on either side of a tile.

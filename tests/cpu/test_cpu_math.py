@@ -7,8 +7,8 @@ import pytest
 import scipy.special
 
 import mpsgraph as mg
-from cases import SPECIALS
 from compare import run
+from mpsgraph._check.cases import SPECIALS
 
 NUMPY_BOUNDS = {
     **dict.fromkeys(["floor", "ceil", "trunc", "rint", "sign"], 0),

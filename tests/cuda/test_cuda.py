@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import sample
+from mpsgraph._check.cases import sample
 
 pytestmark = pytest.mark.skipif(
     not any(device.kind == "cuda" for device in mg.devices()), reason="needs an NVIDIA GPU"

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_cuda import pytestmark  # noqa: F401
 
 import mpsgraph as mg
-from cases import FLOATS, SPECIALS, sample
+from mpsgraph._check.cases import FLOATS, SPECIALS, sample
 
 
 def run(function, array):

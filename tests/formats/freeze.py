@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-import cases
 import mpsgraph as mg
 from compare import listed
+from mpsgraph._check import cases
+from mpsgraph._check.references import expected_results
 from mpsgraph._io import files, saving
-from test_cases import expected_results
 
 MAX_BYTES = 4000
 
@@ -24,9 +24,12 @@ def kinds_of(graph):
 
 def covering_cases():
     """Small cases that between them record every op with every set of attributes."""
+    cases.load()
     seen = set()
     for case in cases.CASES:
         is_small = sum(array.nbytes for array in case.inputs) <= MAX_BYTES
+        if case.name.startswith("kernel"):  # custom kernels cannot be saved
+            continue
         if not is_small or any(a.dtype.name.endswith("float16") for a in case.inputs):
             continue
         g = mg.Graph()

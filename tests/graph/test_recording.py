@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import ALL_DTYPES
+from mpsgraph._check.cases import ALL_DTYPES
 
 
 def value_of(g, target, feeds=None):

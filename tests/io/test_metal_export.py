@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
-from cases import sample
+from mpsgraph._check.cases import sample
 
 needs_standin = pytest.mark.skipif(
     "STANDIN_LIBRARY" not in os.environ, reason="runs under tests/apple/run"

@@ -11,10 +11,10 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-import cases
 import mpsgraph as mg
-from cases import ALL_DTYPES, sample
 from compare import assert_matches, listed
+from mpsgraph._check import cases
+from mpsgraph._check.cases import ALL_DTYPES, sample
 from mpsgraph._io import files, saving
 
 cases.load()
@@ -73,6 +73,8 @@ def recorded(case):
 def cases_covering_every_op():
     seen = set()
     for case in cases.CASES:
+        if case.name.startswith("kernel"):  # custom kernels cannot be saved
+            continue
         graph = (exe := recorded(case))._program.graph
         kinds = {(node.op, *node.attrs) for node in map(graph.node, range(len(graph)))}
         if kinds - seen:

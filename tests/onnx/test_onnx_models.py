@@ -12,9 +12,9 @@ import pytest
 import mpsgraph as mg
 import mpsgraph.onnx
 import onnx
-from cases import sample
 from compare import assert_matches
 from examples import sentence_search
+from mpsgraph._check.cases import sample
 from onnx import helper, numpy_helper
 
 onnxruntime.set_default_logger_severity(3)

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional as F
 
 import mpsgraph as mg
-from cases import sample
 from compare import assert_matches, run
+from mpsgraph._check.cases import sample
 
 
 def step_labels(g, x, y):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import mpsgraph as mg
-from cases import sample
+from mpsgraph._check.cases import sample
 
 
 @pytest.mark.parametrize(

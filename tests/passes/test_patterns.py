@@ -7,8 +7,8 @@ import pytest
 import scipy.special
 
 import mpsgraph as mg
-from cases import sample
 from compare import assert_matches, run
+from mpsgraph._check.cases import sample
 
 
 def erf(xp, x):

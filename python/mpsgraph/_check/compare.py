@@ -1,26 +1,32 @@
-"""Inputs for the checks, and how their results are judged."""
+"""How results are compared with a reference, within a tolerance that suits the type."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.types import DTYPES
-from .._io.drawing import describe_type
-from .._runtime.device import Device
+import mpsgraph as mg
 
 Array: TypeAlias = "NDArray[Any]"
 # Raises if the device is wrong. Returns False if there was nothing to compare the results with.
-Check: TypeAlias = Callable[[Device], "bool | None"]
+Check: TypeAlias = Callable[[mg.Device], "bool | None"]
 
-# Relative to each value plus the typical value. Other types must be exact.
-TOLERANCES = {"float32": 2e-5, "complex64": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
+# (rtol, atol). Other types must be exact.
+TOLERANCES = {
+    "float32": (2e-6, 2e-6),
+    "complex64": (1e-5, 1e-5),
+    "float16": (2e-3, 2e-3),
+    "bfloat16": (1.6e-2, 1.6e-2),
+    "float64": (1e-14, 1e-14),
+    "complex128": (5e-14, 5e-14),
+}
+NARROWED = {"float64": "float32", "complex128": "complex64"}
 
 
-class Mismatch(Exception):
+class Mismatch(AssertionError):
     """A device gave a wrong result."""
 
 
@@ -30,43 +36,51 @@ def require(holds: object, otherwise: str) -> None:
         raise Mismatch(otherwise)
 
 
-def sample(
-    shape: Sequence[int], dtype: str = "float32", low: float = -3, high: float = 3, seed: int = 0
-) -> Array:
-    """Repeatable values between `low` and `high`; an unsigned type's are moved up to 0."""
-    kind = DTYPES[dtype].dtype
-    real, imaginary = np.random.default_rng(seed).uniform(low, high, (2, *shape))
-    if kind.kind == "b":
-        return np.asarray(real > (low + high) / 2)
-    if kind.kind in "iu":
-        return np.asarray(np.floor(real) - (min(low, 0) if kind.kind == "u" else 0)).astype(kind)
-    return np.asarray(real + 1j * imaginary if kind.kind == "c" else real).astype(kind)
+def listed(results: Any) -> list[Any]:
+    """One result or several, as a list."""
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def is_inexact(array: Array) -> bool:
+    """Whether it holds floats or complex numbers."""
+    return array.dtype.name in TOLERANCES
 
 
 def widened(array: Array) -> Array:
-    """Floats in 64 bits, in which NumPy's own rounding is negligible."""
-    if array.dtype.name not in TOLERANCES:
+    """Floats in 64 bits, in which a reference's own rounding is negligible."""
+    if not is_inexact(array):
         return array
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def compare(result: Any, reference: Any, source: str = "NumPy", slack: float = 1) -> None:
-    """Raises `Mismatch` unless the result is the reference's, within `slack` tolerances."""
+def assert_matches(
+    result: Any,
+    reference: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    *,
+    wide: bool = False,
+) -> None:
+    """Raises `Mismatch` unless they have the same type, shape and values.
+
+    A float64 reference stands for a float32 result, unless `wide` is true.
+    """
     actual, expected = np.asarray(result), np.asarray(reference)
-    name = actual.dtype.name
-    tolerance = TOLERANCES.get(name, 0) * slack
-    actual, expected = widened(actual), widened(expected)
+    dtype = expected.dtype.name if wide else NARROWED.get(expected.dtype.name, expected.dtype.name)
     require(
-        (actual.dtype, actual.shape) == (expected.dtype, expected.shape),
-        f"gave {describe_type(name, actual.shape)}, "
-        f"but {source} {describe_type(expected.dtype, expected.shape)}",
+        (actual.dtype.name, actual.shape) == (dtype, expected.shape),
+        f"gave {actual.dtype.name}{list(actual.shape)} for {dtype}{list(expected.shape)}",
     )
-    if tolerance:
-        finite = np.abs(expected[np.isfinite(expected)])
-        typical = max(1.0, float(np.median(finite))) if finite.size else 1.0
-        wrong = ~np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
+    if dtype in TOLERANCES:
+        rtol = TOLERANCES[dtype][0] if rtol is None else rtol
+        atol = TOLERANCES[dtype][1] if atol is None else atol
+        with np.errstate(all="ignore"):
+            actual, expected = widened(actual), widened(expected.astype(dtype))
+            wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
+        how = f" by more than rtol={rtol:g}, atol={atol:g}"
     else:
-        wrong = actual != expected
-    places = [tuple(map(int, place)) for place in np.argwhere(wrong)[:4]]
-    examples = "; ".join(f"at {list(at)} {actual[at]} for {expected[at]}" for at in places)
-    require(not places, f"{np.sum(wrong)} of {actual.size} differ from {source}: {examples}")
+        wrong, how = np.asarray(actual != expected), ""
+    if wrong.any():
+        places = [tuple(map(int, place)) for place in np.argwhere(wrong)[:4]]
+        examples = "; ".join(f"at {list(at)} {actual[at]} for {expected[at]}" for at in places)
+        raise Mismatch(f"{wrong.sum()} of {actual.size} differ{how}: {examples}")

@@ -10,8 +10,8 @@ import numpy as np
 import mpsgraph as mg
 
 from .._layouts.storage import STORAGES
-from .cases import ALL, Case, case
-from .compare import Check, compare, require, sample
+from .cases import sample
+from .compare import Array, Check, assert_matches, require
 
 X = sample((3, 4))
 
@@ -36,44 +36,30 @@ y[gid] = row[3 - threadIdx.x];
 """
 
 
-def _axpy() -> mg.Kernel:
-    return mg.Kernel("axpy", ["x", "y"], ["z"], _AXPY, _AXPY, lambda x, y, a: a * x + y)
+def _axpy_on_the_cpu(x: Array, y: Array, a: float) -> Array:
+    return a * x + y
 
 
-def cases() -> Iterator[Case]:
-    """Kernels as nodes of a graph."""
-    yield case(
-        "kernel",
-        lambda x, y: _axpy()(mg.sin(x), y, a=2.0) + 1,
-        lambda x, y: 2 * np.sin(x) + y + 1,
-        *(X.shape, X.shape),
-        gradient=False,
-    )
-    yield case(
-        "kernel_pack",
-        lambda *xs: mg.kernels.pack(xs, 1),
-        lambda *xs: np.stack(xs, 1),
-        *(X.shape, X.shape),
-        dtypes=ALL,
-        gradient=False,
-    )
+def axpy() -> mg.Kernel:
+    """`a * x + y`."""
+    return mg.Kernel("axpy", ["x", "y"], ["z"], _AXPY, _AXPY, _axpy_on_the_cpu)
 
 
 def _on_data(device: mg.Device) -> None:
-    kernel, buffer = _axpy(), mg.Queue(device).command_buffer()
-    compare(kernel(X, X, a=2.0, device=device), 3 * X)
-    compare(kernel.run_async(X, X, a=-2.0, device=device).result(), -X)
+    kernel, buffer = axpy(), mg.Queue(device).command_buffer()
+    assert_matches(kernel(X, X, a=2.0, device=device), 3 * X)
+    assert_matches(kernel.run_async(X, X, a=-2.0, device=device).result(), -X)
     result = kernel.encode(buffer, kernel.encode(buffer, X, X, a=1.0), X, a=2.0)
     buffer.commit()
-    compare(result, 5 * X)
+    assert_matches(result, 5 * X)
 
 
 def _threadgroups(device: mg.Device) -> None:
     turn = mg.Kernel("turn", ["x"], ["y"], _TRANSPOSE, _TRANSPOSE, np.transpose)
     spec = mg.TensorSpec(X.T.shape)
-    compare(turn(X, out_specs=spec, grid=X.T.shape, threadgroup=(3, 2), device=device), X.T)
+    assert_matches(turn(X, out_specs=spec, grid=X.T.shape, threadgroup=(3, 2), device=device), X.T)
     mirror = mg.Kernel("mirror", ["x"], ["y"], _REVERSE_METAL, _REVERSE_CUDA, np.fliplr)
-    compare(mirror(X, threadgroup=4, device=device), X[:, ::-1])
+    assert_matches(mirror(X, threadgroup=4, device=device), X[:, ::-1])
 
 
 def _spatial(storage: str, dtype: str, device: mg.Device) -> None:
@@ -84,14 +70,14 @@ def _spatial(storage: str, dtype: str, device: mg.Device) -> None:
     require(not out.download().any(), "a new tensor is not zero")
     tensor.upload(x)
     on_cpu.upload(x)
-    compare(tensor.download(), x, slack=0)
+    assert_matches(tensor.download(), x, 0, 0)
     require(tensor.tobytes() == on_cpu.tobytes(), "its bytes are not in the CPU's order")
     g = mg.Graph()
     fed = g.placeholder(x.shape, dtype)
     g.run({fed: tensor}, -fed, out=out, device=device)
-    compare(out.download(), -x, slack=0)
+    assert_matches(out.download(), -x, 0, 0)
     flip = mg.Kernel("flip", ["x"], ["y"], _FLIP, _FLIP, lambda x: x[:, ::-1])
-    compare(flip(tensor).download(), x[:, ::-1], slack=0)
+    assert_matches(flip(tensor).download(), x[:, ::-1], 0, 0)
 
 
 def checks() -> Iterator[tuple[str, Check]]:

@@ -15,8 +15,8 @@ import numpy as np
 
 import mpsgraph as mg
 
-from .._base.types import DTYPES
-from .compare import Array, Check, Mismatch, compare, require, sample
+from .cases import ALL_DTYPES, sample
+from .compare import Array, Check, Mismatch, assert_matches, require
 
 X, W = sample((5, 7)), sample((7, 7), low=-0.3, high=0.3, seed=1)
 
@@ -51,13 +51,13 @@ def _graph_runs(device: mg.Device) -> None:
     buffer.commit()
     future = g.run_async({x: X}, y, device=device)
     for result in (g.run({x: X}, y, device=device), future.result(), encoded):
-        compare(result, _expected(X))
+        assert_matches(result, _expected(X))
 
 
 def _changing_shapes(device: mg.Device) -> None:
     exe = _compiled(device)
     for rows in (5, 1, 0, 33, 5):
-        compare(exe(sample((rows, 7))), _expected(sample((rows, 7))))
+        assert_matches(exe(sample((rows, 7))), _expected(sample((rows, 7))))
 
 
 def _odd_feeds_and_targets(device: mg.Device) -> None:
@@ -66,14 +66,14 @@ def _odd_feeds_and_targets(device: mg.Device) -> None:
     a, unused, b = (g.placeholder(X.shape) for _ in range(3))
     exe = g.compile([a, unused, b], [a - b, a, g.constant(W), a - b], device=device)
     for result, expected in zip(exe(X, X + 1, X * 3), [-2 * X, X, W, -2 * X], strict=True):
-        compare(result, expected)
+        assert_matches(result, expected)
 
 
 def _awaited(device: mg.Device) -> None:
     async def run() -> Any:
         return await _compiled(device).run_async(X)
 
-    compare(asyncio.run(run()), _expected(X))
+    assert_matches(asyncio.run(run()), _expected(X))
 
 
 def _events(device: mg.Device) -> None:
@@ -82,48 +82,49 @@ def _events(device: mg.Device) -> None:
     second = exe.run_async(X, queue=mg.Queue(device), wait_for=(middle, 1))
     _raises(TimeoutError, lambda: middle.wait(1, timeout=0.05))
     ready.signal(1)
-    compare(second.result(), _expected(X))
-    compare(first.result(), _expected(X))
+    assert_matches(second.result(), _expected(X))
+    assert_matches(first.result(), _expected(X))
 
 
 def _long_command_buffer(device: mg.Device) -> None:
     exe, buffer, done = _compiled(device), mg.Queue(device).command_buffer(), threading.Event()
     # MPSGraph may commit part of a long buffer itself (B77).
-    results = [exe.encode(buffer, exe.encode(buffer, X * n)) for n in np.linspace(-1, 1, 35)]
+    factors = np.linspace(-1, 1, 35, dtype=np.float32)
+    results = [exe.encode(buffer, exe.encode(buffer, X * n)) for n in factors]
     buffer.add_done_callback(lambda _: done.set())
     buffer.commit()
     buffer.wait()
     require(done.is_set(), "the callback had not run when the wait ended")
-    compare(results, [_expected(_expected(X * n)) for n in np.linspace(-1, 1, 35)])
+    assert_matches(results, [_expected(_expected(X * n)) for n in factors])
 
 
 def _out(device: mg.Device) -> None:
     exe, own, strided = _compiled(device), X.copy(), np.zeros((7, 10), np.float32).T[::2]
     for out in (np.empty_like(X), strided, mg.TensorData.empty(X.shape, X.dtype, device=device)):
         exe(X, out=out)
-        compare(out, _expected(X))
-    compare(exe(own, out=own), _expected(X))
+        assert_matches(out, _expected(X))
+    assert_matches(exe(own, out=own), _expected(X))
 
 
 def _feeds(device: mg.Device) -> None:
     exe = _compiled(device)
     unaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     for x in (np.asfortranarray(X), X[::-1], X[1:], X.astype(">f8"), unaligned, X.tolist()):
-        compare(exe(x), _expected(np.asarray(x)))
+        assert_matches(exe(x), _expected(np.asarray(x)))
     large = sample((20_000, 7))  # spans many pages, so that it may be wrapped (B91)
-    compare(exe(large[3:]), _expected(large[3:]))
+    assert_matches(exe(large[3:]), _expected(large[3:]))
 
 
 def _memory(device: mg.Device) -> None:
-    for dtype in DTYPES:
+    for dtype in ALL_DTYPES:
         x = sample((2, 5, 3, 3), dtype)
         data = mg.TensorData(x, layout="NCHW", device=device, copy=True)
-        compare(data.to(layout="NHWC"), x.transpose(0, 2, 3, 1), slack=0)
-        compare(data.to(layout="NC4HW4").to(layout="NCHW"), x, slack=0)
+        assert_matches(data.to(layout="NHWC"), x.transpose(0, 2, 3, 1), 0, 0)
+        assert_matches(data.to(layout="NC4HW4").to(layout="NCHW"), x, 0, 0)
         data.fill(True)
-        compare(data, np.ones_like(x), slack=0)
+        assert_matches(data, np.ones_like(x), 0, 0)
     result = _compiled(device)(X)
-    compare(mg.TensorData(np.from_dlpack(result.to(device="cpu"))), _expected(X))
+    assert_matches(mg.TensorData(np.from_dlpack(result.to(device="cpu"))), _expected(X))
 
 
 def _variables_and_threads(device: mg.Device) -> None:
@@ -132,7 +133,7 @@ def _variables_and_threads(device: mg.Device) -> None:
     step = g.compile([], operations=[count.assign(count + 1)], device=device)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda queue: step(queue=queue), [mg.Queue(device) for _ in range(4)] * 10))
-    compare(count.value, np.full(3, 40, np.int32))
+    assert_matches(count.value, np.full(3, 40, np.int32))
 
 
 def _failed_run(device: mg.Device) -> None:
@@ -140,16 +141,16 @@ def _failed_run(device: mg.Device) -> None:
     i, row = g.placeholder((), mg.int32), g.variable(X[0])
     exe = g.compile([i], operations=[row.assign(mg.take(X, i, 0))], device=device)
     _raises(IndexError, lambda: exe(5))
-    compare(row.value, X[0])
+    assert_matches(row.value, X[0])
     exe(4)
-    compare(row.value, X[4])
+    assert_matches(row.value, X[4])
 
 
 def _options(device: mg.Device) -> None:
-    compare(_compiled(device, optimization_level=1)(X), _expected(X), slack=200)
-    compare(_compiled(device, fast_math=True)(X), _expected(X), slack=1000)
+    assert_matches(_compiled(device, optimization_level=1)(X), _expected(X), 4e-3, 4e-3)
+    assert_matches(_compiled(device, fast_math=True)(X), _expected(X), 2e-2, 2e-2)
     watchful = _compiled(device, check_nan=True)
-    compare(watchful(X), _expected(X))
+    assert_matches(watchful(X), _expected(X))
     _raises(FloatingPointError, lambda: watchful(X * np.inf))
     require(_compiled(device).profile(X).steps, "the profile has no steps")
 
@@ -161,15 +162,15 @@ def _jit(device: mg.Device) -> None:
         y[y < 0] = 0
         return y
 
-    compare(mg.jit(smoothed, device=device)(X), smoothed(X))
+    assert_matches(mg.jit(smoothed, device=device)(X), smoothed(X))
 
 
 def _saving(device: mg.Device) -> None:
     exe = _compiled(device)
     with tempfile.TemporaryDirectory() as folder:
         exe.save(Path(folder, "model"))
-        compare(mg.load(Path(folder, "model"), device)(X), _expected(X))
-    compare(pickle.loads(pickle.dumps(exe))(X), _expected(X))
+        assert_matches(mg.load(Path(folder, "model"), device)(X), _expected(X))
+    assert_matches(pickle.loads(pickle.dumps(exe))(X), _expected(X))
 
 
 def _export(device: mg.Device) -> None:

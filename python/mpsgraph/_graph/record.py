@@ -45,7 +45,8 @@ class LooseNode:
 @functools.lru_cache(maxsize=1024)
 def _is_public(file: str) -> bool | None:
     """Whether a file of ours defines public functions; None for anyone else's."""
-    if not file.startswith(_PACKAGE):
+    # `mpsgraph check` calls the package as a user does.
+    if not file.startswith(_PACKAGE) or file.startswith(f"{_PACKAGE}_check{os.sep}"):
         return None
     return not any(part.startswith("_") for part in file.removeprefix(_PACKAGE).split(os.sep))
 

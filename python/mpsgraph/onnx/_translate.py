@@ -6,8 +6,9 @@ from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
-import onnx
 from numpy.typing import NDArray
+
+import onnx
 
 from .._graph.graph import Graph
 from .._graph.promotion import as_tensor

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
+
+import onnx
 
 from .._base.types import DTYPES, DType
 

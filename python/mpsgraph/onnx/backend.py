@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx.backend import base
+
+import onnx
 
 from .._core import DeviceError
 from .._runtime.device import Device

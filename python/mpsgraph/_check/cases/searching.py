@@ -1,0 +1,84 @@
+"""Searches and selections, against NumPy."""
+
+import numpy as np
+
+import mpsgraph as mg
+
+from . import SPECIALS, case, refusal, same, sample
+from .sorting import holed, ties, x
+
+same(
+    "searchsorted",
+    lambda xp, t, v: [
+        *(xp.searchsorted(xp.sort(t), v, side) for side in ("left", "right")),
+        *(xp.searchsorted(t, 0.5, sorter=t.argsort()), xp.searchsorted(t[:0], v)),
+        *(xp.digitize(v, bins, right) for bins in ([-1, 0, 1], [1, 0, -1]) for right in (0, 1)),
+        *(xp.isin(v, t), xp.isin(v, [0, 1]), xp.isin(v, [], invert=True), xp.count_nonzero(v, 0)),
+    ],
+    SPECIALS,
+    np.stack([SPECIALS, SPECIALS + 0.5]),
+)
+same(
+    "interp",
+    lambda xp, t, at, f: [
+        *(xp.interp(t, at, f), xp.interp(t, at, f, -9, 9), xp.interp(at, at, f)),
+        *(xp.interp(t[1:2], at[:1], f[:1]), xp.interp(t[3:], at, f, period=5)),
+    ],
+    np.concatenate([SPECIALS, sample(9)]),
+    np.float32([-2, -1, 0.25, 2]),
+    sample(4),
+)
+
+
+def padded(values, size, fill=0):
+    spare = np.full((size, *values.shape[1:]), fill, values.dtype)
+    return np.concatenate([values, spare])[:size]
+
+
+for size in [0, 5, 99]:
+    case(
+        f"nonzero-{size}",
+        lambda t, size=size: [
+            *mg.nonzero(t > 1, size=size),
+            mg.argwhere(t[0] > 1, size=size, fill_value=-1),
+            mg.flatnonzero(t[:0], size=size),
+            *(mg.flatnonzero(mask, size=size, fill_value=-1) for mask in (t == t, t != t)),
+            mg.extract(t > 1, t, size=size, fill_value=9),
+            t.compress(t[:, 0, 0] > 0, 0, size=size),
+        ],
+        lambda t, size=size: [
+            *(padded(at, size) for at in np.nonzero(t > 1)),
+            padded(np.argwhere(t[0] > 1), size, -1),
+            np.zeros(size, np.int64),
+            *(padded(np.flatnonzero(mask), size, -1) for mask in (t == t, t != t)),
+            padded(t[t > 1], size, 9),
+            padded(t[t[:, 0, 0] > 0], size),
+        ],
+        x,
+    )
+for label, values, size in [("ties", ties, 8), ("cut", ties, 3), ("nan", holed, 40)]:
+    case(
+        f"unique-{label}",
+        lambda t, size=size: mg.unique(t, True, True, True, size=size),
+        lambda t, size=size: [
+            part if i == 2 else padded(part, size)
+            for i, part in enumerate(np.unique(t, True, True, True))
+        ],
+        values,
+    )
+same(
+    "sizes-from-constants",
+    lambda xp: [
+        *(*xp.nonzero(xp.eye(3)), xp.bincount([1, 4, 1]), xp.unique(xp.zeros(0))),
+        *xp.unique(ties[:2] % 2, return_counts=True, axis=1),
+    ],
+    dynamic=False,
+)
+
+
+for label, function, error, match in [
+    ("nonzero-no-size", mg.nonzero, TypeError, "size="),
+    ("unique-no-size", mg.unique, TypeError, "size="),
+    ("searchsorted-rank", lambda t: mg.searchsorted(t, 0), ValueError, "rank 1"),
+]:
+    refusal(label, function, x, error=error, match=match)
