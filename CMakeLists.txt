@@ -43,10 +43,13 @@ function(mpsgraph_precompile target)
   endif()
 endfunction()
 
-# Headers and their templates are most of a small file's work, so such files are compiled together.
-# Their own names must then differ, even in unnamed namespaces.
-function(mpsgraph_batch target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+# Headers and their templates are most of a small file's work, so the files named in one call are
+# compiled together, and their own names must differ, even in unnamed namespaces. A file that no
+# call names is compiled alone, so adding one cannot break another.
+function(mpsgraph_batch target first)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  string(MAKE_C_IDENTIFIER "${first}" group)
+  set_source_files_properties(${first} ${ARGN} PROPERTIES UNITY_GROUP "${group}")
   # GCC takes a batch's files for headers.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
@@ -55,9 +58,11 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_core PRIVATE mpsgraph_settings)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MPSGRAPH_PACKAGE_DIR}")
-mpsgraph_batch(_core)
-# scripts/test-threads replaces gil.cpp's object.
-set_source_files_properties(csrc/bindings/gil.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# scripts/test-threads replaces gil.cpp's object, so it is in no batch.
+mpsgraph_batch(_core csrc/bindings/arrays.cpp csrc/bindings/direct_call.cpp csrc/bindings/dlpack.cpp
+  csrc/bindings/errors.cpp csrc/bindings/executable.cpp csrc/bindings/export.cpp
+  csrc/bindings/graph.cpp csrc/bindings/kernel.cpp csrc/bindings/module.cpp
+  csrc/bindings/packing.cpp csrc/bindings/runtime.cpp)
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
@@ -75,7 +80,6 @@ endfunction()
 # This code runs while planning only, so a quick build matters more than its speed.
 function(mpsgraph_planning_layer name)
   mpsgraph_layer(${name} *.cpp)
-  mpsgraph_batch(mpsgraph_${name})
   target_compile_options(mpsgraph_${name} PRIVATE -O1)
 endfunction()
 

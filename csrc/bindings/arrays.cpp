@@ -27,10 +27,11 @@ std::optional<DType> dtype_of(nb::handle descr) {
   if (found != known + kDTypeCount) return static_cast<DType>(found - known);
   if (!nb::cast<bool>(descr.attr("isnative"))) return {};
   const nb::object name = descr.attr("name");
-  for (int i = 0; i < kDTypeCount; ++i) {
-    if (name_of(static_cast<DType>(i)) != nb::cast<std::string_view>(name)) continue;
-    Py_XSETREF(known[i], descr.inc_ref().ptr());
-    return static_cast<DType>(i);
+  for (const DTypeInfo& info : kDTypes) {
+    if (is_double(info.dtype)) continue;  // Python does not have these types
+    if (info.name != nb::cast<std::string_view>(name)) continue;
+    Py_XSETREF(known[static_cast<int>(info.dtype)], descr.inc_ref().ptr());
+    return info.dtype;
   }
   return {};
 }
@@ -78,8 +79,9 @@ void wait_until_readable(const Array& array, bool for_readers_too, double timeou
 
 const char* buffer_format(DType dtype) {
   static_assert(sizeof(long) == 8);
-  constexpr const char* formats[kDTypeCount] = {"?", "b", "h", "i",     "l", "B", "H",
-                                                "I", "L", "e", nullptr, "f", "Zf"};
+  constexpr const char* formats[] = {"?", "b", "h",     "i", "l",  "B", "H", "I",
+                                     "L", "e", nullptr, "f", "Zf", "d", "Zd"};
+  static_assert(std::size(formats) == kDTypeCount);
   return formats[static_cast<int>(dtype)];
 }
 

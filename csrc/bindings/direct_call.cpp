@@ -39,14 +39,6 @@ bool bind_argument(PyObject* argument, const TensorType& type, Memory& view, Bin
          !array.buffer->may_have_producer();
 }
 
-bool is_dropped(const nb::object& result) {
-  if (!result || Py_REFCNT(result.ptr()) != 1) return false;
-  const BufferPtr& buffer = nb::inst_ptr<Array>(result)->buffer;
-  const Py_ssize_t weak_list = Py_TYPE(result.ptr())->tp_weaklistoffset;
-  return buffer.use_count() == 1 && !buffer->may_have_producer() &&
-         !*reinterpret_cast<PyObject**>(reinterpret_cast<char*>(result.ptr()) + weak_list);
-}
-
 // `outputs` has room for the status word after the results.
 void execute(BoundExecutable& executable, const Plan& plan, Bindings inputs, Binding* outputs) {
   int32_t status = 0;
@@ -77,12 +69,7 @@ nb::object execute_into_new(BoundExecutable& executable, Bindings inputs) {
   const auto result = [&](size_t i) {
     return make_tensor_data({std::move(buffers[i]), 0, plan->results[i]});
   };
-  if (executable.form == BoundExecutable::Form::Single) {
-    nb::object single = result(0);
-    auto& [latest, earlier] = executable.recent_results;
-    if (executable.direct_plan == plan) earlier = std::exchange(latest, single);
-    return single;
-  }
+  if (executable.form == BoundExecutable::Form::Single) return result(0);
   nb::list list;
   for (size_t i = 0; i < plan->results.size(); ++i) list.append(result(i));
   return list;
@@ -99,10 +86,7 @@ void offer_direct_plan(BoundExecutable& executable, const PlanPtr& plan) {
     if (!executable.direct_encoder) {
       executable.direct_encoder = executable.context.side_stream->make_encoder();
     }
-    if (executable.direct_plan == plan) return;
     executable.direct_plan = plan;
-    const nb::object stale[] = {std::move(executable.recent_results[0]),
-                                std::move(executable.recent_results[1])};
   }
 }
 
@@ -113,12 +97,6 @@ nb::object call_directly(BoundExecutable& executable, std::span<PyObject* const>
   Binding inputs[kMaxFeeds];
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!bind_argument(arguments[i], plan->parameters[i], views[i], inputs[i])) return {};
-  }
-  for (const nb::object& result : executable.recent_results) {
-    if (!is_dropped(result)) continue;
-    Binding outputs[2] = {{nb::inst_ptr<Array>(result)->buffer->memory()}};
-    execute(executable, *plan, {inputs, arguments.size()}, outputs);
-    return result;
   }
   return execute_into_new(executable, {inputs, arguments.size()});
 }

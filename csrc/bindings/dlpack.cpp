@@ -53,8 +53,9 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
 }
 
 DType from_dlpack(nb::dlpack::dtype dtype) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    if (to_dlpack(static_cast<DType>(i)) == dtype) return static_cast<DType>(i);
+  for (const DTypeInfo& info : kDTypes) {
+    if (is_double(info.dtype)) continue;  // Python does not have these types
+    if (to_dlpack(info.dtype) == dtype) return info.dtype;
   }
   fail(ErrorKind::Type, "no dtype has DLPack's type code ", dtype.code, " with ", dtype.bits,
        " bits", dtype.lanes == 1 ? "" : text(" in ", dtype.lanes, " lanes"),

@@ -14,6 +14,7 @@ PyObject* axis_error = nullptr;
 nb::handle exception_type(const Error& error) {
   switch (error.kind) {
     case ErrorKind::Type: return PyExc_TypeError;
+    case ErrorKind::LinAlg:
     case ErrorKind::Value: return PyExc_ValueError;
     case ErrorKind::Index: return PyExc_IndexError;
     case ErrorKind::Axis: return axis_error;

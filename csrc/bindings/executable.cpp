@@ -258,7 +258,7 @@ void bind_executable(nb::module_& module) {
            })
       .def(
           "_share_plans",
-          [](BoundExecutable& self, BoundExecutable& twin) { self.share_plans(twin); },
+          [](BoundExecutable& self, BoundExecutable& owner) { self.share_plans(owner); },
           nb::keep_alive<1, 2>())
       .def("_cache_info", [](const BoundExecutable& self) {
         const CacheInfo info = self.cache_info();

@@ -41,9 +41,6 @@ struct BoundExecutable : Executable {
   // The latest plan that is small enough to run at once, with no job and without giving up the GIL.
   PlanPtr direct_plan;
   std::unique_ptr<Encoder> direct_encoder;
-  // Its last two results, of which one that the caller has dropped serves again, as the tuples of
-  // Python's zip do. In `y = exe(x)` the latest is still held.
-  nanobind::object recent_results[2];
 };
 
 // Makes `plan` the direct plan if it qualifies.

@@ -26,7 +26,7 @@ bool supports_epilogue(const Graph&, const Node& product, const Epilogue& epilog
   return epilogue.activation.empty() || (op && op->activation != Activation::None);
 }
 
-size_t aligned(size_t nbytes) { return (nbytes + 63) / 64 * 64; }
+size_t aligned(size_t nbytes) { return round_up(nbytes, 64); }
 
 // An operand's first byte.
 struct Location {

@@ -16,6 +16,8 @@
 
 #include "graph/error.h"
 
+#include "graph/rounding.h"
+
 namespace mg::cpu {
 namespace {
 
@@ -34,7 +36,7 @@ int usable_processors() {
   if (FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
     long quota = 0, period = 0;
     if (std::fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0) {
-      count = static_cast<int>(std::min<long>(count, (quota + period - 1) / period));
+      count = static_cast<int>(std::min<long>(count, divide_up(quota, period)));
     }
     std::fclose(file);
   }
@@ -131,7 +133,7 @@ class Pool {
     context_ = context;
     unfinished_.store(count, std::memory_order_relaxed);
     for (int i = 0; i < threads_; ++i) {
-      const auto edge = [&](int at) { return uint64_t((count * at + threads_ - 1) / threads_); };
+      const auto edge = [&](int at) { return uint64_t(divide_up(count * at, threads_)); };
       shares_[i].range.store(edge(i + 1) << 32 | edge(i), std::memory_order_release);
     }
     ++job_number_;

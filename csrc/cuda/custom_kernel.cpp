@@ -26,7 +26,7 @@ Grid grid_of(const KernelLaunch& launch) {
       fail(ErrorKind::Value, "kernel ", launch.entry,
            ": on CUDA a threadgroup has at most 1024 threads, and 64 along its third axis");
     }
-    const size_t blocks = (launch.grid[d] + threads - 1) / threads;
+    const size_t blocks = divide_up(launch.grid[d], threads);
     if (blocks > kMostBlocksAlong[d]) {
       fail(ErrorKind::Value, "kernel ", launch.entry, ": its grid needs ", blocks,
            " threadgroups along axis ", d, ", and CUDA allows ", kMostBlocksAlong[d]);

@@ -174,6 +174,11 @@ void check_op_table() {
 }
 
 bool supports_op(const Gpu& gpu, const Node& node, const Types& inputs) {
+  for (const auto* types : {&inputs, &node.outputs}) {
+    for (const TensorType& type : *types) {
+      if (is_double(type.dtype)) return false;
+    }
+  }
   const OpKernel* kernel = find_kernel(node.name());
   const DType dtype = (inputs.empty() ? node.outputs : inputs)[0].dtype;
   return kernel && (kernel->dtypes & set_of(dtype)) &&

@@ -12,8 +12,8 @@ Grid Grid::of_blocks(int64_t blocks, int64_t threads) {
 }
 
 Grid Grid::covering(int64_t threads) {
-  const int64_t block = std::min<int64_t>(256, ceil_div(threads, 32) * 32);
-  return of_blocks(ceil_div(threads, block), block);
+  const int64_t block = std::min<int64_t>(256, round_up(threads, 32));
+  return of_blocks(divide_up(threads, block), block);
 }
 
 void launch_kernel(Function function, const Grid& grid, StreamHandle stream,

@@ -14,10 +14,7 @@ constexpr int64_t kVectorBytes = 16;
 // Of scratch memory, which cuBLASLt asks of its workspace.
 constexpr size_t kScratchAlignment = 256;
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr size_t aligned(size_t bytes) {
-  return (bytes + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
-}
+constexpr size_t aligned(size_t bytes) { return round_up(bytes, kScratchAlignment); }
 
 // A launch's argument: an offset from one of a run's base addresses.
 struct Ref {

@@ -15,8 +15,10 @@ constexpr DeviceFile kDeviceFiles[] = {
 }  // namespace
 
 std::string_view device_type(DType dtype) {
-  constexpr std::string_view names[kDTypeCount] = {
-      "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "c64"};
+  constexpr std::string_view names[] = {"bool", "i8",    "i16", "i32",    "i64",
+                                        "u8",   "u16",   "u32", "u64",    "f16",
+                                        "bf16", "float", "c64", "double", "c128"};
+  static_assert(std::size(names) == kDTypeCount);
   return names[static_cast<int>(dtype)];
 }
 

@@ -72,8 +72,8 @@ struct Vjp {
 // Whether a backend implements a checked node whole. `inputs` are the types of its inputs.
 using SupportsOp = std::function<bool(const Node& node, const std::vector<TensorType>& inputs)>;
 
-// Each added node is checked, simplified, answered if empty, folded if constant, merged with its
-// twin and, if `takes` declines it, decomposed.
+// Each added node is checked, simplified, answered if empty, folded if constant, merged with an
+// equal one (CSE) and, if `supports_op` declines it, decomposed.
 class Builder {
  public:
   explicit Builder(SupportsOp supports_op = {}, bool folds = true);

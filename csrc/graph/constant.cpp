@@ -40,6 +40,10 @@ Table& table() {
   return *instance;
 }
 
+Value add_constant(Graph& graph, ConstantPtr constant) {
+  return {graph.add({.op = &op_named("constant"), .attrs = {{"value", std::move(constant)}}})};
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t nbytes) {
@@ -50,7 +54,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t nbytes) {
   // Filling fresh memory is mostly page faults, unless the pages are huge.
   constexpr uintptr_t kHugePage = 2 << 20;
   const auto start = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + nbytes) & -kHugePage;
+  const uintptr_t first = round_up(start, kHugePage), end = (start + nbytes) & -kHugePage;
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
   return {static_cast<std::byte*>(data), [](std::byte* p) { operator delete(p, kAlignment); }};
@@ -93,15 +97,16 @@ struct Constant::State {
 
   bool is_literal() const { return !recipe.op; }
 
-  // Adds the recipe, and those of its inputs that have no bytes at hand, so that they fuse.
-  Value add_recipe(Graph& graph, std::unordered_map<const Constant*, Value>& added) const {
+  // Adds the recipe and those of its inputs, so that they fuse. With `reuses`, an input whose bytes
+  // are at hand stays a constant.
+  Value add_recipe(Graph& graph, std::unordered_map<const Constant*, Value>& added,
+                   bool reuses) const {
     Node node = recipe;
     for (const ConstantPtr& input : inputs) {
       if (!added.contains(input.get())) {
-        added[input.get()] =
-            input->state_->is_literal() || input->state_->available()
-                ? Value{graph.add({.op = &op_named("constant"), .attrs = {{"value", input}}})}
-                : input->state_->add_recipe(graph, added);
+        added[input.get()] = input->state_->is_literal() || (reuses && input->state_->available())
+                                 ? add_constant(graph, input)
+                                 : input->state_->add_recipe(graph, added, reuses);
       }
       node.inputs.push_back(added[input.get()]);
     }
@@ -113,7 +118,7 @@ struct Constant::State {
     if (recipe.is("reshape")) return inputs[0]->bytes();
     Graph graph;
     std::unordered_map<const Constant*, Value> added;
-    graph.results = {add_recipe(graph, added)};
+    graph.results = {add_recipe(graph, added, true)};
     return evaluate(graph);
   }
 };
@@ -175,6 +180,14 @@ Bytes Constant::bytes() const {
   return bytes;
 }
 
+Graph Constant::recipe() const {
+  Graph graph;
+  std::unordered_map<const Constant*, Value> added;
+  graph.results = {state_->is_literal() ? add_constant(graph, shared_from_this())
+                                        : state_->add_recipe(graph, added, false)};
+  return graph;
+}
+
 void Constant::rely_on(std::function<Bytes()> restore) const {
   State& state = *state_;
   if (type_.nbytes() <= kKeptBytes) return;
@@ -190,9 +203,8 @@ void Constant::rely_on(std::function<Bytes()> restore) const {
     Ints back(axes.size());
     for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = i;
     state.inputs[0]->rely_on([restore, back, type = type_] {
-      const ConstantPtr restored = holding(type, restore());
       Graph graph;
-      const Value value{graph.add({.op = &op_named("constant"), .attrs = {{"value", restored}}})};
+      const Value value = add_constant(graph, holding(type, restore()));
       graph.results = {{graph.add(
           {.op = &op_named("transpose"), .inputs = {value}, .attrs = {{"axes", back}}})}};
       return evaluate(graph);

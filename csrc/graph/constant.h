@@ -20,7 +20,7 @@ using ConstantPtr = std::shared_ptr<const Constant>;
 
 // A literal holds its bytes. A folded constant holds a recipe and computes its bytes on demand, so
 // a large one costs nothing once a backend has made its own form of it.
-class Constant : public Payload {
+class Constant : public Payload, public std::enable_shared_from_this<Constant> {
  public:
   static ConstantPtr copy_of(const TensorType& type, const void* data);
   // Output `index` of `node`, whose inputs have the values `inputs`. Equal recipes share one.
@@ -30,6 +30,9 @@ class Constant : public Payload {
   const TensorType& type() const { return type_; }
   // Hold the result for as long as the bytes are read.
   Bytes bytes() const;
+
+  // The ops that compute it from literals, as a graph with one result.
+  Graph recipe() const;
 
   // Lets go of the literal behind this constant, since `restore` can give this one's bytes again
   // from another form. It does nothing where a recipe has lost the way back.

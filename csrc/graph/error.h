@@ -10,7 +10,7 @@
 
 namespace mg {
 
-// Each kind becomes the Python exception of that name.
+// Each kind becomes the Python exception of that name. Saved checks hold these numbers.
 enum class ErrorKind {
   Type,
   Value,
@@ -23,6 +23,7 @@ enum class ErrorKind {
   Runtime,
   Timeout,
   FloatingPoint,
+  LinAlg,  // NumPy's LinAlgError
 };
 
 class Error : public std::runtime_error {

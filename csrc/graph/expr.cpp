@@ -1,13 +1,14 @@
 #include "graph/expr.h"
 
-#include <cstring>
 #include <numeric>
 
 namespace mg {
 namespace {
 
 Expr literal(Builder& builder, uint64_t bits, DType dtype) {
-  return builder.constant(Constant::copy_of({dtype}, &bits));
+  std::byte element[kMaxItemsize];
+  store_bits(element, bits, dtype);
+  return builder.constant(Constant::copy_of({dtype}, element));
 }
 
 Expr operand_like(Expr like, const Operand& operand) {
@@ -47,8 +48,7 @@ Expr table(Builder& builder, const Shape& shape, const std::vector<double>& valu
   const size_t size = itemsize(dtype);
   std::vector<std::byte> bytes(element_count(shape) * size);
   for (size_t i = 0; i * size < bytes.size(); ++i) {
-    const uint64_t bits = element_bits(values.at(i), dtype);
-    std::memcpy(&bytes[i * size], &bits, size);
+    store_bits(&bytes[i * size], element_bits(values.at(i), dtype), dtype);
   }
   return builder.constant(Constant::copy_of({dtype, shape}, bytes.data()));
 }

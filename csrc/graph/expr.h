@@ -60,6 +60,8 @@ Expr conj(Expr x);  // x itself unless complex
 // At least one of `yes` and `no` is an Expr.
 Expr where(Expr condition, Operand yes, Operand no);
 Expr cast(Expr x, DType dtype);
+// float32 for a 16-bit float, else x itself.
+inline Expr widened(Expr x) { return cast(x, compute_type(x.dtype())); }
 
 Expr reshape(Expr x, Shape shape);  // one extent may be -1
 Expr transpose(Expr x, Ints axes);

@@ -28,10 +28,10 @@ bool has_gradient(const Node& node) {
                                 : "has no gradient");
 }
 
-Exprs differentiate_decomposition(Vjp& slope, const Node& node) {
-  return differentiate(slope, [&](const Exprs& inputs) {
-    Call call{slope.builder, slope.op, inputs, slope.attrs, node.outputs};
-    Exprs outputs = slope.op.decompose ? slope.op.decompose(call) : Exprs{};
+Exprs differentiate_decomposition(Vjp& vjp, const Node& node) {
+  return differentiate(vjp, [&](const Exprs& inputs) {
+    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, node.outputs};
+    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
     if (outputs.empty()) refuse_missing(node);
     return outputs;
   });
@@ -120,9 +120,9 @@ class Backward {
       outputs.emplace_back(&builder_, Value{id, i});
       if (!grads[i]) grads[i] = full_like(outputs[i], 0);
     }
-    Vjp slope{builder_, *node.op, inputs, node.attrs, outputs, grads, needs};
+    Vjp vjp{builder_, *node.op, inputs, node.attrs, outputs, grads, needs};
     const Exprs results =
-        node.op->gradient ? node.op->gradient(slope) : differentiate_decomposition(slope, node);
+        node.op->gradient ? node.op->gradient(vjp) : differentiate_decomposition(vjp, node);
     for (size_t i = 0; i < results.size(); ++i) accumulate(inputs[i], results[i]);
   }
 
@@ -163,15 +163,15 @@ Exprs backpropagate(const Exprs& outputs, const Exprs& grads, const Exprs& watch
   return results;
 }
 
-Exprs differentiate(Vjp& slope, const std::function<Exprs(const Exprs&)>& forward) {
-  Exprs inputs = slope.inputs, watched;
+Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward) {
+  Exprs inputs = vjp.inputs, watched;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (slope.needs[i]) watched.push_back(inputs[i] = watch(inputs[i]));
+    if (vjp.needs[i]) watched.push_back(inputs[i] = watch(inputs[i]));
   }
-  const Exprs grads = backpropagate(forward(inputs), slope.grads, watched);
+  const Exprs grads = backpropagate(forward(inputs), vjp.grads, watched);
   Exprs results(inputs.size());
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
-    if (slope.needs[i]) results[i] = grads[next++];
+    if (vjp.needs[i]) results[i] = grads[next++];
   }
   return results;
 }

@@ -13,7 +13,7 @@ Expr watch(Expr x);
 Exprs backpropagate(const Exprs& outputs, const Exprs& grads, const Exprs& watched);
 
 // Differentiates what `forward` builds from the inputs of a node, in place of the node itself.
-Exprs differentiate(Vjp& slope, const std::function<Exprs(const Exprs&)>& forward);
+Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward);
 
 // Raises, naming the op, if `loss` depends on one of `sources` through an op without a gradient.
 void check_differentiable(const Graph& recorded, Value loss, const Values& sources);

@@ -16,11 +16,15 @@ enum OpTraits : unsigned {
   kElementwise = 1,
   // Its decomposition suits 16-bit floats. Other ops that a backend declines go through float32.
   kKeepsPrecision = 2,
-  // Never folded, merged with its twin or answered for empty inputs.
+  // Never folded, merged with an equal node (CSE) or answered for empty inputs.
   kOpaque = 4,
+  // A backend that declines it leaves it to a step on the host.
+  kHostFallback = 8,
 };
 
 struct Op {
+  // Declared with the attributes that it may have, as in "softmax(axis)". The table of ops moves
+  // them to `attributes`.
   std::string_view name;
   // Checks a node and sets its outputs. Runs at recording and again when all is concrete.
   void (*rule)(Rule&) = nullptr;
@@ -35,6 +39,8 @@ struct Op {
   Exprs (*decompose)(Call&) = nullptr;
   // One gradient per input. If null, the decomposition is differentiated.
   Exprs (*gradient)(Vjp&) = nullptr;
+
+  std::vector<std::string_view> attributes = {};
 };
 
 // Each file in ops/ defines `Ops <file name>_ops()`; the build lists them.

@@ -45,8 +45,9 @@ int64_t checked_extent(const Rule& rule, int64_t extent, std::string_view attr) 
 
 DTypeSet set_of(DType dtype) {
   if (is_integer(dtype)) return kIntegers;
-  if (is_float(dtype)) return is_half(dtype) ? kHalves : kSingle;
-  return is_complex(dtype) ? kComplex : kBool;
+  if (is_float(dtype)) return is_half(dtype) ? kHalves : is_double(dtype) ? kDouble : kSingle;
+  if (is_complex(dtype)) return is_double(dtype) ? kComplexDouble : kComplexSingle;
+  return kBool;
 }
 
 Rule::Rule(const std::vector<TensorType>& inputs, Node& node)

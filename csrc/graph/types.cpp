@@ -8,9 +8,13 @@
 namespace mg {
 namespace {
 
-constexpr std::string_view kNames[kDTypeCount] = {
-    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",    "uint16",
-    "uint32", "uint64", "float16", "bfloat16", "float32", "complex64"};
+constexpr bool is_table_in_order() {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (kDTypes[i].dtype != static_cast<DType>(i) || kDTypes[i].size > kMaxItemsize) return false;
+  }
+  return true;
+}
+static_assert(is_table_in_order());
 
 uint64_t half_bits(double value, int mantissa_bits) {
   const int bias = (1 << (14 - mantissa_bits)) - 1;
@@ -35,24 +39,31 @@ double float16_value(uint16_t bits) {
 
 uint64_t load_bits(const void* element, DType dtype) {
   uint64_t bits = 0;
-  std::memcpy(&bits, element, itemsize(dtype));
+  std::memcpy(&bits, element, itemsize(real_type(dtype)));
   return bits;
 }
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return kNames[static_cast<int>(dtype)]; }
-
 DType dtype_named(std::string_view name) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    if (kNames[i] == name) return static_cast<DType>(i);
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.name == name) return info.dtype;
   }
   fail(ErrorKind::Type, "there is no data type named '", name, "'");
 }
 
+double epsilon_of(DType dtype) { return std::ldexp(1.0, 1 - info_of(dtype).digits); }
+
+double largest_finite(DType dtype) {
+  return std::ldexp(2 - epsilon_of(dtype), info_of(dtype).max_exponent - 1);
+}
+
+double smallest_normal(DType dtype) { return std::ldexp(1.0, 2 - info_of(dtype).max_exponent); }
+
 uint64_t element_bits(double value, DType dtype) {
   if (dtype == DType::Float16) return half_bits(value, 10);
   if (dtype == DType::BFloat16) return half_bits(value, 7);
+  if (is_double(dtype)) return std::bit_cast<uint64_t>(value);
   if (is_inexact(dtype)) return std::bit_cast<uint32_t>(static_cast<float>(value));
   if (dtype == DType::Bool) return value != 0;
   if (std::isnan(value)) return 0;
@@ -68,10 +79,16 @@ uint64_t integer_bits(int64_t value, DType dtype) {
   return static_cast<uint64_t>(value) & UINT64_MAX >> (64 - 8 * itemsize(dtype));
 }
 
+void store_bits(void* element, uint64_t bits, DType dtype) {
+  std::memset(element, 0, itemsize(dtype));
+  std::memcpy(element, &bits, itemsize(real_type(dtype)));
+}
+
 double element_value(const void* element, DType dtype) {
   const uint64_t bits = load_bits(element, dtype);
   if (dtype == DType::Float16) return float16_value(uint16_t(bits));
   if (dtype == DType::BFloat16) return std::bit_cast<float>(uint32_t(bits << 16));
+  if (is_double(dtype)) return std::bit_cast<double>(bits);
   if (is_inexact(dtype)) return std::bit_cast<float>(uint32_t(bits));
   return is_signed(dtype) ? double(integer_value(element, dtype)) : double(bits);
 }

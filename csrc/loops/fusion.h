@@ -16,7 +16,7 @@ struct Access {
 struct Instruction {
   enum class Kind {
     Load,     // `access`
-    Literal,  // `bits`: one element of `dtype`
+    Literal,  // `bits`: one element of `dtype`. A complex128 is loaded instead.
     Index,    // the number that `access` would address, as `dtype`
     Apply,    // the elementwise `op` on `arguments`
     Reduce,   // `op` (sum, prod, max, min, argmax, argmin) of arguments[0] over the whole row
@@ -85,11 +85,8 @@ struct FusionLimits {
   bool (*reads_strided)(const Graph&, const Node&, size_t input, const Access&) = nullptr;
 };
 
-// Whether loops cover this node: a primitive that is elementwise, a view or a reduction, or iota,
-// concatenate or slice_update.
-bool is_fusible(const Node& node);
-
-// `graph` is what Device::compile receives, perhaps with nodes of the backend's own ops.
+// `graph` is what Device::compile receives, perhaps with nodes of the backend's own ops. Loops
+// cover elementwise ops, views, reductions, iota, concatenate and slice_update.
 Schedule schedule(const Graph& graph, const FusionLimits& limits);
 
 }  // namespace mg

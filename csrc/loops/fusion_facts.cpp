@@ -26,7 +26,10 @@ Role role_by_name(const Node& node) {
 
 Role role_of(const Graph& graph, const Node& node) {
   const Role role = role_by_name(node);
-  if (node.is("constant") && node.outputs[0].size() == 1) return Role::Literal;
+  if (node.is("constant") && node.outputs[0].size() == 1 &&
+      node.outputs[0].nbytes() <= sizeof(Instruction::bits)) {
+    return Role::Literal;
+  }
   if (role != Role::View && role != Role::Reduction) return role;
   if (graph.type(node.inputs[0]).size() != node.outputs[0].size()) return role;
   if (role == Role::View) return input_view(graph, node).is_contiguous() ? Role::Alias : role;
@@ -60,11 +63,6 @@ View sliced(const Shape& whole, const Shape& part, const Attrs& attrs) {
 }
 
 }  // namespace
-
-bool is_fusible(const Node& node) {
-  const Role role = role_by_name(node);
-  return role != Role::Leaf && role != Role::Whole;
-}
 
 std::vector<NodeFacts> gather_facts(const Graph& graph) {
   std::vector<NodeFacts> all(graph.nodes.size());

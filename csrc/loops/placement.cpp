@@ -100,9 +100,7 @@ void place_values(const Graph& graph, const Homes& homes, size_t alignment, Sche
     }
   }
   Arena arena;
-  const auto bytes = [&](Value value) {
-    return (graph.type(value).nbytes() + alignment - 1) / alignment * alignment;
-  };
+  const auto bytes = [&](Value value) { return round_up(graph.type(value).nbytes(), alignment); };
   for (size_t t = 0; t < schedule.tasks.size(); ++t) {
     for (Value value : born[t]) {
       place(value).index = arena.take(bytes(value));

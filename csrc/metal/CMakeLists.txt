@@ -12,7 +12,14 @@ endif()
 # The .cpp files know what Metal can do, on any platform. The .mm files do it.
 if(TARGET apple_frameworks)
   mpsgraph_layer(metal *.cpp *.mm)
-  mpsgraph_batch(mpsgraph_metal)
+  mpsgraph_batch(mpsgraph_metal argwhere.mm commands.mm device.mm executable.mm kernel.mm memory.mm
+    objc.mm tensor.mm translator.mm)
+  mpsgraph_batch(mpsgraph_metal ops/activations.mm ops/arrangement.mm ops/attention.mm
+    ops/control.mm ops/convolutions.mm ops/creation.mm ops/elementwise.mm
+    ops/elementwise_transcendental.mm ops/encoding.mm ops/fft.mm ops/gather.mm ops/indexing.mm)
+  mpsgraph_batch(mpsgraph_metal ops/logic.mm ops/normalization.mm ops/optim.mm ops/pooling.mm
+    ops/products.mm ops/random.mm ops/recurrent.mm ops/reduction.mm ops/scans.mm ops/shapes.mm
+    ops/sorting.mm ops/vision.mm)
   set_target_properties(mpsgraph_metal PROPERTIES
     OBJCXX_STANDARD 20 OBJCXX_STANDARD_REQUIRED ON OBJCXX_VISIBILITY_PRESET hidden)
   # A translation that ops.def does not list has no prototype.

@@ -93,7 +93,7 @@ void dispatch(id<MTLComputeCommandEncoder> compute, id<MTLDevice> device, const 
   if ([device supportsFamily:MTLGPUFamilyApple4] || [device supportsFamily:MTLGPUFamilyMac2]) {
     [compute dispatchThreads:MTLSizeMake(grid[0], grid[1], grid[2]) threadsPerThreadgroup:threads];
   } else {
-    const auto count = [&](size_t axis) { return (grid[axis] + group[axis] - 1) / group[axis]; };
+    const auto count = [&](size_t axis) { return size_t(divide_up(grid[axis], group[axis])); };
     [compute dispatchThreadgroups:MTLSizeMake(count(0), count(1), count(2))
             threadsPerThreadgroup:threads];
   }

@@ -16,8 +16,6 @@ struct Buffer : Memory {
   Held<id<MTLBuffer>> buffer;
 };
 
-size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-
 MTLPixelFormat pixel_format(const TextureDescriptor& descriptor) {
   const size_t channels = descriptor.channels;
   if (channels != 1 && channels != 2 && channels != 4) {

@@ -36,6 +36,8 @@ MPSDataType mps_type(DType dtype) {
     case DType::BFloat16: return MPSDataTypeBFloat16;
     case DType::Float32: return MPSDataTypeFloat32;
     case DType::Complex64: return MPSDataTypeComplexFloat32;
+    case DType::Float64:
+    case DType::Complex128: fail(ErrorKind::Type, "Metal has no ", dtype);
   }
   return MPSDataTypeInvalid;
 }

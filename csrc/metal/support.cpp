@@ -201,7 +201,8 @@ bool supports_op(const Node& node, const Types& inputs, MacOS macos) {
   if (!entry) return false;
   const Query query = {node, node.attrs, inputs, macos};
   const auto is_allowed = [&](const TensorType& type) {
-    return (set_of(type.dtype) & entry->types) != 0 && type.size() > 0;  // B5
+    return !is_double(type.dtype) && (set_of(type.dtype) & entry->types) != 0 &&
+           type.size() > 0;  // B5
   };
   return all_types(query, is_allowed) && entry->is_safe(query);
 }

@@ -1,10 +1,10 @@
-// Branches and loops. docs/primitives.md gives the forms of `cond` and `while`.
+// Branches, loops and checks. docs/primitives.md gives the forms of `cond` and `while`.
 #include <algorithm>
 
 #include "graph/expr.h"
 #include "graph/gradient.h"
 #include "graph/region.h"
-#include "graph/rule.h"
+#include "ops/elementwise.h"
 
 namespace mg {
 namespace {
@@ -120,12 +120,36 @@ Exprs unroll(Call& c) {
   return state;
 }
 
+void check_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.expect_dtype(1, kBool);
+  r.attrs.text("message");
+  const int64_t kind = r.attrs.integer("kind");
+  r.require(kind >= 0 && kind <= static_cast<int>(ErrorKind::LinAlg), "unknown error kind");
+  first_input_rule(r);
+}
+
+Exprs drop_passing_check(Call& c) {
+  const Expr bad = c[1].is("broadcast_to") ? c[1].input(0) : c[1];
+  if (!bad.is("constant")) return {};
+  const Bytes flags = bad.constant()->bytes();
+  const bool passes = std::all_of(flags.get(), flags.get() + bad.size(),
+                                  [](std::byte flag) { return flag == std::byte{0}; });
+  return passes ? Exprs{c[0]} : Exprs{};
+}
+
 }  // namespace
 
 Ops control_ops() {
   return {
       {"cond", cond_rule, kOpaque, simplify_cond, nullptr, cond_gradient},
       {"while", while_rule, kOpaque, nullptr, unroll},
+      // check(value, bad; kind, message): the value; the run fails if any of `bad` is true.
+      {.name = "check",
+       .rule = check_rule,
+       .traits = kOpaque | kKeepsPrecision,
+       .simplify = drop_passing_check,
+       .gradient = unchanged_gradient},
   };
 }
 

@@ -29,12 +29,19 @@ void predicate_rule(Rule& r) {
   set_broadcast_shape(r);
 }
 
+// For ops that pass their first input on.
+inline void first_input_rule(Rule& r) {
+  r.output(r.dtype());
+  r.set_shape(r.shape());
+}
+inline Exprs first_input(Call& c) { return {c[0]}; }
+
 // The gradient of a function of one input, real or holomorphic, from its derivative.
 inline Exprs chain(const Vjp& s, Expr derivative) { return {s.grad() * conj(derivative)}; }
 inline Exprs zero_gradient(Vjp& s) { return Exprs(s.inputs.size()); }
 inline Exprs unchanged_gradient(Vjp& s) { return {s.grad()}; }
 
-// An op on complex numbers in terms of their parts; {} for other types (ops/complex.cpp).
+// An op on complex numbers in terms of their parts; {} for other types (elementwise_complex.cpp).
 Exprs decompose_complex(Call& c);
 
 }  // namespace mg

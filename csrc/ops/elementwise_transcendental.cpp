@@ -19,7 +19,7 @@ Op real_only(std::string_view name, Exprs (*gradient)(Vjp&)) {
 }
 
 Expr squared(Expr x) { return x * x; }
-Expr erf_slope(Expr x) { return exp(-squared(x)) * (2 * inv_sqrtpi); }
+Expr erf_derivative(Expr x) { return exp(-squared(x)) * (2 * inv_sqrtpi); }
 
 Exprs arctan2_gradient(Vjp& s) {
   const Expr size = squared(s[0]) + squared(s[1]);
@@ -55,8 +55,8 @@ Ops elementwise_transcendental_ops() {
       holomorphic("arccosh",
                   [](Vjp& s) { return chain(s, 1 / (sqrt(s[0] - 1) * sqrt(s[0] + 1))); }),
       holomorphic("arctanh", [](Vjp& s) { return chain(s, 1 / (1 - squared(s[0]))); }),
-      real_only("erf", [](Vjp& s) { return chain(s, erf_slope(s[0])); }),
-      real_only("erfc", [](Vjp& s) { return chain(s, -erf_slope(s[0])); }),
+      real_only("erf", [](Vjp& s) { return chain(s, erf_derivative(s[0])); }),
+      real_only("erfc", [](Vjp& s) { return chain(s, -erf_derivative(s[0])); }),
       {"arctan2", elementwise_rule<2, kFloats>, kElementwise, nullptr, nullptr, arctan2_gradient},
   };
 }

@@ -17,13 +17,13 @@ Taps sliding_taps(const Window& window) {
 
 // Window `j` of `count`, as PyTorch divides an axis.
 std::pair<int64_t, int64_t> adaptive_bounds(int64_t j, int64_t count, int64_t extent) {
-  return {j * extent / count, ((j + 1) * extent + count - 1) / count};
+  return {j * extent / count, divide_up((j + 1) * extent, count)};
 }
 
 Taps adaptive_taps(const Shape& size) {
   return [size](Expr x, int64_t i, double fill) {
     const int64_t axis = x.rank() - std::ssize(size) + i, extent = x.extent(axis), count = size[i];
-    const int64_t longest = (extent + count - 1) / count + 1;
+    const int64_t longest = divide_up(extent, count) + 1;
     std::vector<double> indices(longest * count, double(extent));
     for (int64_t j = 0; j < count; ++j) {
       const auto [start, end] = adaptive_bounds(j, count, extent);

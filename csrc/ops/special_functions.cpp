@@ -23,7 +23,7 @@ Expr polynomial(Expr x, const std::vector<double>& coefficients) {
 }
 
 // 1 / erf'(y), in two factors so that it overflows late.
-Expr over_erf_slope(Expr x, Expr y) {
+Expr over_erf_derivative(Expr x, Expr y) {
   const Expr half = exp(y * y * 0.5);
   return x * half * (std::sqrt(pi) / 2) * half;
 }
@@ -38,7 +38,7 @@ Expr invert_erf(Expr p, Expr q) {
                  sqrt(sqrt(middle * middle - logarithm / a) - middle));
   for (int step = 0; step < 2; ++step) {
     const Expr newton =
-        over_erf_slope(where(is_central, apply("erf", y) - p, q - apply("erfc", y)), y);
+        over_erf_derivative(where(is_central, apply("erf", y) - p, q - apply("erfc", y)), y);
     y = y - newton / (1 + y * newton);
   }
   return where(equal(q, 0), INFINITY, y);
@@ -146,9 +146,9 @@ Exprs times_polygamma(Vjp& s, int64_t n) {
 Ops special_functions_ops() {
   return {
       {"erfinv", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_erfinv,
-       [](Vjp& s) { return Exprs{over_erf_slope(s.grad(), s.output())}; }},
+       [](Vjp& s) { return Exprs{over_erf_derivative(s.grad(), s.output())}; }},
       {"erfcinv", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_erfcinv,
-       [](Vjp& s) { return Exprs{-over_erf_slope(s.grad(), s.output())}; }},
+       [](Vjp& s) { return Exprs{-over_erf_derivative(s.grad(), s.output())}; }},
       {"log_gamma", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_log_gamma,
        [](Vjp& s) { return times_polygamma(s, 0); }},
       // polygamma(x; n): derivative n + 1 of log_gamma.

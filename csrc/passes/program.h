@@ -40,7 +40,7 @@ struct Fault {
 };
 
 struct Lowered {
-  // Only `parameter`, `constant`, `cond`, `while`, `kernel` and nodes that the backend takes. A
+  // Only `parameter`, `constant`, `cond`, `while`, `kernel` and nodes that the backend supports. A
   // result may be a parameter, a constant or a repeat; only such values are ever empty.
   Graph graph;
   // If not empty, `graph` has one more result, an int32 scalar: 0, or 1 + the index of the first

@@ -148,7 +148,7 @@ class Device {
 
   // Whether it implements this checked, concrete node whole. See docs/primitives.md.
   virtual bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const = 0;
-  // `graph` has only parameters, constants and nodes that it takes. No value is empty, every
+  // `graph` has only parameters, constants and nodes that it supports. No value is empty, every
   // parameter is used, and the results are distinct and neither parameters nor constants.
   virtual std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) = 0;
   // A compile error raises ValueError with the compiler's message. The CPU has none.

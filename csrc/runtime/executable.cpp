@@ -124,7 +124,7 @@ void Executable::prepare(const std::vector<TensorType>& feeds) {
 }
 
 PlanPtr Executable::find(const std::string& key) {
-  if (twin_) return twin_->find(key);
+  if (plan_owner_) return plan_owner_->find(key);
   const auto found = by_key_.find(key);
   if (found == by_key_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found->second);
@@ -133,7 +133,7 @@ PlanPtr Executable::find(const std::string& key) {
 }
 
 PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments) {
-  if (twin_) return twin_->find_or_compile(arguments);
+  if (plan_owner_) return plan_owner_->find_or_compile(arguments);
   context.check_usable();
   std::string key;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -207,7 +207,7 @@ Arrays Executable::bind(Job& job, const Plan& plan, const Arrays& feeds,
 }
 
 CacheInfo Executable::cache_info() const {
-  if (twin_) return twin_->cache_info();
+  if (plan_owner_) return plan_owner_->cache_info();
   const Lock lock = lock_runtime();
   return {hits_, compiles_, entries_.size(), bytes_};
 }

@@ -42,8 +42,8 @@ class Executable {
   Arrays bind(Job& job, const Plan& plan, const Arrays& feeds,
               const std::vector<std::optional<Array>>& outs) const;
 
-  // Takes its plans from `twin`, which has an equal program with other variables, and outlives it.
-  void share_plans(Executable& twin) { twin_ = &twin; }
+  // Takes its plans from `owner`, which has an equal program with other variables, and outlives it.
+  void share_plans(Executable& owner) { plan_owner_ = &owner; }
 
   CacheInfo cache_info() const;
   void count_hit() { hits_.fetch_add(1, std::memory_order_relaxed); }
@@ -68,7 +68,7 @@ class Executable {
 
   std::vector<VariablePtr> variables_;
   bool has_size_parameters_ = false;
-  Executable* twin_ = nullptr;
+  Executable* plan_owner_ = nullptr;
 
   std::list<Entry> entries_;  // most recently used first
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;

@@ -15,7 +15,7 @@ constexpr size_t kMiB = size_t{1} << 20;
 // Eight classes to each doubling waste at most an eighth.
 size_t size_class(size_t nbytes) {
   const size_t step = std::clamp(std::bit_floor(nbytes) / 8, kSmallestBlock, 64 * kMiB);
-  return (nbytes + step - 1) / step * step;
+  return round_up(nbytes, step);
 }
 
 size_t limit_for(const Device& device) {

@@ -5,11 +5,9 @@
 
 #include "cpu/dense/routines.h"
 #include "cpu/pool.h"
+#include "graph/rounding.h"
 
 namespace mg::cpu {
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
 // In floats. Parts of scratch memory start on a line, so that threads share none.
 constexpr int64_t kCacheLine = 16;

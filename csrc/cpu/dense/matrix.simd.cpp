@@ -3,6 +3,7 @@
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/softmax.h"
 #include "cpu/simd/transpose.h"
+#include "graph/rounding.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -176,10 +177,10 @@ void multiply_strip(const Strip& strip) {
       strip.result.columns > kPanelWidth / 2 ? kTiles<kTileVectors> : kTiles<kTileVectors / 2>;
   // Tiles of nearly equal height, since a low one cannot keep the multipliers busy.
   const uint32_t rows = static_cast<uint32_t>(strip.result.rows);
-  const uint32_t tiles = (rows + kTileRows - 1) / kTileRows;
+  const uint32_t tiles = divide_up(rows, kTileRows);
   const uint32_t height = rows / tiles, taller = rows % tiles;
   // Each tile fetches its share of the upcoming panel, so that memory is never waited for.
-  const int64_t step = (kUnroll * kPanelWidth * uint32_t{sizeof(float)} + tiles - 1) / tiles;
+  const int64_t step = divide_up(kUnroll * kPanelWidth * sizeof(float), tiles);
   const char* upcoming = reinterpret_cast<const char*>(strip.upcoming);
   for (uint32_t tile = 0, row = 0; tile < tiles; ++tile) {
     const uint32_t count = height + (tile < taller);

@@ -1,6 +1,7 @@
 #include "cpu/kernels/activations_softmax.h"
 
 #include "cpu/simd/softmax.h"
+#include "graph/rounding.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -12,7 +13,7 @@ constexpr int64_t kGroupFloats = 2048, kMostGrouped = 32;
 template <class Weigh, class Finish>
 MG_INLINE void for_rows(const float* from, float* to, int64_t rows, int64_t length, Weigh weigh,
                         Finish finish) {
-  const int64_t fitting = (kGroupFloats + length - 1) / length;
+  const int64_t fitting = divide_up(kGroupFloats, length);
   const int64_t group = fitting < kMostGrouped ? fitting : kMostGrouped;
   for (; rows > 0; rows -= group) {
     const int64_t count = rows < group ? rows : group, ahead = rows > group ? group * length : 0;

@@ -90,7 +90,7 @@ class Transform {
   }
 
   // The floats in each array that run() works on. Odd cache lines apart, they do not collide.
-  int64_t pitch() const { return ((padded_ * batch_ + 15) / 16 | 1) * 16; }
+  int64_t pitch() const { return (divide_up(padded_ * batch_, 16) | 1) * 16; }
   size_t table_bytes() const { return 8 * padded_ + 4 * tables_.size(); }
 
   void run(SplitComplex& data, SplitComplex& spare) const {
@@ -145,7 +145,7 @@ class FftKernel final : public Kernel {
         transform_(std::static_pointer_cast<Transform>(
             shared_object(text("cpu fft ", length, " ", batch_),
                           [&] { return std::make_shared<Transform>(length, batch_); }))),
-        shares_((lines + batch_ - 1) / batch_, 8 * transform_->pitch(), 16 * transform_->pitch()) {
+        shares_(divide_up(lines, batch_), 8 * transform_->pitch(), 16 * transform_->pitch()) {
     scratch_bytes = shares_.scratch_bytes();
     resident_bytes = transform_->table_bytes();
   }

@@ -96,7 +96,7 @@ void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
 
 // Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
 std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
-  const int64_t nbytes = at.x.length * at.size, pitch = (nbytes + 63) / 64 * 64;
+  const int64_t nbytes = at.x.length * at.size, pitch = round_up(nbytes, 64);
   const auto add = with_size(at.size, []<class T>(T) {
     return +[](std::byte* to, const std::byte* from, int64_t count) {
       for (int64_t i = 0; i < count; ++i) as<T>(to)[i] += as<T>(from)[i];
@@ -168,7 +168,7 @@ std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
     constexpr int64_t kStrip = 64;
     const int64_t outer = at.x.outer, inner = at.x.inner;
     copy_bytes(out[0], in[0], outer * at.x.length * inner * at.size);
-    const int64_t count = at.index_count / (outer * inner), strips = (inner + kStrip - 1) / kStrip;
+    const int64_t count = at.index_count / (outer * inner), strips = divide_up(inner, kStrip);
     if (outer >= strips) {
       parallel_ranges(outer, 8 * count * inner, [&](int64_t begin, int64_t end, int) {
         apply(at, in, out, {begin * count, end * count, 0, inner});

@@ -52,7 +52,7 @@ std::unique_ptr<Kernel> make_kernel(Body body, size_t scratch_bytes = 0) {
 class LineShares {
  public:
   LineShares(int64_t lines, int64_t cost, size_t line_bytes)
-      : lines_(lines), tasks_(task_count(lines, cost)), line_bytes_((line_bytes + 63) / 64 * 64) {}
+      : lines_(lines), tasks_(task_count(lines, cost)), line_bytes_(round_up(line_bytes, 64)) {}
 
   size_t scratch_bytes() const { return line_bytes_ * std::min<int64_t>(tasks_, thread_count()); }
 

@@ -13,7 +13,7 @@ using Scan = void (*)(const AroundAxis&, const std::byte* from, std::byte* to, i
 template <class T, class Combine>
 void scan(const AroundAxis& shape, const std::byte* from, std::byte* to, int64_t begin,
           int64_t end) {
-  const int64_t length = shape.length, inner = shape.inner, strips = (inner + kStrip - 1) / kStrip;
+  const int64_t length = shape.length, inner = shape.inner, strips = divide_up(inner, kStrip);
   for (int64_t strip = begin; strip < end; ++strip) {
     const int64_t left = strip % strips * kStrip, width = std::min(kStrip, inner - left);
     const T* source = as<T>(from) + strip / strips * length * inner + left;
@@ -41,7 +41,7 @@ std::unique_ptr<Kernel> prepare_scan(const KernelRequest& request) {
                     []<class T, class Combine>(T, Combine) -> Scan { return scan<T, Combine>; });
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
     parallel_ranges(
-        shape.outer * ((shape.inner + kStrip - 1) / kStrip),
+        shape.outer * divide_up(shape.inner, kStrip),
         6 * shape.length * std::min(kStrip, shape.inner),
         [&](int64_t begin, int64_t end, int) { apply(shape, in[0], out[0], begin, end); });
   });

@@ -31,7 +31,7 @@ class Walk {
       Axis walked{graph.loop.shape[axis]};
       if (axis == tiling.row_axis) walked.tile = tiling.rows, walked.length = &Frame::rows;
       if (axis == tiling.column_axis) walked.tile = tiling.columns, walked.length = &Frame::columns;
-      walked.count = (walked.extent + walked.tile - 1) / walked.tile;
+      walked.count = divide_up(walked.extent, walked.tile);
       if (walked.count == 1) continue;
       for (const Cursor& cursor : graph.cursors)
         walked.steps.push_back(cursor.steps[axis] * walked.tile);

@@ -13,10 +13,6 @@ using Group = std::vector<int>;  // the nodes that one step computes
 
 constexpr int64_t kLeastPrefetched = 1 << 18;  // elements; fewer are likely to be in a near cache
 
-int64_t round_up(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
-
 bool spreads_words(const TileStep& step) {
   return step.routine == MG_FOR_ACTIVE_ISA(copy_tile) && step.itemsize == 4 &&
          step.views[0].slot >= kFixedSlots && step.views[0].column_step > 4 &&

@@ -13,7 +13,6 @@ using Kind = Instruction::Kind;
 constexpr int64_t kColumnGranule = 128;  // a whole number of blocks on every instruction set
 constexpr int64_t kLongestWholeRow = 1 << 15;
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 bool touches_memory(const Instruction& i) { return i.kind == Kind::Load || i.kind == Kind::Store; }
 bool has_access(const Instruction& i) { return touches_memory(i) || i.kind == Kind::Index; }
 
@@ -41,11 +40,11 @@ Tiling sized(const Loop& loop, size_t row_axis, size_t column_axis, int64_t budg
   }
 
   Tiling tiling{row_axis, column_axis};
-  const int64_t pieces = ceil_div(width, std::max(budget / least_rows, kColumnGranule));
-  tiling.columns = std::min(width, ceil_div(width, pieces * kColumnGranule) * kColumnGranule);
+  const int64_t pieces = divide_up(width, std::max(budget / least_rows, kColumnGranule));
+  tiling.columns = std::min(width, divide_up(width, pieces * kColumnGranule) * kColumnGranule);
   if (across && width <= kLongestWholeRow && revisits_rows(loop)) {
     tiling.columns = width;
-    least_rows = std::min(least_rows, ceil_div(kLongestWholeRow, width));
+    least_rows = std::min(least_rows, divide_up(kLongestWholeRow, width));
   }
   tiling.rows = std::clamp(budget / tiling.columns, least_rows, height);
   if (down) tiling.rows = std::min(tiling.rows, kMaxRowsDown);
@@ -96,7 +95,7 @@ double cost_of(const Loop& loop, const Tiling& tiling) {
   const double columns = tiling.columns;
   const int64_t run = tiling.flat ? tiling.rows * tiling.columns : tiling.columns;
   const double passes =
-      run >= chain.block ? ceil_div(run, chain.block) : 0.7 * ceil_div(run, chain.lanes);
+      run >= chain.block ? divide_up(run, chain.block) : 0.7 * divide_up(run, chain.lanes);
   const double per_op = (5 * passes + 1) / run;
   double cost = 12 * passes / run + (40.0 + 10 * loop.code.size()) / (tiling.rows * columns);
   for (const Instruction& instruction : loop.code) {
@@ -104,7 +103,7 @@ double cost_of(const Loop& loop, const Tiling& tiling) {
     if (instruction.kind == Kind::Reduce) {
       cost += tiling.column_axis >= loop.row_axis
                   ? 16 / columns
-                  : 1.0 / tiling.rows + 2.0 * ceil_div(tiling.columns, chain.lanes) / columns;
+                  : 1.0 / tiling.rows + 2.0 * divide_up(tiling.columns, chain.lanes) / columns;
     } else if (instruction.kind != Kind::Literal && !instruction.per_row) {
       cost += per_op;
     }

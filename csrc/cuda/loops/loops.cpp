@@ -37,7 +37,7 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   // One vector's worth of loads in each thread is enough to keep the memory busy.
   const int64_t in_flight = share.width * std::max<int64_t>(1, varying_loads(loop));
   while (2 * share.items * in_flight <= 4 && runs >= 2 * share.items * busy) share.items *= 2;
-  const int64_t threads = std::min(kBlockThreads, ceil_div(runs, 32) * 32);
+  const int64_t threads = std::min(kBlockThreads, round_up(runs, 32));
   const int64_t per_block = threads * share.items;
   LoopWriter writer(loop, share);
   writer.begin_kernel("map", threads);
@@ -45,7 +45,7 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   writer.declare_items(text("blockIdx.x * ", per_block, "u + threadIdx.x"), threads,
                        runs % per_block != 0);
   write_all_stores(writer, loop);
-  planner.add_kernel(writer.source, "map", Grid::of_blocks(ceil_div(runs, per_block), threads),
+  planner.add_kernel(writer.source, "map", Grid::of_blocks(divide_up(runs, per_block), threads),
                      arguments_of(writer, locate));
 }
 
@@ -77,7 +77,7 @@ void add_tiled_loop(Planner& planner, const Loop& loop, const Locate& locate,
   source.line("const u32 lane = threadIdx.x % ", kTile, ", warp = threadIdx.x / ", kTile, ";");
   int64_t blocks = 1;
   for (size_t d = last + 1; d-- > 0;) {
-    const int64_t side = d == axis || d == last ? kTile : 1, count = ceil_div(loop.shape[d], side);
+    const int64_t side = d == axis || d == last ? kTile : 1, count = divide_up(loop.shape[d], side);
     const std::string down = text("warp + u * ", kWarps);
     source.line("int c", d, "[U], t", d, "[U];").line("EACH(u, U) {");
     source.line("const u32 start = blockIdx.x / ", blocks, "u % ", count, "u * ", side, ";");

@@ -80,25 +80,25 @@ class RowLoop {
     if (layout.lanes_are_apart) {
       most_lanes = kBlockThreads / std::min<int64_t>(32, power_of_two(rows_));
     }
-    layout.lanes = std::min(most_lanes, power_of_two(ceil_div(runs, most_items)));
+    layout.lanes = std::min(most_lanes, power_of_two(divide_up(runs, most_items)));
     while (layout.lanes < std::min({runs, most_lanes, kBlockThreads}) &&
            layout.lanes * rows_ < busy) {
       layout.lanes *= 2;
     }
     layout.rows_per_block = rows_per_block(layout.lanes);
-    layout.share.items = std::min(most_items, ceil_div(runs, layout.lanes));
-    layout.steps = ceil_div(runs, layout.lanes * layout.share.items);
+    layout.share.items = std::min(most_items, divide_up(runs, layout.lanes));
+    layout.steps = divide_up(runs, layout.lanes * layout.share.items);
     if (can_split && layout.steps >= kFewestSplitSteps) {
       const int64_t wanted = std::min(2 * busy / (rows_ * layout.lanes), layout.steps / 2);
       const int64_t all_steps = layout.steps;
-      layout.steps = std::min(kMostSteps, ceil_div(all_steps, std::max<int64_t>(wanted, 1)));
-      layout.splits = ceil_div(all_steps, layout.steps);
+      layout.steps = std::min(kMostSteps, divide_up(all_steps, std::max<int64_t>(wanted, 1)));
+      layout.splits = divide_up(all_steps, layout.steps);
     }
     return layout;
   }
 
   int64_t rows_per_block(int64_t lanes) const {
-    const int64_t fewest = ceil_div(32, lanes);  // shuffles need whole warps
+    const int64_t fewest = divide_up(32, lanes);  // shuffles need whole warps
     return std::max(fewest, std::min(kBlockThreads / lanes, power_of_two(rows_)));
   }
 
@@ -106,7 +106,7 @@ class RowLoop {
   LoopWriter begin(std::string_view name, const Layout& layout, bool has_states) const {
     LoopWriter writer(loop_, layout.share);
     const int64_t lanes = layout.lanes, rows = layout.rows_per_block;
-    const int64_t row_blocks = ceil_div(rows_, rows);
+    const int64_t row_blocks = divide_up(rows_, rows);
     Source& source = writer.source;
     writer.begin_kernel(name, layout.threads(), has_states ? ", char* __restrict__ states" : "");
     source.line("const u32 lane = threadIdx.x ",
@@ -130,7 +130,7 @@ class RowLoop {
     writer.source.line("}");
     std::vector<Ref> arguments = arguments_of(writer, locate_);
     arguments.insert(arguments.end(), more.begin(), more.end());
-    const int64_t blocks = ceil_div(rows_, layout.rows_per_block) * layout.splits;
+    const int64_t blocks = divide_up(rows_, layout.rows_per_block) * layout.splits;
     planner_.add_kernel(writer.source, std::move(name), Grid::of_blocks(blocks, layout.threads()),
                         std::move(arguments));
   }
@@ -217,7 +217,7 @@ class RowLoop {
   }
 
   void add_join(int64_t splits, Ref states) {
-    const int64_t lanes = std::min(kMostLanes, power_of_two(ceil_div(splits, 4)));
+    const int64_t lanes = std::min(kMostLanes, power_of_two(divide_up(splits, 4)));
     const Layout layout{.lanes = lanes, .rows_per_block = rows_per_block(lanes)};
     LoopWriter writer = begin("join_rows", layout, true);
     for (size_t i = 0; i < reductions_.size(); ++i) {

@@ -52,7 +52,7 @@ void add_attention(const Job& job) {
   add_operand("kV", in_vectors(job.planner, job.inputs[2]));
   add_operand("kM", has_mask ? job.inputs[3] : Operand{});
   source.include_tensor_cores(job.outputs[0].type.dtype).include("attention");
-  const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], kTile);
+  const int64_t blocks = shape[0] * shape[1] * divide_up(shape[2], kTile);
   job.planner.add_kernel(source, "attention", Grid::of_blocks(blocks, kThreads),
                          std::move(arguments));
 }

@@ -44,13 +44,13 @@ bool add_thin_conv(const Job& job, const Window& window) {
   source.number("kColumnStride", x.strides[2]).number("kChannelStride", x.strides[3]);
   source.include_tensor_cores(x.type.dtype).include("convolutions_thin");
 
-  const int64_t depth = ceil_div(y.type.shape.back(), kTileDepth);
-  const int64_t steps = depth * ceil_div(element_count(window.taps), 4);
+  const int64_t depth = divide_up(y.type.shape.back(), kTileDepth);
+  const int64_t steps = depth * divide_up(element_count(window.taps), 4);
   const Ref packed = job.planner.workspace(steps * 256 * 8);
   job.planner.add_kernel(source, "pack_weights", Grid::of_blocks(steps, 256),
                          {packed, job.inputs[1].start});
-  const int64_t tiles = window.batch * ceil_div(window.outputs[0], kTileHeight) *
-                        ceil_div(window.outputs[1], kTileWidth) * depth;
+  const int64_t tiles = window.batch * divide_up(window.outputs[0], kTileHeight) *
+                        divide_up(window.outputs[1], kTileWidth) * depth;
   job.planner.add_kernel(
       source, "thin_conv", Grid::of_blocks(tiles, kTileThreads),
       {y.start, x.start, packed, finish.bias.value_or(Ref{}), finish.residual.value_or(Ref{})});

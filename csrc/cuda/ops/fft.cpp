@@ -58,7 +58,7 @@ struct Transform {
     const Ints stages = stages_of(radix);
     const int64_t each =
         std::max(kFewestPerThread, *std::max_element(stages.begin(), stages.end()));
-    const int64_t threads = 32 * ceil_div(joins * radix, 32 * each);
+    const int64_t threads = 32 * divide_up(joins * radix, 32 * each);
     Source source;
     source.number("kRows", rows)
         .number("kLength", length)
@@ -76,7 +76,7 @@ struct Transform {
       joined *= stage;
     }
     source.line("#define STAGES ", calls).include("complex").include("fft");
-    planner.add_kernel(source, "fft_pass", Grid::of_blocks(ceil_div(all_joins, joins), threads),
+    planner.add_kernel(source, "fft_pass", Grid::of_blocks(divide_up(all_joins, joins), threads),
                        {to, from});
   }
 

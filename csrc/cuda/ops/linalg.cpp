@@ -18,7 +18,7 @@ void add_inverse(const Job& job) {
   Planner& planner = job.planner;
   const TensorType& type = job.inputs[0].type;
   const int64_t order = type.shape.back(), matrices = type.size() / order / order;
-  const int64_t lanes = std::min(power_of_two(order), kMostLanes), height = ceil_div(order, lanes);
+  const int64_t lanes = std::min(power_of_two(order), kMostLanes), height = divide_up(order, lanes);
   const int64_t width = std::min({order, kWidestPanel, kValuesPerLane / height});
   const int64_t threads = lanes > 32 ? lanes : 64;
   const int64_t band = width < std::min(order, kWidestPanel) ? kWidestBand / width * width : width;
@@ -43,10 +43,10 @@ void add_inverse(const Job& job) {
   for (int64_t begin = 0; begin < order; begin += band) {
     const int64_t count = std::min(band, order - begin);
     for (int64_t first = begin; first < begin + count; first += width) {
-      add_step("eliminate_panel", ceil_div(matrices * lanes, threads), first);
-      if (count > width) add_step("update_band", matrices * ceil_div(count, kBandColumns), first);
+      add_step("eliminate_panel", divide_up(matrices * lanes, threads), first);
+      if (count > width) add_step("update_band", matrices * divide_up(count, kBandColumns), first);
     }
-    if (count < order) add_step("update_rest", matrices * ceil_div(order, rest_columns), begin);
+    if (count < order) add_step("update_rest", matrices * divide_up(order, rest_columns), begin);
   }
   planner.add_kernel(source, "write_inverse", Grid::covering(type.size()),
                      {job.outputs[0].start, work, pivots, columns});

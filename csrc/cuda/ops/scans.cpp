@@ -7,7 +7,7 @@ namespace {
 void scan(Planner& planner, const Lines& lines, DType dtype, std::string_view reduction, Ref out,
           Ref x) {
   const int64_t lanes = lines.inner == 1 && lines.length >= 32 ? 32 : 1;
-  const int64_t chunk = lanes == 1 ? 128 : 1024, chunks = ceil_div(lines.length, chunk);
+  const int64_t chunk = lanes == 1 ? 128 : 1024, chunks = divide_up(lines.length, chunk);
   Source source = lines.source();
   source.type("T", dtype).number("kLanes", lanes).number("kChunk", chunk).number("kChunks", chunks);
   source.include("reduction").line("using Reduction = ", reduction, "<Wide<T>>;").include("scans");

@@ -64,7 +64,7 @@ class Sorter {
 
   void select() {
     const int64_t tile = std::min(full_tile_, power_of_two(length_));
-    const int64_t tiles = ceil_div(length_, tile);
+    const int64_t tiles = divide_up(length_, tile);
     const int64_t threads = std::max<int64_t>(32, tile / kItemsPerThread);
     const int64_t left = (tiles - 1) * kept_ + std::min(kept_, length_ - (tiles - 1) * tile);
     Source code = source(false);
@@ -86,14 +86,14 @@ class Sorter {
     Source code = source(true);
     code.number("kTile", tile).number("kSpan", span).number("kEach", each);
     launch(code.include("sorting_bitonic"), "sort_lines",
-           Grid::of_blocks(ceil_div(lines_.count(), span / tile), span / each), {});
+           Grid::of_blocks(divide_up(lines_.count(), span / tile), span / each), {});
   }
 
   void sort_by_digits() {
-    const int64_t tiles = ceil_div(length_, full_tile_), passes = ceil_div(key_bits_, kDigitBits);
+    const int64_t tiles = divide_up(length_, full_tile_), passes = divide_up(key_bits_, kDigitBits);
     int64_t levels = 1, nodes = tiles;
     for (int64_t width = tiles; width > kFanOut; ++levels)
-      nodes += width = ceil_div(width, kFanOut);
+      nodes += width = divide_up(width, kFanOut);
     const int64_t tree_bytes = lines_.count() * nodes * kDigits * sizeof(uint32_t);
     const Ref trees = planner_.workspace(levels > 1 ? passes * tree_bytes : tree_bytes);
     if (levels > 1) planner_.add_clear(trees, passes * tree_bytes);

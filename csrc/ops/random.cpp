@@ -1,4 +1,4 @@
-// Random numbers and optimiser steps, which Metal has as ops of its own.
+// Random numbers.
 #include "graph/expr.h"
 #include "graph/rule.h"
 
@@ -33,39 +33,12 @@ Exprs decompose_random(Call& c) {
   return {reshape(cast(cast(bits, DType::Int32), DType::Float32) * 0x1p-24, c.shape())};
 }
 
-// `Tensors` inputs of one shape, then `Scalars`, all float32.
-template <size_t Tensors, size_t Scalars, size_t Outputs>
-void update_rule(Rule& r) {
-  r.expect_inputs(Tensors + Scalars);
-  for (size_t i = 0; i < Tensors + Scalars; ++i) {
-    const TensorType wanted{DType::Float32, i < Tensors ? r.shape() : Shape{}};
-    r.require(r.type(i).is_compatible(wanted), "input ", i, " must be ", wanted);
-  }
-  for (size_t i = 0; i < Outputs; ++i) {
-    r.output(DType::Float32);
-    r.set_shape(r.shape(), i);
-  }
-}
-
-Exprs decompose_adam(Call& c) {
-  const Expr grad = c[1], rate = c[4], beta1 = c[5], beta2 = c[6], eps = c[7];
-  const Expr mean = beta1 * c[2] + (1 - beta1) * grad;
-  const Expr square = beta2 * c[3] + (1 - beta2) * grad * grad;
-  return {c[0] - rate * mean / (sqrt(square) + eps), mean, square};
-}
-
 }  // namespace
 
-Ops training_ops() {
+Ops random_ops() {
   return {
       // random_uniform(state; shape): float32 in [0, 1), a function of the key and the run number.
       {"random_uniform", random_rule, 0, nullptr, decompose_random},
-      // sgd_update(value, gradient, rate)
-      {"sgd_update", update_rule<2, 1, 1>, 0, nullptr,
-       [](Call& c) { return Exprs{c[0] - c[2] * c[1]}; }},
-      // adam_update(value, gradient, mean, square, rate, beta1, beta2, eps) gives the next value,
-      // mean and square. The caller puts the bias corrections into `rate` and `eps`.
-      {"adam_update", update_rule<4, 4, 3>, 0, nullptr, decompose_adam},
   };
 }
 
