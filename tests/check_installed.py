@@ -15,6 +15,8 @@ assert package.is_relative_to(sys.prefix), package
 files = [str(file).lower() for file in importlib.metadata.files("mpsgraph")]
 assert {"mpsgraph/py.typed", "mpsgraph/_core.pyi"} <= set(files)
 assert not [file for file in files if "standin" in file or file.startswith("tests")]
+names = {Path(file).name for file in files}
+assert {"license", "notice"} <= names and "api.json" not in names
 
 if sys.platform == "linux":
     assert "metal" not in [device.kind for device in mg.devices()]
