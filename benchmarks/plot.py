@@ -1,4 +1,4 @@
-"""Draws each device's ratios beside their targets."""
+"""Draws each device's ratios."""
 
 from __future__ import annotations
 
@@ -10,17 +10,15 @@ from matplotlib.figure import Figure
 
 from .report import Run, Score, scores
 
-_MET, _MISSED, _NO_TARGET = "#2a7f62", "#d1603d", "#8d99ae"
+_AHEAD, _BEHIND = "#2a7f62", "#d1603d"
 _TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def _draw(axes: Axes, run: Run, found: list[Score]) -> None:
     for line, score in enumerate(found):
-        colour = _NO_TARGET if score.target is None else _MISSED if score.is_missed else _MET
+        colour = _AHEAD if score.ratio >= 1 else _BEHIND
         axes.barh(line, score.ratio - 1, left=1, height=0.6, color=colour)
-        if score.target is not None:
-            axes.plot(score.target, line, "k|", markersize=16)
-        place = (max(score.ratio, score.target or 1, 1), line)
+        place = (max(score.ratio, 1), line)
         label = f"{score.ratio:.2f} ({score.peer.split(',')[0]})"
         axes.annotate(label, place, (6, 0), textcoords="offset points", va="center", fontsize=8)
     ratios = [score.ratio for score in found]
@@ -46,5 +44,5 @@ def plot(runs: list[Run], path: Path) -> None:
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
         for axes, (run, found) in zip(grid[:, 0], panels, strict=True):
             _draw(axes, run, found)
-        grid[-1, 0].set_xlabel("The peer's figure over ours: more is better. A tick is the target.")
+        grid[-1, 0].set_xlabel("The peer's figure over ours: more is better.")
         figure.savefig(path, metadata={"Date": None})

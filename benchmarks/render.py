@@ -24,7 +24,7 @@ def with_tables(page: str, run: Run) -> str:
     before, found, rest = page.partition(start)
     if not found or end not in rest:
         raise ValueError(f"the page needs the marks {start} and {end}")
-    return f"{before}{start}\n{markdown(run)}\n{rest[rest.index(end) :]}"
+    return f"{before}{start}\n{markdown(run, with_targets=False)}\n{rest[rest.index(end) :]}"
 
 
 def main() -> None:

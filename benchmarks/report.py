@@ -93,13 +93,14 @@ def _table(head: list[str], lines: Iterable[list[str]]) -> str:
     return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *body]) if body else ""
 
 
-def _targets(run: Run) -> str:
+def _ratios(run: Run, with_targets: bool) -> str:
     def cells(score: Score) -> list[str]:
         verdict = "**missed**" if score.is_missed else "met"
         target = "" if score.target is None else f"{score.target:g}, {verdict}"
-        return [score.title, score.ours, score.peer, f"{score.ratio:.2f}", target]
+        return [score.title, score.ours, score.peer, f"{score.ratio:.2f}", *[target] * with_targets]
 
-    return _table(["Workload", "Ours", "Peer", "Ratio", "Target"], map(cells, scores(run)))
+    head = ["Workload", "Ours", "Peer", "Ratio", *["Target"] * with_targets]
+    return _table(head, map(cells, scores(run)))
 
 
 def median_and_spread(figures: dict[str, Any]) -> str:
@@ -149,8 +150,8 @@ def failures(run: Run) -> list[tuple[str, str, str]]:
     ]
 
 
-def markdown(run: Run) -> str:
-    """All the tables of one device."""
+def markdown(run: Run, with_targets: bool = True) -> str:
+    """All the tables of one device. The targets are for the project, so the manual has none."""
     versions = ", ".join(f"{name} {v}" for name, v in run["versions"].items() if "-" not in name)
     raced = [row for row in run["rows"] if not row["name"].startswith("scaling")]
     kernels = [row for row in raced if row["kind"] == "kernel"]
@@ -159,7 +160,7 @@ def markdown(run: Run) -> str:
     parts = [
         f"{run['hardware']}. {run['date']}: {versions}.",
         *(f"{note}." for note in run["notes"]),
-        _targets(run),
+        _ratios(run, with_targets),
         _by_engine("Warm call", others, median_and_spread),
         _by_engine("First call, peak memory", others, _first_call_and_memory),
         _by_engine("`jit` kernel, warm call", kernels, median_and_spread),
