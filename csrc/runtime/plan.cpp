@@ -1,5 +1,7 @@
 #include "runtime/plan.h"
 
+#include <cstdio>
+
 namespace mg {
 namespace {
 
@@ -18,6 +20,10 @@ std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const Low
     return context.device.supports_op(node, inputs);
   };
   Lowered lowered = lower(concrete, supports_op, lowering);
+  if (options.verbose) {
+    std::fprintf(stderr, "specialised:\n%s\nlowered:\n%s\n", dump(concrete).c_str(),
+                 dump(lowered.graph).c_str());
+  }
   return std::shared_ptr<Plan>(
       new Plan{types_of(concrete, concrete.parameters), types_of(concrete, concrete.results),
                std::move(lowered.faults), Region(context, lowered.graph, options)});

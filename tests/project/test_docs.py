@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def examples(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for number, source in enumerate(examples(page)):
@@ -23,6 +23,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
         script.write_text(source)
         exec(compile(source, str(script), "exec"), namespace)
     namespace.clear()  # a kernel's CPU function holds it in a cycle that cannot be collected
+    printed = "".join(capfd.readouterr())
+    if page.name == "architecture.md":
+        for listing in examples(page, "text"):
+            assert listing.strip() in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
