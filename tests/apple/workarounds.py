@@ -79,7 +79,7 @@ def patched_sources(root: Path) -> dict[str, str]:
     return sources
 
 
-CASE = "test_cases.py::"
+CASE = "ops/test_cases.py::"
 TRAP = CASE + "trap-"
 BACKEND = "apple/test_metal_backend.py::"
 RULES = "apple/test_metal_rules.py::"
