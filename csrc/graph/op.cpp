@@ -13,12 +13,26 @@ namespace {
 
 using OpTable = std::unordered_map<std::string_view, Op>;
 
+// Splits "name(a, b)".
+Op with_attributes_listed(Op op) {
+  std::string_view rest = op.name;
+  op.name = rest.substr(0, rest.find('('));
+  rest.remove_prefix(op.name.size());
+  for (size_t start; (start = rest.find_first_not_of("(, )")) != rest.npos;) {
+    rest.remove_prefix(start);
+    op.attributes.push_back(rest.substr(0, rest.find_first_of(",)")));
+    rest.remove_prefix(op.attributes.back().size());
+  }
+  return op;
+}
+
 const OpTable& op_table() {
   // Never destroyed: worker threads may outlive static destructors.
   static const OpTable* instance = [] {
     auto* ops = new OpTable;
     auto add = [&](const Ops& family) {
-      for (const Op& op : family) {
+      for (const Op& declared : family) {
+        const Op op = with_attributes_listed(declared);
         if (!ops->emplace(op.name, op).second) {
           fail(ErrorKind::Runtime, "op '", op.name, "' is declared twice");
         }

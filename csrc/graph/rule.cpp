@@ -168,6 +168,11 @@ void Rule::set_shape(Shape shape, size_t output) {
 void infer(const std::vector<TensorType>& inputs, Node& node) {
   node.outputs.clear();
   Rule rule(inputs, node);
+  for (const Attr& attr : node.attrs.all()) {
+    const auto& known = node.op->attributes;
+    rule.require(std::find(known.begin(), known.end(), attr.name) != known.end(), "op '",
+                 node.name(), "' has no attribute '", attr.name, "'");
+  }
   try {
     node.op->rule(rule);
   } catch (const RankIsUnknown&) {

@@ -99,8 +99,7 @@ Ops activations_ops() {
       {"relu", elementwise_rule<1, kReals>, kElementwise | kKeepsPrecision, nullptr,
        [](Call& c) { return Exprs{maximum(c[0], 0)}; },
        [](Vjp& s) { return Exprs{where(s.output() <= 0, 0, s.grad())}; }},
-      // leaky_relu(x; slope)
-      {"leaky_relu", leaky_relu_rule, kElementwise, nullptr,
+      {"leaky_relu(slope)", leaky_relu_rule, kElementwise, nullptr,
        [](Call& c) { return Exprs{where(c[0] > 0, c[0], c[0] * c.attrs.real("slope"))}; }},
       {"sigmoid", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{1 / (exp(-c[0]) + 1)}; },
@@ -109,11 +108,11 @@ Ops activations_ops() {
        [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; }, gelu_gradient},
       {"gelu_tanh", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{c[0] * approximate_cdf(c[0])}; }, gelu_tanh_gradient},
-      {"softmax", softmax_rule, 0, scalar_as_vector, decompose_softmax, softmax_gradient},
-      {"log_softmax", softmax_rule, 0, scalar_as_vector, decompose_log_softmax,
+      {"softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_softmax, softmax_gradient},
+      {"log_softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_log_softmax,
        log_softmax_gradient},
       // softmax_cross_entropy(logits, probabilities; axis): one loss per row; the axis goes.
-      {"softmax_cross_entropy", cross_entropy_rule, 0, nullptr, decompose_cross_entropy},
+      {"softmax_cross_entropy(axis)", cross_entropy_rule, 0, nullptr, decompose_cross_entropy},
   };
 }
 

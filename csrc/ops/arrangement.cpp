@@ -124,14 +124,15 @@ Exprs decompose_band(Call& c) {
 Ops arrangement_ops() {
   return {
       // pad(x; before, after, mode, value): NumPy's constant, edge, reflect, symmetric or wrap.
-      {"pad", pad_rule, kKeepsPrecision, unless_unchanged, decompose_pad},
+      {"pad(before, after, mode, value)", pad_rule, kKeepsPrecision, unless_unchanged,
+       decompose_pad},
       // tile(x; repeats): one count per axis.
-      {"tile", tile_rule, kKeepsPrecision, unless_unchanged, decompose_tile},
+      {"tile(repeats)", tile_rule, kKeepsPrecision, unless_unchanged, decompose_tile},
       // flip(x; axes): every axis if `axes` is absent.
-      {"flip", flip_rule, kKeepsPrecision, simplify_flip, decompose_flip,
+      {"flip(axes)", flip_rule, kKeepsPrecision, simplify_flip, decompose_flip,
        [](Vjp& s) { return s.builder.add(s.op, s.grads, s.attrs); }},
       // band_part(x; lower, upper): keeps so many diagonals on each side, or all if negative.
-      {"band_part", band_rule, kKeepsPrecision, nullptr, decompose_band},
+      {"band_part(lower, upper)", band_rule, kKeepsPrecision, nullptr, decompose_band},
   };
 }
 

@@ -144,13 +144,13 @@ Exprs expand_factors(Call& c) {
 
 Ops attention_ops() {
   return {
-      {"attention", rank4_rule, 0, nullptr,
+      {"attention(scale, causal)", rank4_rule, 0, nullptr,
        [](Call& c) { return Exprs{matmul(weights(c.inputs, c.attrs), c[kValue])}; }},
       // batched_attention(q, k, v[, mask]; [scale,] causal, grouped): the batch axes broadcast, and
       // the mask may be bool.
-      {"batched_attention", general_rule, kKeepsPrecision, expand_general},
+      {"batched_attention(scale, causal, grouped)", general_rule, kKeepsPrecision, expand_general},
       // attention_factors(the same): the weights and the values, whose product is the attention.
-      {"attention_factors", factors_rule, 0, expand_factors},
+      {"attention_factors(scale, causal, grouped)", factors_rule, 0, expand_factors},
   };
 }
 

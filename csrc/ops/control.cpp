@@ -142,10 +142,10 @@ Exprs drop_passing_check(Call& c) {
 
 Ops control_ops() {
   return {
-      {"cond", cond_rule, kOpaque, simplify_cond, nullptr, cond_gradient},
-      {"while", while_rule, kOpaque, nullptr, unroll},
+      {"cond(then, else)", cond_rule, kOpaque, simplify_cond, nullptr, cond_gradient},
+      {"while(body, trips)", while_rule, kOpaque, nullptr, unroll},
       // check(value, bad; kind, message): the value; the run fails if any of `bad` is true.
-      {.name = "check",
+      {.name = "check(kind, message)",
        .rule = check_rule,
        .traits = kOpaque | kKeepsPrecision,
        .simplify = drop_passing_check,

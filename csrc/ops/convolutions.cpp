@@ -97,8 +97,7 @@ void conv_grad_rule(Rule& r) {
   r.output(r.common_dtype(kNumbers));
   const size_t rank = image_rank(r);
   const Shape shape = r.extents("shape"), other = r.shape_of_rank(OfWeights ? 0 : 1, rank);
-  r.require(rank >= 4 && shape.size() == rank && !r.attrs.has("same"),
-            "needs 2 or 3 spatial axes and explicit padding");
+  r.require(rank >= 4 && shape.size() == rank, "needs 2 or 3 spatial axes");
   const Shape result =
       OfWeights ? convolved_shape(r, other, shape) : convolved_shape(r, shape, other);
   r.require(r.type(OfWeights ? 1 : 0).is_compatible({r.dtype(), result}),
@@ -287,13 +286,15 @@ Exprs weight_grad_gradient(Vjp& s) {
 Ops convolutions_ops() {
   return {
       // As recorded, `conv` may also have one spatial axis, or the flag `same` for its padding.
-      {"conv", conv_rule, 0, simplify_conv, decompose_conv, conv_gradient},
-      {"conv_input_grad", conv_grad_rule<false>, 0, nullptr, decompose_input_grad,
-       input_grad_gradient},
-      {"conv_weight_grad", conv_grad_rule<true>, 0, nullptr, decompose_weight_grad,
-       weight_grad_gradient},
+      {"conv(stride, dilation, before, after, groups, same)", conv_rule, 0, simplify_conv,
+       decompose_conv, conv_gradient},
+      {"conv_input_grad(stride, dilation, before, after, groups, shape)", conv_grad_rule<false>, 0,
+       nullptr, decompose_input_grad, input_grad_gradient},
+      {"conv_weight_grad(stride, dilation, before, after, groups, shape)", conv_grad_rule<true>, 0,
+       nullptr, decompose_weight_grad, weight_grad_gradient},
       // conv_transpose(x, w[, bias]; those of conv, output_padding)
-      {"conv_transpose", conv_transpose_rule, 0, expand_conv_transpose},
+      {"conv_transpose(stride, dilation, before, after, groups, output_padding)",
+       conv_transpose_rule, 0, expand_conv_transpose},
   };
 }
 

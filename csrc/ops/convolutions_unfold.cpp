@@ -210,9 +210,11 @@ Expr spread_taps(Expr x, int64_t tap_axis, const Window& w, int64_t i, int64_t e
 Ops convolutions_unfold_ops() {
   return {
       // unfold(x; kernel, stride, dilation, before, after): (N, C * kernel elements, positions).
-      {"unfold", unfold_rule, kKeepsPrecision, nullptr, decompose_unfold, unfold_gradient},
+      {"unfold(kernel, stride, dilation, before, after)", unfold_rule, kKeepsPrecision, nullptr,
+       decompose_unfold, unfold_gradient},
       // fold(columns; the same, size): its adjoint, of shape (N, C, size...).
-      {"fold", fold_rule, 0, nullptr, decompose_fold, fold_gradient},
+      {"fold(kernel, stride, dilation, before, after, size)", fold_rule, 0, nullptr, decompose_fold,
+       fold_gradient},
   };
 }
 

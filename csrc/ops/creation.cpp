@@ -59,13 +59,13 @@ Exprs extent_of(Call& c) {
 
 Ops creation_ops() {
   return {
-      {.name = "parameter", .rule = declared_rule, .traits = kOpaque},
-      {.name = "placeholder", .rule = declared_rule, .traits = kOpaque},
-      {.name = "variable", .rule = variable_rule, .traits = kOpaque},
-      {.name = "constant", .rule = constant_rule},
-      {.name = "iota", .rule = iota_rule},
+      {.name = "parameter(dtype, shape)", .rule = declared_rule, .traits = kOpaque},
+      {.name = "placeholder(dtype, shape)", .rule = declared_rule, .traits = kOpaque},
+      {.name = "variable(dtype, shape, state)", .rule = variable_rule, .traits = kOpaque},
+      {.name = "constant(value)", .rule = constant_rule},
+      {.name = "iota(shape, axis, dtype)", .rule = iota_rule},
       {.name = "shape", .rule = shape_rule, .simplify = shape_of},
-      {.name = "extent", .rule = extent_rule, .simplify = extent_of},
+      {.name = "extent(axis)", .rule = extent_rule, .simplify = extent_of},
   };
 }
 

@@ -37,8 +37,8 @@ Exprs simplify_cast(Call& c) {
 
 Ops elementwise_cast_ops() {
   return {
-      {"cast", cast_rule, kElementwise, simplify_cast, nullptr, unchanged_gradient},
-      {"bitcast", bitcast_rule, kElementwise,
+      {"cast(dtype)", cast_rule, kElementwise, simplify_cast, nullptr, unchanged_gradient},
+      {"bitcast(dtype)", bitcast_rule, kElementwise,
        [](Call& c) { return c[0].dtype() == c.dtype() ? Exprs{c[0]} : Exprs{}; }},
   };
 }

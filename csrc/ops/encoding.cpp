@@ -76,11 +76,11 @@ Ops encoding_ops() {
   return {
       // quantize(x, scale, zero_point; axis, dtype): rint(x / scale) + zero_point, saturating. NaN
       // gives the zero point.
-      {"quantize", quantize_rule, kKeepsPrecision, nullptr, decompose_quantize},
+      {"quantize(axis, dtype)", quantize_rule, kKeepsPrecision, nullptr, decompose_quantize},
       // dequantize(q, scale, zero_point; axis, dtype): (q - zero_point) * scale.
-      {"dequantize", dequantize_rule, kKeepsPrecision, nullptr, decompose_dequantize},
+      {"dequantize(axis, dtype)", dequantize_rule, kKeepsPrecision, nullptr, decompose_dequantize},
       // one_hot(indices; classes, dtype): along a new last axis. The indices are in range.
-      {"one_hot", one_hot_rule, kKeepsPrecision, nullptr, decompose_one_hot},
+      {"one_hot(classes, dtype)", one_hot_rule, kKeepsPrecision, nullptr, decompose_one_hot},
   };
 }
 

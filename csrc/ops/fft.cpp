@@ -50,12 +50,13 @@ Exprs decompose_irfft(Call& c) {
 
 Ops fft_ops() {
   return {
-      {"fft", fft_rule, 0, [](Call& c) { return c[0].extent(-1) == 1 ? c.inputs : Exprs{}; },
-       nullptr, [](Vjp& s) { return Exprs{fft(s.grad(), !s.attrs.flag("inverse"))}; }},
+      {"fft(inverse)", fft_rule, 0,
+       [](Call& c) { return c[0].extent(-1) == 1 ? c.inputs : Exprs{}; }, nullptr,
+       [](Vjp& s) { return Exprs{fft(s.grad(), !s.attrs.flag("inverse"))}; }},
       // rfft(x): the first n / 2 + 1 frequencies of n float32 points.
       {"rfft", rfft_rule, 0, nullptr, decompose_rfft},
       // irfft(z; n): n points from those. The imaginary parts that must be zero are ignored.
-      {"irfft", irfft_rule, 0, nullptr, decompose_irfft},
+      {"irfft(n)", irfft_rule, 0, nullptr, decompose_irfft},
   };
 }
 

@@ -197,14 +197,15 @@ Expr last_updates(Expr indices, Expr updates, int64_t axis, int64_t extent) {
 
 Ops gather_ops() {
   return {
-      {"take", take_rule, 0, simplify_take, nullptr, take_gradient},
-      {"take_along_axis", take_along_axis_rule, 0, simplify_take_along_axis, nullptr,
+      {"take(axis, mode)", take_rule, 0, simplify_take, nullptr, take_gradient},
+      {"take_along_axis(axis, mode)", take_along_axis_rule, 0, simplify_take_along_axis, nullptr,
        [](Vjp& s) {
          return Exprs{scatter(full_like(s[0], 0), s[1], s.grad(), s.attrs.integer("axis"), "add")};
        }},
-      {"scatter_along_axis", scatter_rule, 0, simplify_scatter, nullptr, scatter_gradient},
+      {"scatter_along_axis(axis, combine, mode, last_wins)", scatter_rule, 0, simplify_scatter,
+       nullptr, scatter_gradient},
       // wrap_index(indices; extent, mode, axis): as int32 in 0..extent-1. `axis` is for the error.
-      {"wrap_index", wrap_index_rule, 0, expand_wrap_index},
+      {"wrap_index(extent, mode, axis)", wrap_index_rule, 0, expand_wrap_index},
   };
 }
 

@@ -221,12 +221,14 @@ Ops gather_coordinates_ops() {
   return {
       // gather_nd(x, i, j, ...): x[i, j, ...]. With a `mode` the indices broadcast and are brought
       // into range, and `axes` names them in errors; without, they are int32 of one shape.
-      {"gather_nd", gather_nd_rule, kKeepsPrecision, simplify_gather_nd, decompose_gather_nd},
+      {"gather_nd(mode, axes)", gather_nd_rule, kKeepsPrecision, simplify_gather_nd,
+       decompose_gather_nd},
       // scatter_nd(x, updates, i, j, ...; combine): the same, as scatter_along_axis combines.
-      {"scatter_nd", scatter_nd_rule, kKeepsPrecision, simplify_scatter_nd, decompose_scatter_nd},
+      {"scatter_nd(combine, mode, axes, last_wins)", scatter_nd_rule, kKeepsPrecision,
+       simplify_scatter_nd, decompose_scatter_nd},
       // dynamic_slice(x, starts...; shape) and dynamic_update_slice(x, update, starts...): a
       // negative start counts from the end, and then each is clamped so that the window fits.
-      {"dynamic_slice", dynamic_slice_rule, kKeepsPrecision, simplify_dynamic_slice,
+      {"dynamic_slice(shape)", dynamic_slice_rule, kKeepsPrecision, simplify_dynamic_slice,
        decompose_dynamic_slice},
       {"dynamic_update_slice", dynamic_update_rule, kKeepsPrecision, simplify_dynamic_update,
        decompose_dynamic_update},

@@ -162,14 +162,15 @@ Exprs slice_update_gradient(Vjp& s) {
 Ops indexing_ops() {
   return {
       // index(x; axes, starts, stops, steps): x[start:stop:step] on each of those axes.
-      {"index", index_rule, 0,
+      {"index(axes, starts, stops, steps)", index_rule, 0,
        [](Call& c) { return Exprs{slice_of(c[0], python_window(c[0].shape(), c.attrs))}; }},
       // index_update(x, value; the same): x with the value broadcast into that slice.
-      {"index_update", index_update_rule, 0, as_slice_update},
+      {"index_update(axes, starts, stops, steps)", index_update_rule, 0, as_slice_update},
       // select(x; axis, index): one position of an axis, which goes.
-      {"select", select_rule, 0, select_as_slice},
-      {"slice", slice_rule, 0, simplify_slice, nullptr, slice_gradient},
-      {"slice_update", slice_update_rule, 0, simplify_slice_update, nullptr, slice_update_gradient},
+      {"select(axis, index)", select_rule, 0, select_as_slice},
+      {"slice(starts, steps, shape)", slice_rule, 0, simplify_slice, nullptr, slice_gradient},
+      {"slice_update(starts, steps)", slice_update_rule, 0, simplify_slice_update, nullptr,
+       slice_update_gradient},
   };
 }
 

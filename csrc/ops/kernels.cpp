@@ -50,7 +50,9 @@ Ops kernels_ops() {
   // kernel(inputs...; kernel, dtypes, ranks, extents, pitches[, grid][, threadgroup]): `extents`
   // joins the outputs' shapes, but a rank of -1 - i stands for the shape of input i. `pitches`
   // has, per argument, the elements in a row of its storage.
-  return {{.name = "kernel", .rule = kernel_rule, .traits = kOpaque}};
+  return {{.name = "kernel(kernel, dtypes, ranks, extents, pitches, grid, threadgroup)",
+           .rule = kernel_rule,
+           .traits = kOpaque}};
 }
 
 }  // namespace mg

@@ -51,8 +51,8 @@ Exprs decompose_layer_norm(Call& c) {
 Ops normalization_ops() {
   return {
       // batch_norm(x, mean, variance, weight, bias; eps): the last four run along axis 1.
-      {"batch_norm", batch_norm_rule, 0, nullptr, decompose_batch_norm},
-      {"layer_norm", layer_norm_rule, 0, nullptr, decompose_layer_norm},
+      {"batch_norm(eps)", batch_norm_rule, 0, nullptr, decompose_batch_norm},
+      {"layer_norm(rank, eps)", layer_norm_rule, 0, nullptr, decompose_layer_norm},
   };
 }
 

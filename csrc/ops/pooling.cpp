@@ -76,10 +76,9 @@ Expr window_sizes(Expr like, const Attrs& attrs, const Shape& image) {
   return pooled("sum", ones, sliding_taps(window));
 }
 
-Shape pooled_shape(Rule& r, const Shape& image, bool is_average) {
+Shape pooled_shape(Rule& r, const Shape& image) {
   const Window window = checked_window(r, r.attrs.ints("kernel"));
   r.require(std::ssize(image) == window.axes() + 2, "the input must have rank ", window.axes() + 2);
-  r.require(!is_average || !r.attrs.has("dilation"), "an average takes no dilation");
   r.attrs.flag("count_padding");
   for (int64_t i = 0; i < window.axes(); ++i) {
     r.require(image[2 + i] != 0, "spatial axis ", i, " is empty");
@@ -97,14 +96,14 @@ void max_pool_rule(Rule& r) {
   r.expect_dtype(0, kReals);
   r.output(GivesIndices ? DType::Int64 : r.dtype());
   r.attrs.ints("dilation");
-  r.set_shape(pooled_shape(r, pooled_input(r), false));
+  r.set_shape(pooled_shape(r, pooled_input(r)));
 }
 
 void avg_pool_rule(Rule& r) {
   r.expect_inputs(1);
   r.output(r.common_dtype(kFloats));
   r.require(!r.attrs.has("divisor") || r.attrs.integer("divisor") != 0, "the divisor cannot be 0");
-  r.set_shape(pooled_shape(r, pooled_input(r), true));
+  r.set_shape(pooled_shape(r, pooled_input(r)));
 }
 
 template <bool IsAverage>
@@ -112,9 +111,8 @@ void pool_grad_rule(Rule& r) {
   r.expect_inputs(IsAverage ? 1 : 2);
   r.output(r.common_dtype(kFloats));
   const Shape image = IsAverage ? r.extents("shape") : pooled_input(r);
-  const Shape result = pooled_shape(r, image, IsAverage);
-  r.require(image.size() >= 4 && !r.attrs.has("ceil_mode") && !r.attrs.has("divisor"),
-            "needs 2 or 3 spatial axes and explicit padding");
+  const Shape result = pooled_shape(r, image);
+  r.require(image.size() >= 4, "needs 2 or 3 spatial axes");
   r.require(r.type(IsAverage ? 0 : 1).is_compatible({r.dtype(), result}),
             "the gradient must have shape ", result);
   r.set_shape(image);
@@ -263,19 +261,20 @@ Exprs expand_adaptive_pool(Call& c) {
 Ops pooling_ops() {
   // As recorded, a pool may also have one spatial axis or `ceil_mode`, and an average a `divisor`.
   return {
-      {"max_pool", max_pool_rule<false>, kKeepsPrecision, simplify_max_pool, decompose_max_pool,
-       max_pool_gradient},
+      {"max_pool(kernel, stride, dilation, before, after, ceil_mode)", max_pool_rule<false>,
+       kKeepsPrecision, simplify_max_pool, decompose_max_pool, max_pool_gradient},
       // max_pool_indices(x; the same): each first maximum's place in the flattened spatial axes.
-      {"max_pool_indices", max_pool_rule<true>, kKeepsPrecision, simplify_max_pool,
-       decompose_max_pool_indices},
+      {"max_pool_indices(kernel, stride, dilation, before, after, ceil_mode)", max_pool_rule<true>,
+       kKeepsPrecision, simplify_max_pool, decompose_max_pool_indices},
       // max_pool_grad(x, dy; the same): each of dy goes to its window's first maximum.
-      {"max_pool_grad", pool_grad_rule<false>, 0, nullptr, decompose_max_pool_grad},
-      {"avg_pool", avg_pool_rule, 0, simplify_avg_pool, decompose_avg_pool, avg_pool_gradient},
+      {"max_pool_grad(kernel, stride, dilation, before, after)", pool_grad_rule<false>, 0, nullptr,
+       decompose_max_pool_grad},
+      {"avg_pool(kernel, stride, before, after, count_padding, ceil_mode, divisor)", avg_pool_rule,
+       0, simplify_avg_pool, decompose_avg_pool, avg_pool_gradient},
       // avg_pool_grad(dy; those of avg_pool, shape)
-      {"avg_pool_grad", pool_grad_rule<true>, 0, nullptr, decompose_avg_pool_grad,
-       avg_pool_grad_gradient},
-      // adaptive_pool(x; size, result)
-      {"adaptive_pool", adaptive_pool_rule, 0, expand_adaptive_pool},
+      {"avg_pool_grad(kernel, stride, before, after, count_padding, shape)", pool_grad_rule<true>,
+       0, nullptr, decompose_avg_pool_grad, avg_pool_grad_gradient},
+      {"adaptive_pool(size, result)", adaptive_pool_rule, 0, expand_adaptive_pool},
   };
 }
 

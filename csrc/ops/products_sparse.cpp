@@ -113,9 +113,10 @@ Exprs decompose_stencil(Call& c) {
 Ops products_sparse_ops() {
   return {
       // sparse_matmul(values, rows, columns, dense; rows): coordinates in range, which may repeat.
-      {"sparse_matmul", sparse_matmul_rule, 0, simplify_sparse_matmul, decompose_sparse_matmul},
+      {"sparse_matmul(rows, mode)", sparse_matmul_rule, 0, simplify_sparse_matmul,
+       decompose_sparse_matmul},
       // stencil(x, weights; before, after): correlation over every axis, of x padded with zeros.
-      {"stencil", stencil_rule, 0, nullptr, decompose_stencil},
+      {"stencil(before, after)", stencil_rule, 0, nullptr, decompose_stencil},
   };
 }
 

@@ -38,7 +38,7 @@ Exprs decompose_random(Call& c) {
 Ops random_ops() {
   return {
       // random_uniform(state; shape): float32 in [0, 1), a function of the key and the run number.
-      {"random_uniform", random_rule, 0, nullptr, decompose_random},
+      {"random_uniform(shape)", random_rule, 0, nullptr, decompose_random},
   };
 }
 

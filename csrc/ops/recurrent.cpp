@@ -103,7 +103,7 @@ Ops recurrent_ops() {
   return {
       // recurrent(x, weight_ih, weight_hh, bias_ih, bias_hh, h[, c]; cell, reverse): x is (steps,
       // batch, features). Gives every step's h, in the order of x, and for an LSTM the final c.
-      {"recurrent", recurrent_rule, 0, nullptr, decompose_recurrent},
+      {"recurrent(cell, reverse)", recurrent_rule, 0, nullptr, decompose_recurrent},
       // Each is the other's gradient. That of a slice per step would cost the whole sequence each.
       {"split_steps", split_rule, kKeepsPrecision, nullptr, decompose_split,
        [](Vjp& s) { return Exprs{apply("join_steps", s.grads)}; }},

@@ -122,26 +122,26 @@ Exprs reduced_extremum_gradient(Vjp& s) {
 
 Ops reduction_ops() {
   return {
-      {"sum", reduction_rule<kNumbers>, 0, simplify_reduction<0>, decompose_sum,
-       [](Vjp& s) { return Exprs{broadcast_to(s.grad(), s[0].shape())}; }},
-      {"prod", reduction_rule<kNumbers>, 0, simplify_reduction<1>, decompose_product,
-       product_gradient},
-      {"max", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr,
-       reduced_extremum_gradient},
-      {"min", reduction_rule<kOrdered, true>, 0, simplify_reduction, nullptr,
-       reduced_extremum_gradient},
-      {"any", reduction_rule<kBool>, 0, simplify_reduction<0>,
+      {"sum(axes, drop, may_be_empty)", reduction_rule<kNumbers>, 0, simplify_reduction<0>,
+       decompose_sum, [](Vjp& s) { return Exprs{broadcast_to(s.grad(), s[0].shape())}; }},
+      {"prod(axes, drop, may_be_empty)", reduction_rule<kNumbers>, 0, simplify_reduction<1>,
+       decompose_product, product_gradient},
+      {"max(axes, drop, may_be_empty)", reduction_rule<kOrdered, true>, 0, simplify_reduction,
+       nullptr, reduced_extremum_gradient},
+      {"min(axes, drop, may_be_empty)", reduction_rule<kOrdered, true>, 0, simplify_reduction,
+       nullptr, reduced_extremum_gradient},
+      {"any(axes, drop, may_be_empty)", reduction_rule<kBool>, 0, simplify_reduction<0>,
        [](Call& c) { return Exprs{reduce("max", c[0], c.attrs.ints("axes"))}; }},
-      {"all", reduction_rule<kBool>, 0, simplify_reduction<1>,
+      {"all(axes, drop, may_be_empty)", reduction_rule<kBool>, 0, simplify_reduction<1>,
        [](Call& c) { return Exprs{reduce("min", c[0], c.attrs.ints("axes"))}; }},
-      {"mean", reduction_rule<kInexact>, 0, simplify_reduction, decompose_mean,
+      {"mean(axes, drop)", reduction_rule<kInexact>, 0, simplify_reduction, decompose_mean,
        [](Vjp& s) {
          const Expr wide = is_half(s[0].dtype()) ? cast(s.grad(), DType::Float32) : s.grad();
          return Exprs{broadcast_to(wide / reduced_count(s[0], s.attrs), s[0].shape())};
        }},
-      {"var", variance_rule, 0, keeping_axes, decompose_variance},
-      {"argmax", position_rule, 0, keeping_axes},
-      {"argmin", position_rule, 0, keeping_axes},
+      {"var(axes, drop, ddof)", variance_rule, 0, keeping_axes, decompose_variance},
+      {"argmax(axis, drop)", position_rule, 0, keeping_axes},
+      {"argmin(axis, drop)", position_rule, 0, keeping_axes},
   };
 }
 

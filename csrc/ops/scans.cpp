@@ -92,6 +92,8 @@ Exprs scan_gradient(Vjp& s) {
 
 }  // namespace
 
-Ops scans_ops() { return {{"scan", scan_rule, 0, simplify_scan, decompose_scan, scan_gradient}}; }
+Ops scans_ops() {
+  return {{"scan(axis, combine)", scan_rule, 0, simplify_scan, decompose_scan, scan_gradient}};
+}
 
 }  // namespace mg

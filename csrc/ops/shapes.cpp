@@ -215,19 +215,20 @@ Exprs decompose_stack(Call& c) {
 
 Ops shapes_ops() {
   return {
-      {"reshape", reshape_rule, 0, simplify_reshape, nullptr,
+      {"reshape(shape)", reshape_rule, 0, simplify_reshape, nullptr,
        [](Vjp& s) { return Exprs{reshape(s.grad(), s[0].shape())}; }},
-      {"expand_dims", expand_dims_rule, 0, as_reshape},
-      {"squeeze", squeeze_rule, 0, as_reshape},
-      {"transpose", transpose_rule, 0, simplify_transpose, nullptr, transpose_gradient},
-      {"move_axes", move_axes_rule, 0, as_transpose},
-      {"broadcast_to", broadcast_rule, 0, simplify_broadcast, nullptr,
+      {"expand_dims(axes)", expand_dims_rule, 0, as_reshape},
+      {"squeeze(axes)", squeeze_rule, 0, as_reshape},
+      {"transpose(axes)", transpose_rule, 0, simplify_transpose, nullptr, transpose_gradient},
+      {"move_axes(source, destination)", move_axes_rule, 0, as_transpose},
+      {"broadcast_to(shape)", broadcast_rule, 0, simplify_broadcast, nullptr,
        [](Vjp& s) { return Exprs{s.grad()}; }},
       // broadcast_like(x, other): x broadcast against the other, whose values are not needed.
       {"broadcast_like", broadcast_like_rule, 0,
        [](Call& c) { return Exprs{broadcast_to(c[0], c.shape())}; }},
-      {"concatenate", concatenate_rule, 0, simplify_concatenate, nullptr, concatenate_gradient},
-      {"stack", stack_rule, kKeepsPrecision, nullptr, decompose_stack},
+      {"concatenate(axis)", concatenate_rule, 0, simplify_concatenate, nullptr,
+       concatenate_gradient},
+      {"stack(axis)", stack_rule, kKeepsPrecision, nullptr, decompose_stack},
   };
 }
 

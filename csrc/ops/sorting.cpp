@@ -147,15 +147,15 @@ Expr argwhere_of_exact_count(Expr x, const Node& node) {
 
 Ops sorting_ops() {
   return {
-      {"sort", sort_rule, 0, simplify_sort, nullptr, selection_gradient},
+      {"sort(axis)", sort_rule, 0, simplify_sort, nullptr, selection_gradient},
       // top_k(x; k, axis): values and int64 indices. NaN first, then the largest; ties in order.
-      {"top_k", top_k_rule, 0, nullptr, decompose_top_k, selection_gradient},
+      {"top_k(k, axis)", top_k_rule, 0, nullptr, decompose_top_k, selection_gradient},
       // searchsorted(sorted, values; side): as in NumPy.
-      {"searchsorted", searchsorted_rule, 0, nullptr, decompose_searchsorted},
+      {"searchsorted(side)", searchsorted_rule, 0, nullptr, decompose_searchsorted},
       // nonzero(mask; size): (size, rank) coordinates of the first true elements, then rows of -1.
-      {"nonzero", nonzero_rule, 0, nullptr, decompose_nonzero},
+      {"nonzero(size)", nonzero_rule, 0, nullptr, decompose_nonzero},
       // The same, where the user asked for it by name. Only this one is offered a stage of its own.
-      {"argwhere", nonzero_rule, 0, nullptr, decompose_nonzero},
+      {"argwhere(size)", nonzero_rule, 0, nullptr, decompose_nonzero},
   };
 }
 

@@ -152,7 +152,7 @@ Ops special_functions_ops() {
       {"log_gamma", elementwise_rule<1, kFloats>, kElementwise, nullptr, decompose_log_gamma,
        [](Vjp& s) { return times_polygamma(s, 0); }},
       // polygamma(x; n): derivative n + 1 of log_gamma.
-      {"polygamma", polygamma_rule, kElementwise, nullptr, decompose_polygamma,
+      {"polygamma(n)", polygamma_rule, kElementwise, nullptr, decompose_polygamma,
        [](Vjp& s) { return times_polygamma(s, s.attrs.integer("n") + 1); }},
   };
 }

@@ -17,7 +17,9 @@ void assign_rule(Rule& r) {
 Ops variables_ops() {
   return {
       // assign(variable, value): the value. extract() makes it the variable's next one.
-      {.name = "assign", .rule = assign_rule, .simplify = [](Call& c) { return Exprs{c[1]}; }},
+      {.name = "assign(unconditional)",
+       .rule = assign_rule,
+       .simplify = [](Call& c) { return Exprs{c[1]}; }},
       // after(value, assigns...): the value, which cannot run without those assignments.
       {.name = "after", .rule = first_input_rule, .simplify = first_input},
   };

@@ -67,7 +67,8 @@ Exprs decompose_suppression(Call& c) {
 Ops vision_detection_ops() {
   // non_max_suppression(boxes, scores; iou_threshold, size[, score_threshold]): the indices of the
   // boxes kept, best first, and then -1. A box is two opposite corners.
-  return {{"non_max_suppression", suppression_rule, 0, nullptr, decompose_suppression}};
+  return {{"non_max_suppression(iou_threshold, size, score_threshold)", suppression_rule, 0,
+           nullptr, decompose_suppression}};
 }
 
 }  // namespace mg

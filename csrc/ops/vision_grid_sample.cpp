@@ -109,7 +109,8 @@ Exprs decompose_grid_sample(Call& c) {
 
 Ops vision_grid_sample_ops() {
   // grid_sample(x, grid; mode, padding_mode, align_corners): as in PyTorch.
-  return {{"grid_sample", grid_sample_rule, 0, nullptr, decompose_grid_sample}};
+  return {{"grid_sample(mode, padding_mode, align_corners)", grid_sample_rule, 0, nullptr,
+           decompose_grid_sample}};
 }
 
 }  // namespace mg

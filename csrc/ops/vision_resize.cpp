@@ -212,14 +212,15 @@ Ops vision_resize_ops() {
   return {
       // resize(x; size, mode, align_corners, antialias[, factor0, ...]): as in PyTorch. A factor
       // replaces size / extent in mapping that spatial axis's coordinates.
-      {"resize", resize_rule, 0, drop_exact_factors, decompose_resize},
+      {"resize(size, mode, align_corners, antialias, factor0, factor1, factor2)", resize_rule, 0,
+       drop_exact_factors, decompose_resize},
       // scaled_extent(; extent, factor): their product, in double precision and rounded down.
-      {"scaled_extent", scaled_extent_rule, 0, scaled_extent},
+      {"scaled_extent(extent, factor)", scaled_extent_rule, 0, scaled_extent},
       // pixel_shuffle(x; factor) and its inverse: on (..., C, H, W), as in PyTorch.
-      {"pixel_shuffle", shuffle_rule<true>, kKeepsPrecision, nullptr, decompose_shuffle,
+      {"pixel_shuffle(factor)", shuffle_rule<true>, kKeepsPrecision, nullptr, decompose_shuffle,
        [](Vjp& s) { return Exprs{apply("pixel_unshuffle", s.grads, s.attrs)}; }},
-      {"pixel_unshuffle", shuffle_rule<false>, kKeepsPrecision, nullptr, decompose_unshuffle,
-       [](Vjp& s) { return Exprs{apply("pixel_shuffle", s.grads, s.attrs)}; }},
+      {"pixel_unshuffle(factor)", shuffle_rule<false>, kKeepsPrecision, nullptr,
+       decompose_unshuffle, [](Vjp& s) { return Exprs{apply("pixel_shuffle", s.grads, s.attrs)}; }},
   };
 }
 

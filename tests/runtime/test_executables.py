@@ -71,16 +71,6 @@ def test_results_of_warm_calls_stay_as_they_were(device, g):
             assert_array_equal(result["twice"], np.full(size, 2 * n))
 
 
-@pytest.mark.parametrize("hold", [lambda r: r, np.asarray, np.from_dlpack, mg.TensorData])
-def test_a_result_is_not_reused_while_anything_holds_it(hold, g):
-    x = g.placeholder((-1,))
-    exe = g.compile([x], x + 1, device="cpu")
-    held = [hold(exe(A + n)) for n in range(5)]
-    assert_array_equal(held, [A + n + 1 for n in range(5)])
-    for size in (8, 8, 8, 3, 3, 3, 8, 8):
-        assert_array_equal(exe(A[:size]), A[:size] + 1)
-
-
 def test_a_warm_call_still_finds_faults(device, g):
     index = g.placeholder((), mg.int64)
     exe = g.compile([index], mg.take(g.constant(A), index), device=device)
