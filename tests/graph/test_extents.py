@@ -25,6 +25,10 @@ USES = {
     "arrange": lambda xp, x, n: xp.roll(xp.tile(xp.pad(x, n), (n, 1)), n - 1, 0).repeat(n, 1),
     "compare": lambda xp, x, n: xp.stack([n == x, n != x, n < x, x == n]),
     "conditions": lambda xp, x, n: xp.where(n % 2 == 0, x, -x) * (n == 6) + ((n != 6) | (n > 0)),
+    "orders": lambda xp, x, n: x * (n > n // 2) + (n - 7 == -1) + (n - 3 < 0) + (n <= 5.5),
+    "copies": lambda xp, x, n: x * copy.deepcopy({"n": n})["n"] + copy.deepcopy(x.shape)[0],
+    "long sum": lambda xp, x, n: x / sum(x.shape[0] for _ in range(1500)),
+    "range": lambda xp, x, n: xp.histogram(x, 3, (0, n))[0],
     "operand": lambda xp, x, n: xp.where(x > n, xp.clip(x, 0, n + 2), xp.minimum(n, 4)),
 }
 
@@ -36,33 +40,37 @@ def test_an_extent_has_its_value_in_the_run(g, use):
     np.testing.assert_allclose(np.asarray(result), USES[use](np, array, 6), rtol=1e-5)
 
 
-def test_it_looks_like_minus_one(g):
+def test_it_is_described_as_minus_one(g):
     x = g.placeholder((-1, 3))
     shape, n = x.shape, x.shape[0]
     assert shape == (-1, 3) and hash(shape) == hash((-1, 3)) and str(shape) == "(-1, 3)"
-    assert n == -1 == int(n) and n != 3 and n < 0 and isinstance(n, int) and f"{n:3}" == " -1"
-    assert x.size != 0 and n * 2 == -1 and 6 not in shape and n
-    assert [n == 3, n != 3] == [False, True] and f"{n == 3}" == "False"
+    assert n == -1 and (n != -1) is False and isinstance(n, int) and f"{n:3}" == " -1"
+    assert x.size == -1 and n * 2 == -1 and 6 not in shape and shape.index(3) == 1
+    assert shape == g.placeholder((None, 3)).shape == (n, 3) and shape != (6, 3)
     assert pickle.loads(pickle.dumps(shape)) == copy.deepcopy(shape) == shape
     assert mg.Graph().placeholder(shape).shape == mg.TensorSpec(shape).shape == shape
     assert g.compile({x: mg.TensorSpec(shape)}, x, device="cpu")(np.ones((2, 3))).shape == (2, 3)
     np.testing.assert_array_equal(shape, (-1, 3))
 
 
-@pytest.mark.parametrize("use", [lambda n: n % 2 == 0, lambda n: not n % 2, lambda n: n - 1 > 0])
-def test_a_branch_on_its_arithmetic_sees_minus_one_and_warns(g, use):
-    with pytest.warns(RuntimeWarning, match="unknown until a run") as caught:
-        assert not use(g.placeholder((None, 3)).shape[0])
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize(
     "use",
-    [range, float, math.sqrt, lambda n: [0] * n, lambda n: min(n, 8), lambda n: n > n // 2],
+    [
+        *(range, int, bool, float, math.sqrt, np.int32, pickle.dumps),
+        *(lambda n: [0] * n, lambda n: min(n, 8), lambda n: max(n - 4, 0), lambda n: int(n // 2)),
+        *(lambda n: not n % 2, lambda n: bool(n == 8), lambda n: bool(n > 0)),
+        *(lambda n: bool(n < 0), lambda n: bool(n == n + 0), lambda n: bool(n - 7 == -1)),
+        *(lambda n: n in (1, 2), lambda n: (n, 3) == (6, 3), lambda n: np.array([n], int)),
+    ],
 )
 def test_python_cannot_compute_with_it(g, use):
     with pytest.raises(TypeError, match="unknown until a run"):
         use(g.placeholder((-1,)).shape[0])
+
+
+def test_the_size_of_an_unranked_shape_has_its_value_in_the_run(g):
+    x = g.placeholder(None)
+    assert g.run({x: np.ones((2, 3))}, x.sum() / x.shape.size, device="cpu").item() == 1
 
 
 def test_it_is_no_constant_but_can_be_assigned(g):

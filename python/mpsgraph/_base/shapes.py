@@ -19,11 +19,17 @@ class UnknownExtent(Symbolic):
     """What a `Shape` holds for an axis of a tensor whose length only a run can tell."""
 
 
+def described(size: int) -> int:
+    """The size if it is known while recording, and otherwise a plain -1."""
+    return -1 if isinstance(size, Symbolic) else size
+
+
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Shape:
     """Extents that iterate, index and compare like a tuple. An unknown one equals -1.
 
-    `Shape(None)` has an unknown rank, and then only compares.
+    A shape compares as a description, in which every unknown extent is -1. `Shape(None)` has an
+    unknown rank, and then only compares.
     """
 
     dims: tuple[int, ...] | None
@@ -37,9 +43,13 @@ class Shape:
         object.__setattr__(self, "dims", dims)
 
     @property
+    def _description(self) -> tuple[int, ...] | None:
+        return self.dims and tuple(map(described, self.dims))
+
+    @property
     def is_dynamic(self) -> bool:
         """Whether the rank or any extent is unknown."""
-        return self.dims is None or -1 in self.dims
+        return self.dims is None or -1 in self
 
     @property
     def rank(self) -> int | None:
@@ -48,8 +58,9 @@ class Shape:
 
     @property
     def size(self) -> int:
-        """The number of elements, or -1 if that is unknown."""
-        return -1 if self.is_dynamic else math.prod(self)
+        """The number of elements. If that is unknown it equals -1, as an unknown extent does."""
+        is_description = self.dims is None or any(type(n) is int and n < 0 for n in self.dims)
+        return -1 if is_description else math.prod(self)
 
     def _ranked(self) -> tuple[int, ...]:
         if self.dims is None:
@@ -71,11 +82,14 @@ class Shape:
 
     def index(self, extent: int) -> int:
         """The first axis with this extent."""
-        return self._ranked().index(extent)
+        return tuple(map(described, self)).index(described(extent))
 
     def count(self, extent: int) -> int:
         """How many axes have this extent."""
-        return self._ranked().count(extent)
+        return tuple(map(described, self)).count(described(extent))
+
+    def __contains__(self, extent: int) -> bool:
+        return described(extent) in map(described, self)
 
     def __add__(self, other: Iterable[int]) -> tuple[int, ...]:
         return (*self, *other)
@@ -84,7 +98,9 @@ class Shape:
         return (*other, *self)
 
     def __eq__(self, other: object) -> bool:
-        return self.dims == (other.dims if isinstance(other, Shape) else other)
+        if isinstance(other, tuple):
+            other = tuple(map(described, other))
+        return self._description == (other._description if isinstance(other, Shape) else other)
 
     def __lt__(self, other: Iterable[int]) -> bool:
         return tuple(self) < tuple(other)
@@ -101,11 +117,19 @@ class Shape:
     def __hash__(self) -> int:
         return hash(self.dims)
 
+    def __copy__(self, memo: object = None) -> Shape:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shape, (self._description,)
+
     def __str__(self) -> str:
-        return "(any rank)" if self.dims is None else str(self.dims)
+        return "(any rank)" if self.dims is None else str(self._description)
 
     def __repr__(self) -> str:
-        return f"Shape({self.dims})"
+        return f"Shape({self._description})"
 
 
 ShapeLike: TypeAlias = "Shape | Iterable[int | None] | int"
@@ -134,4 +158,5 @@ class TensorSpec:
     @property
     def nbytes(self) -> int:
         """The size in bytes, or -1 if that is unknown."""
-        return -1 if self.shape.is_dynamic else self.shape.size * self.dtype.itemsize
+        size = self.shape.size
+        return -1 if type(size) is int and size < 0 else size * self.dtype.itemsize

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -42,6 +40,17 @@ _REFLECTED = {
     np.greater_equal: "le",
 }
 
+# Of sizes, these give something that cannot be negative either.
+_KEEP_SIZES = (operator.add, operator.mul, operator.floordiv, operator.mod, operator.pow)
+
+
+def _value_of(operand: Any) -> Any:
+    return operand.tensor if isinstance(operand, Extent) else operand
+
+
+def _is_size(operand: Any) -> bool:
+    return operand.is_size if isinstance(operand, Extent) else bool(operand >= 0)
+
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: Extent, other: Any) -> Any:
@@ -49,82 +58,62 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
             return NotImplemented
         if function is operator.pow and not reflected and type(other) is int and other < 0:
             other = float(other)  # as for Python's integers
-
-        def compute() -> Any:
-            operand = other.tensor if isinstance(other, Extent) else other
-            return function(operand, self.tensor) if reflected else function(self.tensor, operand)
-
-        is_integer = function is not operator.truediv and isinstance(other, int | np.integer)
-        return Extent(compute) if is_integer else compute()
+        operands = (other, self) if reflected else (self, other)
+        if function is operator.truediv or not isinstance(other, int | np.integer):
+            return function(*map(_value_of, operands))
+        is_size = function in _KEEP_SIZES and all(map(_is_size, operands))
+        return Extent(function, *operands, is_size=is_size)
 
     return method
 
 
-def _is_asked_by_user() -> bool:
-    """Our own code, and NumPy's, compare extents to learn what is known already."""
-    frame = sys._getframe(2)
-    if frame.f_code is Extent.__array_ufunc__.__code__ and frame.f_back:
-        frame = frame.f_back
-    caller = str(frame.f_globals.get("__name__"))
-    return caller.partition(".")[0] not in (__package__, "numpy")
-
-
-def _warn_of_guess() -> None:
-    message = (
-        "this depends on an extent that is unknown until a run, so Python sees -1 in its place; "
-        "to use the run's value, pass the condition to mg.cond or mg.where"
-    )
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-
-def _equality(function: Callable[[Any, Any], Any]) -> Any:
+def _comparison(function: Callable[[Any, Any], Any]) -> Any:
     def method(self: Extent, other: Any) -> Any:
         if not isinstance(other, _NUMBERS):
             return NotImplemented  # a tensor is left to compare with the value in the run
-        is_known = isinstance(other, _REALS) and not isinstance(other, Extent) and other != -1
-        if is_known and _is_asked_by_user():
-            return Comparison(self, function, other)
-        return function(-1, other)
-
-    return method
-
-
-def _ordering(function: Callable[[Any, Any], Any]) -> Any:
-    def method(self: Extent, other: Any) -> Any:
         if not isinstance(other, _REALS):
-            return NotImplemented
-        if isinstance(other, Extent) or other > 0:
-            self._has_no_value()
-        # `n < 0` asks whether it is unknown.
-        if other == 0 and function in (operator.gt, operator.le) and _is_asked_by_user():
-            return Comparison(self, function, other)
-        return function(-1, other)
+            return function(self.tensor, other)
+        # No size is -1, so this can only be the question of whether it is unknown.
+        is_question = self.is_size and not isinstance(other, Extent) and other == -1
+        if is_question and function in (operator.eq, operator.ne):
+            return function is operator.eq
+        return Extent(lambda a, b: function(a, b).astype("int64"), self, other)
 
     return method
 
 
 class Extent(UnknownExtent, _Integer):
-    """An unknown extent. It equals -1, and ops take it, or arithmetic on it, as a size."""
+    """An integer that only a run knows: an extent, or arithmetic or a comparison on extents.
+
+    Ops take it wherever they take a size or a number. One that cannot be negative answers `== -1`
+    with True, and whatever else needs its value in Python raises TypeError.
+    """
 
     def __init__(
-        self, record: Callable[[], Tensor], source: tuple[Tensor, int] | None = None
+        self, record: Callable[..., Tensor], *operands: Any, is_size: bool = False
     ) -> None:
-        self._record = record
+        self._record, self._operands = record, operands
         self._tensor: Tensor | None = None
-        self.source = source  # the tensor and the axis, unless it comes from arithmetic
-        self.is_size = source is not None  # of a tensor, and so -1 to Python
+        self.is_size = is_size
+        self.source: tuple[Tensor, int] | None = None  # the tensor and axis that it is of
 
     if TYPE_CHECKING:
 
-        def __new__(cls, *_: Any) -> Extent: ...
+        def __new__(cls, *_: Any, **__: Any) -> Extent: ...
     else:
         __class__ = int  # for `isinstance`
 
     @property
     def tensor(self) -> Tensor:
         """The extent as an int64 scalar."""
-        if self._tensor is None:
-            self._tensor = self._record()
+        pending = [self]  # a sum of many extents is deeper than Python's stack
+        while self._tensor is None:
+            last = pending[-1]
+            waiting = [e for e in last._operands if isinstance(e, Extent) and e._tensor is None]
+            if waiting:
+                pending.append(waiting[0])
+            else:
+                pending.pop()._tensor = last._record(*map(_value_of, last._operands))
         return self._tensor
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -134,46 +123,37 @@ class Extent(UnknownExtent, _Integer):
             result = getattr(self, f"__{_REFLECTED[ufunc]}__")(np.asarray(args[0])[()])
             if result is not NotImplemented:
                 return result
-        operands = [arg.tensor if isinstance(arg, Extent) else arg for arg in args]
-        return getattr(ufunc, method)(*operands, **kwargs)
+        return getattr(ufunc, method)(*map(_value_of, args), **kwargs)
 
-    def _has_no_value(self) -> NoReturn:
+    def _has_no_value(self, *_: Any) -> NoReturn:
         raise TypeError(
-            "this extent is unknown until a run, so only ops can use it: mg.sqrt(n), mg.arange(n), "
-            "mg.minimum(n, 8), mg.less(n, 8), mg.cond(n % 2 == 0, ...), mg.fori_loop(0, n, ...) "
-            "and so on"
+            "this extent is unknown until a run, so only ops can use it: pass n itself for int(n), "
+            "and use mg.maximum or mg.minimum for max and min, mg.cond or mg.where for a branch, "
+            "mg.fori_loop or mg.arange for range, and mg.sqrt and its kin for math. "
+            "n == -1 tells whether an extent is unknown"
         )
 
-    __float__ = __index__ = _has_no_value
-
-    def __int__(self) -> int:
-        return -1
-
-    def __bool__(self) -> bool:
-        if not self.is_size and _is_asked_by_user():
-            _warn_of_guess()
-        return True
+    __bool__ = __int__ = __float__ = __index__ = __reduce_ex__ = _has_no_value
 
     def __hash__(self) -> int:
         return hash(-1)
 
     def __repr__(self) -> str:
-        return "-1"
+        return "-1" if self.is_size else "unknown"
 
     def __format__(self, spec: str) -> str:
-        return format(-1, spec)
+        return format(-1, spec) if self.is_size else repr(self)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[type[int], tuple[int]]:
-        return int, (-1,)
-
-    def __neg__(self) -> Extent:
-        return Extent(lambda: -self.tensor)
-
-    def __pos__(self) -> Extent:
+    def __copy__(self, memo: Any = None) -> Extent:
         return self
 
+    __pos__ = __deepcopy__ = __copy__
+
+    def __neg__(self) -> Extent:
+        return Extent(operator.neg, self)
+
     def __abs__(self) -> Extent:
-        return Extent(lambda: abs(self.tensor))
+        return Extent(abs, self, is_size=True)
 
     def __divmod__(self, other: int) -> tuple[int, int]:
         return self // other, self % other
@@ -181,9 +161,9 @@ class Extent(UnknownExtent, _Integer):
     def __rdivmod__(self, other: int) -> tuple[int, int]:
         return other // self, other % self
 
-    __eq__, __ne__ = _equality(operator.eq), _equality(operator.ne)
-    __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
-    __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
     __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
@@ -196,38 +176,3 @@ class Extent(UnknownExtent, _Integer):
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
-
-
-class Comparison(Extent):
-    """Of an extent with a number. Ops get the run's answer, as 0 or 1.
-
-    Python gets the answer for -1, with a warning unless the extent is a tensor's own.
-    """
-
-    def __init__(self, extent: Extent, function: Callable[[Any, Any], Any], number: Any) -> None:
-        super().__init__(lambda: function(extent.tensor, number).astype("int64"))
-        self._answer = bool(function(-1, number))
-        self._is_guess = not extent.is_size
-
-    def __bool__(self) -> bool:
-        if self._is_guess:
-            _warn_of_guess()
-        return self._answer
-
-    def __int__(self) -> int:
-        return int(bool(self))
-
-    def __eq__(self, other: Any) -> Any:
-        return bool(self) == other if isinstance(other, int) else NotImplemented
-
-    def __ne__(self, other: Any) -> Any:
-        return bool(self) != other if isinstance(other, int) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self._answer)
-
-    def __format__(self, spec: str) -> str:
-        return format(bool(self), spec)
-
-    def __repr__(self) -> str:
-        return "unknown" if self._is_guess else repr(self._answer)

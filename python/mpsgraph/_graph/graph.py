@@ -59,7 +59,7 @@ class Graph:
     ) -> Tensor:
         if name in self._placeholders:
             raise ValueError(f"this graph already has a placeholder named {name!r}")
-        extents = Shape(shape).dims
+        extents = Shape(shape)._description
         tensor = record(
             "placeholder",
             [],
@@ -67,7 +67,7 @@ class Graph:
             graph=self,
             line=line,
             dtype=as_dtype(dtype),
-            shape=None if extents is None else [int(extent) for extent in extents],
+            shape=extents,
         )
         tensor._feed = tensor._value
         if name is not None:
@@ -163,7 +163,7 @@ class Graph:
             if not all(isinstance(spec, TensorSpec) for spec in feeds.values()):
                 raise TypeError("a dict of feeds for compile maps placeholders to TensorSpecs")
             if all(spec.shape.rank is not None for spec in feeds.values()):
-                types = [(s.dtype.name, tuple(map(int, s.shape))) for s in feeds.values()]
+                types = [(s.dtype.name, s.shape._description or ()) for s in feeds.values()]
                 executable._prepare(types)
                 executable._compiled_shapes = [shape for _, shape in types]
         return executable

@@ -164,6 +164,8 @@ def record(op: str, inputs: Sequence[Tensor], name: str | None = None, /, **attr
 
 def checked(x: Tensor, bad: Tensor | bool, error: type[Exception], message: str) -> Tensor:
     """`x`, but `error` is raised, now or by the run, if any of `bad` is true."""
+    if isinstance(bad, Extent):
+        bad = bad.tensor != 0
     if isinstance(bad, Tensor):
         return record("check", [x, bad], kind=_RUN_ERRORS[error], message=message)
     if bad:

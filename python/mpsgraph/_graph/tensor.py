@@ -62,7 +62,7 @@ class Tensor(Symbolic):
         """The extents. An unknown one equals -1, and can be given to ops as a size."""
         extents = self._type[1]
         if extents is None:
-            return Shape(None)
+            return _UnrankedShape(self.copy())
         if -1 not in extents:
             return Shape(extents)
         return Shape([n if n >= 0 else self._extent(axis) for axis, n in enumerate(extents)])
@@ -345,6 +345,19 @@ class Tensor(Symbolic):
         prod = sum
         var = std
         view = astype
+
+
+class _UnrankedShape(Shape):
+    """The shape of a tensor of unknown rank, whose size ops can use all the same."""
+
+    _tensor: Tensor
+
+    def __init__(self, tensor: Tensor) -> None:
+        vars(self).update(dims=None, _tensor=tensor)
+
+    @property
+    def size(self) -> int:
+        return self._tensor.size
 
 
 class At:

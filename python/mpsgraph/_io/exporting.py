@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._base.shapes import Shape, TensorSpec
+from .._base.shapes import Shape, TensorSpec, described
 from .._graph.executable import Executable, FeedShapes
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
@@ -42,7 +42,7 @@ def _position(executable: Executable, names: list[str], key: Any) -> int:
 
 def _narrowed(feed: _Feed, given: Any) -> _Feed:
     shape = given.shape if isinstance(given, TensorSpec) else Shape(given)
-    extents, declared = [int(extent) for extent in shape], feed.shape
+    extents, declared = list(map(described, shape)), feed.shape
     if declared is not None and (
         len(declared) != len(extents)
         or any(known not in (-1, extent) for known, extent in zip(declared, extents, strict=True))

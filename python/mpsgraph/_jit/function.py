@@ -283,7 +283,7 @@ class Jitted:
         call = Call(args, kwargs, self._static)
         trace, (feeds, targets), _ = self._run_traced(call, _NO_OVERLAPS, finish, True)
         executable = self._compiled(call, trace, feeds, targets)
-        executable._prepare([(feed.dtype.name, tuple(map(int, feed.shape))) for feed in feeds])
+        executable._prepare([(feed.dtype.name, tuple(feed.shape)) for feed in feeds])
         return executable
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:

@@ -16,7 +16,7 @@ import onnx
 from .. import _core
 from .._base.limits import refuse_masked
 from .._base.options import Options
-from .._base.shapes import TensorSpec
+from .._base.shapes import TensorSpec, described
 from .._graph.executable import Executable
 from .._graph.graph import Graph
 from .._graph.scope import OPEN_SCOPES
@@ -173,7 +173,7 @@ class Session:
         for name, shape in shapes.items():
             declared = self._declared_shape(name)
             if declared is not None and shape is not None:
-                pairs = list(zip(declared, shape, strict=False))
+                pairs = list(zip(declared, map(described, shape), strict=False))
                 if len(declared) != len(shape) or any(
                     a != b and -1 not in (a, b) for a, b in pairs
                 ):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.shapes import described
 from .._base.types import bool_
 from .._graph.extent import Extent
 from .._graph.promotion import _holds_tensors, as_tensor
@@ -39,7 +40,7 @@ def as_indices(indices: Any, extent: int = -1, axis: int = 0) -> Tensor:
     array = np.asarray(indices)
     if array.size == 0:
         return as_tensor(array, "int64")
-    if extent >= 0 and array.dtype.kind in "iu":
+    if described(extent) >= 0 and array.dtype.kind in "iu":
         for index in int(array.min()), int(array.max()):
             if not -extent <= index < extent:
                 raise IndexError(
@@ -164,7 +165,9 @@ def _selections(items: list[Any], mode: str) -> list[Basic | Points]:
 def _check_broadcast(indices: list[Tensor]) -> None:
     shapes = [index.shape.dims or () for index in indices]
     try:
-        np.broadcast_shapes(*(tuple(1 if n < 0 else n for n in shape) for shape in shapes))
+        np.broadcast_shapes(
+            *(tuple(1 if described(n) < 0 else n for n in shape) for shape in shapes)
+        )
     except ValueError:
         raise IndexError(f"indices of shapes {shapes} do not broadcast together") from None
 
@@ -186,7 +189,7 @@ def _updated(x: Tensor, items: list[Any], value: Tensor, combine: str, mode: str
         masked = Masked(as_tensor(masks[0][1].mask), masks[0][0], _are_apart(items))
         axis = masked.count_axis(part)
         count = value.shape[axis] if value.ndim >= -axis else 1
-        if count == 1:
+        if described(count) == 1:
             part = masked.update(part, value, combine)
             return part if basic.is_whole else basic.update(x, part, "set")
     outer, *inner = _selections(_without_masks(items, count), mode)

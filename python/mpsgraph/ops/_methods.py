@@ -41,18 +41,15 @@ def _equality(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, object], Te
 
 def _extent(self: Tensor, axis: int) -> int:
     tensor = self.copy()
-    return Extent(lambda: record("extent", [tensor], axis=axis), (tensor, axis))
+    extent = Extent(lambda: record("extent", [tensor], axis=axis), is_size=True)
+    extent.source = tensor, axis
+    return extent
 
 
 def _size(self: Tensor) -> int:
-    if self._type[1] is None:
-        tensor = self.copy()
-        size: int = Extent(lambda: reduction.prod(shapes.shape(tensor)))
-    else:
-        size = math.prod(self.shape)
-    if isinstance(size, Extent):
-        size.is_size = True
-    return size
+    if self._type[1] is not None:
+        return math.prod(self.shape)
+    return Extent(lambda x: reduction.prod(shapes.shape(x)), self.copy(), is_size=True)
 
 
 def _spread(arguments: tuple[Any, ...]) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from .._base.types import DType, float32, int64
-from .._graph.extent import Extent
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import call_site, record
 from .._graph.tensor import Tensor, TensorLike
+from ._compose import is_known
 
 # One integer for every spatial axis, or one each.
 PerAxis: TypeAlias = "int | Sequence[int]"
@@ -62,7 +62,7 @@ def rank_of(x: Tensor, least: int = 0) -> int:
 def extent(x: Tensor, axis: int) -> int:
     """One extent, symbolic if it or the rank is unknown."""
     if x.shape.rank is None:
-        return Extent(lambda: record("extent", [x], axis=axis))
+        return x._extent(axis)
     if not -x.ndim <= axis < x.ndim:
         raise refusal(f"{x!r} has no axis {axis}")
     return x.shape[axis]
@@ -72,7 +72,7 @@ def with_shape(what: str, x: Tensor, shape: Sequence[int]) -> Tensor:
     """`x`, which must have this shape."""
     if x.shape.rank is not None and (
         x.ndim != len(shape)
-        or any(a != b and -1 not in (a, b) for a, b in zip(x.shape, shape, strict=True))
+        or any(is_known(a, b) and a != b for a, b in zip(x.shape, shape, strict=True))
     ):
         raise refusal(f"{what} must have shape {tuple(shape)}, not {tuple(x.shape)}")
     return record("reshape", [x], shape=shape)

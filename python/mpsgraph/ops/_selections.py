@@ -36,7 +36,7 @@ def combined(combine: str, old: Tensor, value: Tensor) -> Tensor:
 
 def _spread(value: Tensor, selected: Tensor) -> Tensor:
     """The value in the shape of what it replaces. As in NumPy, it may have spare leading 1s."""
-    given, wanted = value.shape.dims, selected.shape.dims
+    given, wanted = value.shape._description, selected.shape._description
     if given is not None and wanted is not None:
         pairs = zip(reversed(given), [*reversed(wanted), *[1] * len(given)], strict=False)
         if any(have not in (1, -1, want) and want != -1 for have, want in pairs):

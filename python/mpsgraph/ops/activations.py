@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
+from .._base.shapes import described
 from .._base.types import DTypeLike
 from .._graph.promotion import as_tensor, promote, promote_inexact
 from .._graph.record import record
@@ -85,7 +86,7 @@ def leaky_relu(
 def prelu(input: TensorLike, weight: TensorLike, *, name: str | None = None) -> Tensor:
     """`leaky_relu` with one slope, or one for each channel along axis 1."""
     x, slope = promote(input, weight)
-    if slope.size == 1:
+    if described(slope.size) == 1:
         slope = slope.reshape(())
     elif rank_of(x) < 2:
         slope = with_shape("the weight", slope, [1]).reshape(())

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from .._base.shapes import described
 from .._graph.promotion import _holds_tensors, as_tensor
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
@@ -129,7 +130,9 @@ def _repeat_sources(repeats: Tensor, extent: int, size: int | None) -> Tensor:
     if counts.dtype.kind not in "biu":
         raise TypeError(f"repeat: counts are integers, not {counts.dtype}")
     counts = checked(counts, counts < 0, ValueError, "repeat: a count is negative")
-    size = size_for("repeat", size, repeats.sum() if int(repeats.shape[0]) > 1 else counts.sum())
+    size = size_for(
+        "repeat", size, repeats.sum() if described(repeats.shape[0]) > 1 else counts.sum()
+    )
     ends = cumsum(counts, dtype="int64")
     return cumsum(zeros(size + 1, "int32").at[ends].add(1, mode="clip")[:-1], dtype="int32")
 
@@ -179,7 +182,7 @@ def sliding_window_view(
         count = x.shape[along] - length + 1
         message = f"sliding_window_view: a window of {length} does not fit shape {x.shape}"
         x = checked(x, operand(count) < 1, ValueError, message)
-        if 0 < length <= _SHORT_WINDOW:
+        if 0 < described(length) <= _SHORT_WINDOW:
             x = stack([sliced(x, along, i, i + count) for i in range(length)], -1)
         else:
             windows = take(x, counting(count, 0, 2) + counting(length, 1, 2), along, mode="clip")

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.shapes import described
 from .._base.types import DTypeLike, float32
 from .._graph.promotion import as_tensor, promote
 from .._graph.record import record
@@ -102,10 +103,10 @@ def _without_repeats(term: _Term) -> _Term:
 def _broadcast_extent(label: str, a: int, b: int) -> int:
     if is_known(a, b) and a != b and 1 not in (a, b):
         raise ValueError(f"einsum: {label if label.isalpha() else '...'!r} is both {a} and {b}")
-    if a == 1 or b == 1:
-        return b if a == 1 else a
-    if a >= 0 or b >= 0:
-        return a if a >= 0 else b
+    if 1 in (described(a), described(b)):
+        return b if described(a) == 1 else a
+    if is_known(a) or is_known(b):
+        return a if is_known(a) else b
     lines = [record("broadcast_to", [as_tensor(False)], shape=[n]) for n in (a, b)]
     return record("broadcast_like", lines).shape[0]
 
@@ -119,8 +120,8 @@ def _broadcast(terms: list[_Term]) -> tuple[list[_Term], dict[str, int]]:
     spread = []
     for term in terms:
         # An axis of extent 1 just goes, unless no operand has more.
-        kept = [x for x, n in zip(term.labels, term.tensor.shape, strict=True) if n != 1]
-        kept = [x for x in term.labels if x in kept or extents[x] == 1]
+        kept = [x for x, n in zip(term.labels, term.tensor.shape, strict=True) if described(n) != 1]
+        kept = [x for x in term.labels if x in kept or described(extents[x]) == 1]
         tensor = reshape(term.tensor, term.extents(kept))
         spread.append(_Term(broadcast_to(tensor, [extents[x] for x in kept]), kept))
     return spread, extents
@@ -157,7 +158,7 @@ def _cheapest_pair(
     uses = Counter(result + [label for term in terms for label in term.labels])
 
     def size(labels: Any) -> int:
-        return math.prod(extents[x] if extents[x] >= 0 else _GUESSED_EXTENT for x in labels)
+        return math.prod(extents[x] if is_known(extents[x]) else _GUESSED_EXTENT for x in labels)
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int, int]:
         a, b = (set(terms[i].labels) for i in pair)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from .._base.shapes import described
 from .._base.types import DType, DTypeLike, as_dtype, float32, int8, int64
 from .._graph.promotion import as_tensor
 from .._graph.record import record
@@ -58,7 +59,7 @@ def _affine(
     name: str | None,
 ) -> Tensor:
     given = as_tensor(scale, float32), zero_point
-    parameters = [value.reshape(()) if value.size == 1 else value for value in given]
+    parameters = [value.reshape(()) if described(value.size) == 1 else value for value in given]
     return record(op, [x, *parameters], name, axis=axis, dtype=dtype)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
+from .._base.shapes import described
 from .._base.types import int64
 from .._graph.promotion import as_condition, as_tensor, promote
 from .._graph.record import record
@@ -145,7 +146,9 @@ def place(arr: Tensor, mask: TensorLike, vals: TensorLike, *, name: str | None =
 
 def fill_diagonal(a: Tensor, val: TensorLike, *, name: str | None = None) -> Tensor:
     """Assigns `val`, repeated as needed, where all coordinates are equal."""
-    if _assignable("fill_diagonal", a).ndim < 2 or (a.ndim > 2 and len({*a.shape} - {-1}) > 1):
+    if _assignable("fill_diagonal", a).ndim < 2 or (
+        a.ndim > 2 and len({*map(described, a.shape)} - {-1}) > 1
+    ):
         raise ValueError(f"fill_diagonal: needs a matrix or equal extents, not shape {a.shape}")
     at = counting(smaller(a.shape[0], a.shape[1]))
     a._become(with_item(a, (at,) * a.ndim, _cycled(val, a, at)))
@@ -154,7 +157,7 @@ def fill_diagonal(a: Tensor, val: TensorLike, *, name: str | None = None) -> Ten
 
 def _coordinates(op: str, indices: TensorLike) -> tuple[Tensor, ...]:
     points = moveaxis(as_indices(indices), -1, 0)
-    if points.shape[0] <= 0:
+    if described(points.shape[0]) <= 0:
         raise ValueError(f"{op}: the last extent of the indices must be known and at least 1")
     return tuple(points)
 

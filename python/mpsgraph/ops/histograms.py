@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .._base.shapes import described
 from .._base.types import float32, int32, int64
 from .._graph.promotion import as_tensor
 from .._graph.tensor import Tensor, TensorLike
@@ -50,7 +51,7 @@ def bincount(
         raise TypeError(f"bincount: counts integers, not {bins.dtype}")
     bins = as_tensor(bins, int32) if bins.dtype.kind == "b" else bins
     bad, message = bins < 0, "bincount: a value is negative"
-    if size is None and bins.graph is not None and minlength != 0:
+    if size is None and bins.graph is not None and described(minlength) != 0:
         size, bad = minlength, bad | (bins >= minlength)
         message += ", or is not below minlength; give the result's length as size="
     needed = concatenate([[-1], as_tensor(bins, int64)]).max() + 1

@@ -9,6 +9,7 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .._base.shapes import Shape
 from .._base.types import DType, DTypeLike, int32
 from .._graph.promotion import as_tensor, promote
 from .._graph.record import record
@@ -195,7 +196,7 @@ def solve(a: TensorLike, b: TensorLike, *, name: str | None = None) -> Tensor:
 
 def _for_each_row(x: Tensor, step: Callable[[Any, Tensor], Tensor]) -> Tensor:
     x, rows = autodiff.stop_gradient(x), x.shape[-1]
-    if not 0 <= rows <= _UNROLLED_ROWS:
+    if not (is_known(rows) and rows <= _UNROLLED_ROWS):
         # The body is checked even if it never runs, so it needs a row to read.
         padded = padding.pad(x, dict.fromkeys((-2, -1), (0, larger(1 - rows, 0))))
         return autodiff.stop_gradient(control.fori_loop(0, rows, step, padded))[..., :rows, :rows]
@@ -228,9 +229,9 @@ def det(a: TensorLike, *, name: str | None = None) -> Tensor:
     """The determinant."""
     (x,), dtype = widened(_square("det", as_tensor(a)))
     # These formulas are quicker, and have a gradient even where the matrix is singular.
-    if x.shape[-2:] == (2, 2):
+    if Shape(x.shape[-2:]) == (2, 2):
         return finished(products.cross(x[..., 0, :], x[..., 1, :]), name, dtype)
-    if x.shape[-2:] == (3, 3):
+    if Shape(x.shape[-2:]) == (3, 3):
         return finished((x[..., 0, :] * cross(x[..., 1, :], x[..., 2, :])).sum(-1), name, dtype)
     pivots, change, _ = _pivots("det", x)
     return finished(pivots.prod(-1) * elementwise.exp(change), name, dtype)

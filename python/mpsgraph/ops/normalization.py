@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .._base.shapes import described
 from .._base.types import DType, float32
 from .._graph.promotion import as_tensor, promote_inexact, result_type
 from .._graph.record import record
@@ -63,7 +64,7 @@ def _standardized(x: Tensor, rank: int, eps: float) -> Tensor:
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the variance, and the variance with Bessel's correction."""
     count = math.prod(x.shape[axis] for axis in axes)
-    if count == 1:
+    if described(count) == 1:
         raise refusal(f"training needs more than one value per channel; got {x!r}")
     variance = x.var(axes)
     samples = as_tensor(count, float32)
@@ -221,7 +222,7 @@ def local_response_norm(
     """`x / (k + alpha * m) ** beta`, where m is the mean square of `size` neighbouring channels."""
     dtype, (x,) = widened(input)
     rank_of(x, 3)
-    if x.size == 0:
+    if described(x.size) == 0:
         return named(x, name, dtype)
     batch, channels, *rest = x.shape
     squares = (x * x).reshape(batch, 1, channels, math.prod(rest))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from .._base.shapes import described
 from .._base.types import bool_, int32
 from .._graph.promotion import as_tensor, promote
 from .._graph.record import record
@@ -156,7 +157,7 @@ def cross(
 
 def _components(x: Tensor, axis: int) -> list[Tensor]:
     extent = extent_of("cross", x, axis)
-    count = 2 if extent == 2 else 3
+    count = 2 if described(extent) == 2 else 3
     message = f"cross: axis {axis} of shape {x.shape} must have 2 or 3 elements"
     x = checked(x, operand(extent) != count, ValueError, message)
     return [record("select", [x], axis=axis, index=i) for i in range(count)]

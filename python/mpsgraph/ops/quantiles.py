@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.shapes import described
 from .._base.types import float32, int64
 from .._graph.promotion import _holds_tensors, as_tensor
 from .._graph.tensor import Axes, Tensor, TensorLike
@@ -80,7 +81,7 @@ def _quantile(
     kept = [n for i, n in enumerate(x.shape) if i not in axes]
     length = math.prod(x.shape[i] for i in axes)
     rows = sort(reshape(moveaxis(x, axes, range(-len(axes), 0)), [*kept, length]))
-    if x.dtype.kind == "f" and length <= 0:
+    if x.dtype.kind == "f" and described(length) <= 0:
         # What an empty row gives.
         rows = concatenate([rows, full_like(rows, math.nan, shape=[*kept, 1])], -1)
     count = (~isnan(rows)).sum(-1, keepdims=True) if skips_nan else length

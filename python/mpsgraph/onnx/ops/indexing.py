@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import ops
+from ..._base.shapes import described
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import sliced
@@ -116,7 +117,7 @@ def reversed_within(x: Tensor, lengths: Tensor, time_axis: int, batch_axis: int)
 @converts("NonMaxSuppression")
 def _suppress(call: Call, boxes: Tensor, scores: Tensor, *settings: Tensor | None) -> Tensor:
     given = [
-        None if t is None or t.size == 0 else call.value(t).item()
+        None if t is None or described(t.size) == 0 else call.value(t).item()
         for t in (*settings, None, None, None)
     ]
     limit, overlap, least = min(given[0] or 0, *fixed(boxes.shape[1])), given[1] or 0.0, given[2]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ... import ops
+from ..._base.shapes import described
 from ..._base.types import DType, uint8
 from ..._graph.tensor import Tensor
 from .._types import dtype_of
@@ -17,7 +18,9 @@ def _spread(call: Call, parameter: Tensor, x: Tensor) -> Tensor:
     axis = call["axis"]
     if call["block_size"]:
         return ops.take(parameter, ops.arange(x.shape[axis]) // call["block_size"], axis)
-    return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, x.ndim)
+    return (
+        parameter.reshape(()) if described(parameter.size) == 1 else along(parameter, axis, x.ndim)
+    )
 
 
 def _saturated(steps: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
@@ -30,7 +33,7 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 
 
 def _per_axis(parameter: Tensor, axis: int, rank: int) -> Tensor:
-    if parameter.size == 1:
+    if described(parameter.size) == 1:
         return parameter.reshape(())
     return along(parameter, axis, rank) if parameter.ndim == 1 else parameter
 

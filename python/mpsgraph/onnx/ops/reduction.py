@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ..._base.shapes import described
 from ..._graph.tensor import Tensor
 from ._call import Call, along, converts
 
@@ -36,11 +37,11 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceLogSum": lambda x, **where: ops.log(_wide(x).sum(**where)),
     "ReduceLogSumExp": ops.logsumexp,
     "ReduceMax": lambda x, **where: x.max(
-        **where, initial=None if x.size > 0 else _extreme(x, False)
+        **where, initial=None if described(x.size) > 0 else _extreme(x, False)
     ),
     "ReduceMean": _mean,
     "ReduceMin": lambda x, **where: x.min(
-        **where, initial=None if x.size > 0 else _extreme(x, True)
+        **where, initial=None if described(x.size) > 0 else _extreme(x, True)
     ),
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,
@@ -103,7 +104,7 @@ def _unique(call: Call, x: Tensor) -> list[Tensor]:
     rows = ops.moveaxis(x, axis, 0).reshape(
         x.shape[axis], math.prod(x.shape[:axis] + x.shape[axis + 1 :])
     )
-    ranks = rows[:, 0] if rows.shape[1] == 1 else _row_ranks(rows)
+    ranks = rows[:, 0] if described(rows.shape[1]) == 1 else _row_ranks(rows)
     (count,) = call.sizes(ops.count_nonzero(_starts(ops.sort(ranks)[:, None])))
     _, first, inverse, counts = ops.unique(ranks, True, True, True, size=count)
     if not call["sorted"]:
@@ -120,5 +121,5 @@ def _starts(rows: Tensor) -> Tensor:
 
 
 def _row_ranks(rows: Tensor) -> Tensor:
-    order = ops.lexsort(rows.T[::-1]) if rows.shape[1] else ops.arange(rows.shape[0])
+    order = ops.lexsort(rows.T[::-1]) if described(rows.shape[1]) else ops.arange(rows.shape[0])
     return ops.cumsum(_starts(rows[order]))[ops.argsort(order)]

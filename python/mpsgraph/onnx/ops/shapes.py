@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ..._base.shapes import described
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import as_size, is_known, larger, operand, sliced
@@ -63,7 +64,7 @@ def _reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     for axis, size in enumerate([] if call["allowzero"] else sizes):
         if not is_known(size) and axis < (x.shape.rank or 0):
             sizes[axis] = as_size(ops.where(operand(size) == 0, x.shape[axis], size))
-        elif size == 0:
+        elif described(size) == 0:
             sizes[axis] = x.shape[axis]
     return x.reshape(sizes)
 
@@ -164,7 +165,7 @@ def _pad(
 
     if call["mode"] != "constant":
         return ops.pad(cropped(x), widths, call["mode"])
-    fill = call["value"] or 0 if value is None or value.size == 0 else value.reshape(())
+    fill = call["value"] or 0 if value is None or described(value.size) == 0 else value.reshape(())
     return cropped(ops.pad(x, widths, constant_values=fill))
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from ... import ops
+from ..._base.shapes import described
 from ..._graph.tensor import Tensor
 from ...ops import fft
 from ._call import Call, along, converts
 
 
 def _joined(x: Tensor) -> Tensor:
-    return ops.complex(x[..., 0], x[..., 1]) if x.shape[-1] == 2 else x[..., 0]
+    return ops.complex(x[..., 0], x[..., 1]) if described(x.shape[-1]) == 2 else x[..., 0]
 
 
 def _parts(z: Tensor, like: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def _transform(
     index %= x.ndim
     (size,) = call.sizes(length) or [None]
     result = transform(_joined(x), size, index)
-    if x.shape[-1] == 1 and result.dtype.kind == "c":
+    if described(x.shape[-1]) == 1 and result.dtype.kind == "c":
         # A real signal's lowest and middle frequencies are real, whatever rounding leaves there.
         bins = along(ops.arange(result.shape[index]), index, result.ndim)
         is_real = 2 * bins % (x.shape[index] if size is None else size) == 0
