@@ -33,11 +33,15 @@ jobs:
 
   test:
     needs: wheels
+    # Each system needs only its own wheel, so the other's failure must not cost it its report.
+    if: ${{ !cancelled() }}
     strategy:
       fail-fast: false
       matrix:
-        os: [macos-15, macos-26, ubuntu-24.04]
+        os: [macos-14, macos-15, macos-26, ubuntu-24.04]
     runs-on: ${{ matrix.os }}
+    # MPSGraph gives wrong results of its own on this runner (actions/runner-images#14380).
+    continue-on-error: ${{ matrix.os == 'macos-26' }}
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
@@ -50,24 +54,34 @@ jobs:
           path: wheelhouse
       - name: Install the wheel
         id: install
-        run: python -m pip install -r tests/requirements.txt wheelhouse/*cp312*.whl
-      - name: List the devices
-        run: mpsgraph info
-      - name: Check every op on every device
-        run: mpsgraph check --output report.txt
-      - name: Run the tests
-        # A worker that Apple's code aborts is replaced, and its test fails.
+        run: python -m pip install wheelhouse/*cp312*.whl
+      - name: Install the references and the tests' tools
+        id: tools
+        run: python -m pip install -r tests/requirements.txt
+      - name: Check every op on every device, and time a few
+        # The report needs nothing but the wheel.
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
-        run: python -m pytest --numprocesses 2 --max-worker-restart 200
+        run: mpsgraph check --bench --output report.txt
+      - name: Check Metal under its validation layer
+        # This is a run of its own, because the layer is slow and stops at the first misuse.
+        if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'macOS' }}
+        env:
+          MTL_DEBUG_LAYER: "1"
+        run: mpsgraph check --output report-validated.txt
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: report-${{ matrix.os }}
-          path: report.txt
+          path: report*.txt
+      - name: Run the tests
+        # A worker that Apple's code aborts is replaced, and its test fails.
+        if: ${{ !cancelled() && steps.tools.outcome == 'success' }}
+        run: python -m pytest --numprocesses 2 --max-worker-restart 200
 
   # mg.jit reads bytecode and NumPy's signatures, which change between releases.
   versions:
     needs: wheels
+    if: ${{ !cancelled() }}
     strategy:
       fail-fast: false
       matrix:

@@ -1,6 +1,8 @@
 """`mpsgraph check`."""
 
 import dataclasses
+import mmap
+import re
 import sys
 
 import numpy as np
@@ -8,7 +10,16 @@ import pytest
 
 import mpsgraph as mg
 from mpsgraph import _core
-from mpsgraph._check import cases, catalogue, questions, report, select, supervisor, trials
+from mpsgraph._check import (
+    cases,
+    catalogue,
+    questions,
+    report,
+    select,
+    supervisor,
+    trials,
+    workloads,
+)
 from mpsgraph._check.compare import Mismatch, assert_matches
 from mpsgraph._check.references import expected_results
 from mpsgraph._cli import main
@@ -76,13 +87,14 @@ def test_finds_nothing_with_numpy_alone(device, tmp_path, capsys, pytestconfig, 
     command = [sys.executable, "-c", f"import sys; {absent}\n{FAULTY_WORKER.format('')}"]
     monkeypatch.setattr(supervisor, "WORKER", command)
     # test_cases.py runs the same list, so a GPU takes all of it here only if MPSGRAPH_FUZZ asks.
-    some = ["mode/*", "question/*", "error/take*", "op/add/*", "op/erf/*", "gradient/conv2d*"]
+    some = ["memory/*", "mode/*", "question/*", "error/take*", "op/erf/*", "gradient/conv1d*"]
     only = [] if device == "cpu" or pytestconfig.fuzz_scale > 1 else [f"--only={p}" for p in some]
     status = main(["check", "--device", device, "--output", str(tmp_path / "report"), *only])
     text = (tmp_path / "report").read_text()
     assert status == 0 and text.endswith("Findings: none\n"), text
     assert "not run" not in text and mg.Device(device).name in text
     assert ("not real hardware" in text) == ("stand-in" in mg.Device(device).name)
+    assert text.count("KiB in 100 calls") == len(workloads.WORKLOADS) and "Median time" not in text
     assert text.count("cannot be tried") == 2 and "Findings: none" in capsys.readouterr().out
 
 
@@ -109,6 +121,37 @@ checks["op/add/complex64"] = lambda _: __import__("atexit").register(os._exit, 3
     assert text.count("failed assertion") == 1 and "ZeroDivisionError" in text
     assert "1 of 2 differ: at [1] 2 for 3" in text
     assert "ABORTED on cpu: exit\n    the process ended with status 3" in text
+
+
+def test_a_leak_is_found_but_not_a_pool_that_fills():
+    kept = []
+    with pytest.raises(Mismatch, match="keeps growing"):
+        workloads.watch_memory(lambda: kept.append(dirty_pages()))
+    pool = []
+    assert "100 calls" in workloads.watch_memory(
+        lambda: len(pool) < 50 and pool.append(dirty_pages())
+    )
+
+
+def dirty_pages():
+    """New to the process, which memory from the allocator may not be."""
+    pages = mmap.mmap(-1, 2**18, mmap.MAP_PRIVATE)
+    pages.write(b"1" * len(pages))
+    return pages
+
+
+def test_bench_times_real_hardware_beside_the_cpu(device, capsys, monkeypatch):
+    few = 'checks.update({n: checks["time/small_call"] for n in checks if n.startswith("time/")})'
+    brief = f"from mpsgraph._check import workloads; workloads._TIMED_SECONDS = 0; {few}"
+    monkeypatch.setattr(supervisor, "WORKER", [sys.executable, "-c", FAULTY_WORKER.format(brief)])
+    assert main(["check", "--device", device, "--bench", "--only", "op/add/int8"]) == 0
+    timings = capsys.readouterr().out.split("Median time")[1].split("\n\n")[0].splitlines()[1:]
+    if "stand-in" in mg.Device(device).name:
+        expected = "not real hardware"
+    else:
+        expected = r"s \(first call .*\)" + ("$" if device == "cpu" else ".* speed of the CPU's")
+    assert [line.split()[1] for line in timings] == list(workloads.WORKLOADS)
+    assert all(re.search(expected, line) for line in timings), timings
 
 
 def test_a_hang_is_reported(check_with):

@@ -3,6 +3,7 @@
 import pytest
 
 from mpsgraph._check import cases
+from mpsgraph._check.float64 import has_float64, needs_float64
 from mpsgraph._check.references import expected_results
 from mpsgraph._check.trials import verify, verify_refusal
 
@@ -14,7 +15,11 @@ def by_name(items):
 
 
 @pytest.mark.parametrize("case", by_name(cases.CASES))
-def test_case(case, device):
+def test_case(case, device, pytestconfig):
+    if case.slow and pytestconfig.fuzz_scale == 1:
+        pytest.skip("slow, so it runs only with MPSGRAPH_FUZZ above 1")
+    if needs_float64(case) and not has_float64(device):
+        pytest.skip("the device has no float64")
     expected = expected_results(case)
     verify(case, expected, device)
     # Unknown extents are resolved above the backends, so one device covers them.

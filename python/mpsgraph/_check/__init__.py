@@ -1,4 +1,4 @@
-"""`mpsgraph check`: every op and way of running, on each device, against NumPy and the CPU.
+"""`mpsgraph check`: every op and way of running, on each device, against outside references.
 
 This process never touches a device, so nothing that a driver does can cost it the report.
 """
@@ -15,12 +15,15 @@ from .catalogue import all_checks
 from .supervisor import Outcome, Worker, run_checks
 
 
-def select(patterns: Sequence[str]) -> list[str]:
-    """The names of the checks that match any pattern, or of all of them."""
+def select(patterns: Sequence[str], bench: bool = False) -> list[str]:
+    """The names of the checks that match any pattern, or of all. `bench` adds the timings."""
     names = list(all_checks())
+    timings = report.matching(names, ["time/*"])
+    names = [name for name in names if bench or name not in timings]
     if unmatched := [pattern for pattern in patterns if not report.matching(names, [pattern])]:
         raise ValueError(f"no check matches {unmatched[0]!r}; --list gives their names")
-    return report.matching(names, patterns or ["*"])
+    chosen = [name for name in report.matching(names, patterns or ["*"]) if name not in timings]
+    return chosen + timings if bench else chosen
 
 
 class Survey:

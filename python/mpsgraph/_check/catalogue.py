@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from . import cases, custom_kernels, modes
+from . import cases, custom_kernels, modes, workloads
 from .compare import Check
 from .trials import verify_refusal, verify_with_what_is_installed
 
@@ -23,7 +23,8 @@ def name_of(case: cases.Case) -> str:
 def all_checks() -> dict[str, Check]:
     """Listing them touches no device."""
     cases.load()
-    checks = dict([*modes.checks(), *custom_kernels.checks()])
+    # Memory is watched first, before a leak could hide in what large cases have freed.
+    checks = dict([*workloads.checks(), *modes.checks(), *custom_kernels.checks()])
     for case in cases.CASES:
         checks[name_of(case)] = partial(verify_with_what_is_installed, case)
     for refusal in cases.REFUSALS:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 import mpsgraph as mg
 
 Array: TypeAlias = "NDArray[Any]"
-# Raises if the device is wrong. Returns False if there was nothing to compare the results with.
-Check: TypeAlias = Callable[[mg.Device], "bool | None"]
+# Raises if the device is wrong. Returns False if there was nothing to compare the results with,
+# or a measurement for the report.
+Check: TypeAlias = Callable[[mg.Device], "bool | str | None"]
 
 # (rtol, atol). Other types must be exact.
 TOLERANCES = {
@@ -28,6 +29,10 @@ NARROWED = {"float64": "float32", "complex128": "complex64"}
 
 class Mismatch(AssertionError):
     """A device gave a wrong result."""
+
+
+class Skipped(Exception):
+    """A check does not apply to a device."""
 
 
 def require(holds: object, otherwise: str) -> None:

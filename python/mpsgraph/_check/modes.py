@@ -16,7 +16,7 @@ import numpy as np
 import mpsgraph as mg
 
 from .cases import ALL_DTYPES, sample
-from .compare import Array, Check, Mismatch, assert_matches, require
+from .compare import Array, Check, Mismatch, Skipped, assert_matches, require
 
 X, W = sample((5, 7)), sample((7, 7), low=-0.3, high=0.3, seed=1)
 
@@ -182,11 +182,23 @@ def _export(device: mg.Device) -> None:
             require(any(package.iterdir()), "the package is empty")
 
 
+def _export_of_whole_programs(device: mg.Device) -> None:
+    """In a package, MPSGraph itself runs what mpsgraph otherwise drives from the host."""
+    if device.kind != "metal":
+        raise Skipped("only Metal writes packages")
+    g = mg.Graph()
+    x = g.placeholder(W.shape)
+    doubled = mg.while_loop(lambda y: y.max() < 100, lambda y: y * 2, x)
+    with tempfile.TemporaryDirectory() as folder:
+        exe = g.compile([x], [doubled, mg.linalg.inv(x)], device=device)
+        require(any(exe.export(Path(folder, "model")).iterdir()), "the package is empty")
+
+
 def checks() -> Iterator[tuple[str, Check]]:
     """One for each way."""
     for check in (
         *(_graph_runs, _changing_shapes, _odd_feeds_and_targets, _awaited, _events),
         *(_long_command_buffer, _out, _feeds, _memory, _variables_and_threads, _failed_run),
-        *(_options, _jit, _saving, _export),
+        *(_options, _jit, _saving, _export, _export_of_whole_programs),
     ):
         yield f"mode/{check.__name__.lstrip('_')}", check

@@ -17,7 +17,12 @@ from .supervisor import Outcome
 # By device, in the order in which they were run.
 Outcomes = Mapping[str, Sequence[Outcome]]
 
+_SETTINGS = ("MPSGRAPH_", "MTL_")
 _WORDS = {"ran": "ran with nothing to compare", "error": "raised"}
+_MEASURED = {
+    "memory/": "Growth of the process's memory:",
+    "time/": "Median time of a call, from NumPy's arrays to NumPy's arrays:",
+}
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
@@ -39,6 +44,18 @@ def _results(outcomes: Outcomes, names: Sequence[str]) -> Iterable[str]:
         yield f"  {device}{''.join(f' ({remark})' for remark in remarks)}"
         for group in dict.fromkeys(name.partition("/")[0] for name in names):
             yield f"    {group:9} {tally(results, matching(names, [f'{group}/*']))}"
+
+
+def _measurements(outcomes: Outcomes) -> Iterable[str]:
+    for group, title in _MEASURED.items():
+        lines = [
+            f"  {device:7} {name.removeprefix(group):18} {detail}"
+            for device, results in outcomes.items()
+            for name, status, detail in results
+            if name.startswith(group) and status in ("passed", "skipped")
+        ]
+        if lines:
+            yield "\n".join([title, *lines])
 
 
 def _questions(outcomes: Outcomes, names: Sequence[str]) -> Iterable[str]:
@@ -65,12 +82,14 @@ def render(
     devices: str, names: Sequence[str], outcomes: Outcomes, findings: Sequence[tuple[str, Outcome]]
 ) -> str:
     """The whole report, with "~" for the user's home folder."""
-    settings = [f"\n{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("MPSGRAPH_")]
+    settings = [f"\n{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_SETTINGS)]
     unrun = sum(len(set(names) - {o.name for o in results}) for results in outcomes.values())
     sections = [
         f"Report of `mpsgraph check`\n{system.describe_software()}{''.join(settings)}",
         devices,
-        *map("\n".join, (_results(outcomes, names), _questions(outcomes, names))),
+        "\n".join(_results(outcomes, names)),
+        *_measurements(outcomes),
+        "\n".join(_questions(outcomes, names)),
         "\n".join(_findings(findings, unrun)),
     ]
     text = "\n".join(map(printable, "\n\n".join(sections).split("\n")))

@@ -21,7 +21,7 @@ _START_SECONDS, _GRACE_SECONDS, _LOG_BYTES = 60, 2, 6000
 
 
 class Outcome(NamedTuple):
-    """`status` is passed, ran (with nothing to compare), wrong, error, aborted or hung."""
+    """`status` is passed, ran (with nothing to compare), skipped, wrong, error, aborted or hung."""
 
     name: str
     status: str

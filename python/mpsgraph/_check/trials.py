@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -12,7 +13,18 @@ import numpy as np
 import mpsgraph as mg
 
 from .cases import Case, Refusal
-from .compare import TOLERANCES, Array, Mismatch, assert_matches, is_inexact, listed, require
+from .compare import (
+    NARROWED,
+    TOLERANCES,
+    Array,
+    Mismatch,
+    Skipped,
+    assert_matches,
+    is_inexact,
+    listed,
+    require,
+)
+from .float64 import has_float64, in_float64, needs_float64
 from .references import expected_results, loss_weights
 
 # From an input's shape to its placeholder's.
@@ -68,14 +80,20 @@ def verify(
     declare: Declare = tuple,
     source: str = "the reference",
     slack: float = 1,
+    is_excused: Callable[[int], bool] = lambda index: False,
 ) -> None:
-    """Raises `Mismatch` unless the device gives what is expected, in the recorded types."""
+    """Raises `Mismatch` unless the device gives what is expected, in the recorded types.
+
+    `is_excused` is asked about each result that has another type than expected.
+    """
     recording = record(case, expected, declare)
     rows = zip(recording.targets, recording.orders, recording.run(device), expected, strict=True)
     for index, (target, order, result, wanted) in enumerate(rows):
+        if result.dtype != wanted.dtype and is_excused(index):
+            continue
         try:
             rtol, atol = _tolerance(case, target.dtype.name, order)
-            assert_matches(result, wanted, rtol * slack, atol * slack)
+            assert_matches(result, wanted, rtol * slack, atol * slack, wide=needs_float64(case))
             require(target.dtype == result.dtype, f"its type was recorded as {target.dtype}")
             if target.shape.rank is not None:
                 pairs = zip(target.shape, wanted.shape, strict=True)
@@ -92,17 +110,43 @@ def results_on_the_cpu(case: Case) -> list[Array]:
     return record(case, values).run("cpu") if case.order else values
 
 
+def verify_in_float64(
+    case: Case,
+    device: mg.Device | str,
+    results_of: Callable[[Case], list[Array]] = expected_results,
+    source: str = "the reference",
+    slack: float = 1,
+) -> None:
+    """Like `verify`, for a case in float32 that is widened."""
+    wide = in_float64(case)
+    expected = results_of(wide)
+    narrow = functools.cache(lambda: results_of(case))
+
+    def ignores_the_inputs(index: int) -> bool:
+        """NumPy gives such a result, as of `np.ones(3)`, in float64, and a graph in float32."""
+        before, after = narrow()[index], expected[index]
+        return (
+            not case.torch
+            and before.dtype.name in NARROWED
+            and np.array_equal(before, after, equal_nan=True)
+        )
+
+    verify(wide, expected, device, tuple, f"{source} in float64", slack, ignores_the_inputs)
+
+
 def verify_with_what_is_installed(case: Case, device: mg.Device) -> bool:
     """Falls back on the CPU's results. Returns False if that leaves nothing to compare with."""
+    if needs_float64(case) and not has_float64(device):
+        raise Skipped("the device has no float64")
+    results_of, source, slack = expected_results, "the reference", 1
     try:
-        expected = expected_results(case)
+        expected = results_of(case)
     except Exception:  # the library is missing, or its release lacks the function
-        expected = results_on_the_cpu(case)
+        results_of, source, slack = results_on_the_cpu, "the CPU", 2  # both sides round
+        expected = results_of(case)
         if device.kind == "cpu":
             return False
-        verify(case, expected, device, source="the CPU", slack=2)  # each may be off by the whole
-    else:
-        verify(case, expected, device)
+    verify(case, expected, device, tuple, source, slack)
     return True
 
 

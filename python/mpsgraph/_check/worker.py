@@ -13,7 +13,7 @@ from typing import Any
 from .._runtime import system
 from .._runtime.device import Device, devices
 from .catalogue import all_checks
-from .compare import Check, Mismatch
+from .compare import Check, Mismatch, Skipped
 
 
 def _answer(checks: dict[str, Check], request: str, device: str | None) -> list[Any]:
@@ -23,7 +23,10 @@ def _answer(checks: dict[str, Check], request: str, device: str | None) -> list[
         chosen = Device(device)
         if request == "open":
             return ["passed", "" if system.is_hardware(chosen) else "not real hardware"]
-        return ["ran" if checks[request](chosen) is False else "passed", ""]
+        answer = checks[request](chosen)
+        return ["ran" if answer is False else "passed", answer if isinstance(answer, str) else ""]
+    except Skipped as reason:
+        return ["skipped", str(reason)]
     except Mismatch as error:
         return ["wrong", str(error)]
     except Exception:

@@ -51,6 +51,9 @@ def _add_check_arguments(check: _Parser) -> None:
     check.add_argument(
         "--only", metavar="PATTERN", help="checks to run, such as 'op/matmul/*'", **repeated
     )
+    check.add_argument(
+        "--bench", action="store_true", help="also time a few workloads, beside the CPU"
+    )
     check.add_argument("--list", dest="listing", action="store_true", help="name the checks")
     check.add_argument(
         "--timeout",

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import sys
-import time
 from collections.abc import Sequence
 
 from .._io import drawing
 from .._io.drawing import describe_type, printable
 from .._runtime import system
 from .._runtime.device import Device
+from .._runtime.timing import duration, time_once, warm_times
 from . import arrays
 from .models import check_names, open_model, what_it_takes
 
 NamedShapes = Sequence[tuple[str, tuple[int, ...]]]
 
 _FORMS = {".txt": "text", ".svg": "svg", ".dot": "dot", ".gv": "dot"}
-_MIN_RUNS, _MAX_RUNS = 3, 1_000_000
 
 
 def info() -> None:
@@ -41,12 +41,6 @@ def run(path: str, inputs: Sequence[str], device: str | None, output: str | None
         print(arrays.summary(name, array))
 
 
-def _duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
-
-
 def bench(
     path: str, inputs: Sequence[str], device: str | None, shapes: NamedShapes, seconds: float
 ) -> None:
@@ -64,22 +58,12 @@ def bench(
     for name, array in feeds.items():
         kind = describe_type(array.dtype.name, array.shape)
         print(f"input {printable(name)}: {kind}{'' if name in given else ', random'}")
-
-    def timed() -> float:
-        start = time.perf_counter()
-        model.run(feeds)
-        return time.perf_counter() - start
-
-    print(f"first run, with compiling: {_duration(timed())}", flush=True)
-    timed()  # the second still fills pools and caches
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < _MIN_RUNS or (time.perf_counter() < end and len(times) < _MAX_RUNS):
-        times.append(timed())
-    times.sort()
+    call = functools.partial(model.run, feeds)
+    print(f"first run, with compiling: {duration(time_once(call))}", flush=True)
+    times = warm_times(call, seconds)
     print(
-        f"{len(times)} runs: median {_duration(statistics.median(times))}, "
-        f"fastest {_duration(times[0])}, 90% within {_duration(times[len(times) * 9 // 10])}"
+        f"{len(times)} runs: median {duration(statistics.median(times))}, "
+        f"fastest {duration(times[0])}, 90% within {duration(times[len(times) * 9 // 10])}"
     )
 
 
@@ -108,12 +92,17 @@ def show(
 
 
 def check(
-    output: str | None, devices: Sequence[str], only: Sequence[str], timeout: float, listing: bool
+    output: str | None,
+    devices: Sequence[str],
+    only: Sequence[str],
+    timeout: float,
+    listing: bool,
+    bench: bool,
 ) -> bool:
     """Test every op and run mode on each device, and write a report for a bug."""
     from .. import _check
 
-    names = _check.select(only)
+    names = _check.select(only, bench)
     if listing:
         print(*names, sep="\n")
         return False

@@ -74,6 +74,9 @@ class Case:
     order: int = 0  # how many orders of gradients are compared
     dynamic: bool = True  # whether to try it with every extent unknown at recording
     any_rank: bool = False  # and with the rank unknown
+    widen: bool = True  # whether to try it in float64 too, if its floats are float32
+    float64: bool = False  # whether it asks for float64 itself, though no input has that type
+    slow: bool = False  # whether pytest leaves it to `mpsgraph check` and to MPSGRAPH_FUZZ
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from . import F, sample, torch_case
+from . import FLOATS, F, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses
 
 ATTENTION = "scaled_dot_product_attention"
@@ -28,6 +28,23 @@ like_torch(ATTENTION, *qkv((2, 6), shared=(2, 2)), is_causal=True, enable_gqa=Tr
 like_torch(ATTENTION, *qkv((2, 3), dtype="float16"), ONE_BLIND, check=VALUES)
 like_torch(ATTENTION, *qkv((2, 3), keys=0))
 like_torch(ATTENTION, *qkv((0, 3)))
+# Sizes at which Metal may use MPSGraph's fused op.
+for dtype in FLOATS:
+    heads = [sample((2, 3, 128, 64), dtype, -1, 1, seed) for seed in range(3)]
+    for label, masks, arguments in [
+        ("plain", [], {}),
+        ("causal", [], {"is_causal": True}),
+        ("masked", [sample((2, 1, 1, 128), "bool")], {}),
+    ]:
+        torch_case(
+            f"attention-fused-{label}-{dtype}",
+            lambda *xs, given=arguments: mg.scaled_dot_product_attention(*xs, **given),
+            lambda *xs, given=arguments: F.scaled_dot_product_attention(*xs, **given),
+            *heads,
+            *masks,
+            order=0,
+            dynamic=False,
+        )
 torch_case(
     "attention-with-negligible-dropout",
     lambda *xs: mg.scaled_dot_product_attention(*xs, dropout_p=1e-12, enable_gqa=True),

@@ -4,7 +4,18 @@ import numpy as np
 
 import mpsgraph as mg
 
-from . import EDGE_SHAPES, INTEGERS, SPECIALS, case, extremes, refusal, same, sample, torch_case
+from . import (
+    EDGE_SHAPES,
+    INTEGERS,
+    SPECIALS,
+    case,
+    extremes,
+    refusal,
+    same,
+    sample,
+    torch_case,
+    whole_range,
+)
 
 x, ties = sample((3, 4, 7)), sample((5, 40), "int32", 0, 6)
 holed = np.where(sample((4, 9), seed=1) > 2, np.float32(np.nan), sample((4, 9)))
@@ -31,6 +42,18 @@ for label, values in SAMPLES.items():
         ],
         values,
         dynamic=label.startswith("("),
+    )
+
+# Long enough that no GPU sorts a line in one block, and with integers that no float holds.
+for dtype in ["float32", "float16", "int16", "int32", "uint32", "int64", "uint64"]:
+    case(
+        f"sort-large-{dtype}",
+        lambda t: [
+            *(mg.sort(t), mg.sort(t.T, 0), mg.argsort(t, stable=True), mg.top_k(t, 9)[0]),
+        ],
+        lambda t: [np.sort(t), np.sort(t).T, t.argsort(stable=True), np.sort(t)[:, :-10:-1]],
+        whole_range((2, 20_011), dtype),
+        dynamic=False,
     )
 
 
