@@ -18,7 +18,7 @@ struct Plane {
   }
 };
 
-// Elements have 1, 2, 4 or 8 bytes. The planes do not overlap.
+// Elements have 1, 2, 4, 8 or 16 bytes. The planes do not overlap.
 MG_DECLARE_PER_ISA(void copy_plane(Plane to, Plane from, int64_t rows, int64_t columns,
                                    int64_t itemsize))
 

@@ -66,11 +66,6 @@ class CpuDevice final : public Device {
   }
 
   bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
-    for (const auto* types : {&inputs, &node.outputs}) {
-      for (const TensorType& type : *types) {
-        if (is_double(type.dtype)) return false;
-      }
-    }
     const CpuOp* op = find_cpu_op(node.name());
     return op && op->supports(node, inputs);
   }

@@ -1,10 +1,23 @@
 // How an op that loops do not cover plugs into the CPU backend. ops.cpp lists the kernels.
 #pragma once
 
+#include "cpu/elements.h"
 #include "loops/fusion.h"
 #include "runtime/backend.h"
 
 namespace mg::cpu {
+
+using Inputs = const std::byte* const*;
+using Outputs = std::byte* const*;
+
+template <class T>
+const T* as(const std::byte* data) {
+  return reinterpret_cast<const T*>(data);
+}
+template <class T>
+T* as(std::byte* data) {
+  return reinterpret_cast<T*>(data);
+}
 
 // One node, prepared for its shapes. Several threads may run it at once.
 class Kernel {
@@ -14,8 +27,7 @@ class Kernel {
   // inputs[i] addresses the element at coordinates 0 (its Access::offset is already applied), and
   // is aligned to its item size only. Outputs are in C order and overlap nothing. `scratch` has
   // `scratch_bytes` arbitrary bytes, aligned to 64, for this run alone.
-  virtual void run(const std::byte* const* inputs, std::byte* const* outputs,
-                   std::byte* scratch) const = 0;
+  virtual void run(Inputs inputs, Outputs outputs, std::byte* scratch) const = 0;
 
   size_t scratch_bytes = 0;   // for all workers together
   size_t resident_bytes = 0;  // of what it keeps and shares with no other plan

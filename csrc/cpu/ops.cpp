@@ -133,7 +133,7 @@ constexpr CpuOp kOps[] = {
     kernel("softmax", supports_softmax, prepare_softmax),
     kernel("log_softmax", supports_softmax, prepare_log_softmax),
 
-    kernel("matmul", plain_numbers, prepare_matmul, matmul_reads_strided),
+    kernel("matmul", supports_matmul, prepare_matmul, matmul_reads_strided),
     kernel("conv", supports_conv, prepare_conv),
     kernel("conv_weight_grad", supports_weight_grad, prepare_weight_grad),
     kernel("max_pool", has_four_float_axes, prepare_max_pool),

@@ -21,7 +21,7 @@ bool reads_strided(const Graph& graph, const Node& node, size_t input, const Acc
 }
 
 bool supports_epilogue(const Graph&, const Node& product, const Epilogue& epilogue) {
-  if (product.outputs[0].dtype != DType::Float32) return false;
+  if (!is_plain_float(product.outputs[0].dtype)) return false;
   const CpuOp* op = find_cpu_op(epilogue.activation);
   return epilogue.activation.empty() || (op && op->activation != Activation::None);
 }

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <limits>
+#include <type_traits>
 #include <vector>
 
 #include "cpu/kernels/fft.h"
@@ -27,86 +29,96 @@ View view_of(const void* data, int64_t column_step, int64_t row_step = 0) {
 }
 
 void run(Routine routine, std::vector<View> views, int64_t rows, int64_t columns,
-         const ChainOp* chain = nullptr) {
+         const ChainOp* chain = nullptr, int itemsize = 4) {
   const uintptr_t origin = 0;
-  routine({&origin, views.data(), int(views.size()), rows, columns, chain, 4});
+  routine({&origin, views.data(), int(views.size()), rows, columns, chain, itemsize});
 }
 
 // Loads `from`, applies `ops` with `other` as their operand, and stores.
 void run_ops(LaneOp load, std::vector<LaneOp> ops, LaneOp store, const void* from,
-             const void* other, void* to, int64_t count) {
+             const void* other, void* to, int64_t count, int lane_bytes = 4) {
   std::vector<ChainOp> chain;
   const auto add = [&](LaneOp op, int view) {
-    chain.push_back(chain_op(op, false, false));
+    chain.push_back(chain_op(op, lane_bytes, false, false));
     chain.back().a.view = chain.back().b.view = view;
   };
   add(load, 0);
   for (LaneOp op : ops) add(op, 1);
   add(store, 2);
   add(LaneOp::End, 0);
-  run(run_chain, {view_of(from, 4), view_of(other, 4), view_of(to, 4)}, 1, count, chain.data());
+  run(run_chain, {view_of(from, 4), view_of(other, 4), view_of(to, 4)}, 1, count, chain.data(),
+      lane_bytes);
 }
 
-Numbers apply(std::vector<LaneOp> ops, const Numbers& x, const Numbers& y) {
-  Numbers result(x.size());
-  run_ops(LaneOp::Load, ops, LaneOp::Store, x.data(), y.data(), result.data(), x.size());
+template <class T>
+std::vector<T> apply(LaneOp op, const std::vector<T>& x, const std::vector<T>& y) {
+  std::vector<T> result(x.size());
+  run_ops(LaneOp::Load, {op}, LaneOp::Store, x.data(), y.data(), result.data(), x.size(),
+          sizeof(T));
   return result;
 }
 
-// Bit patterns from the whole range, then everyday numbers.
-Numbers samples(uint32_t step) {
-  Numbers x = {0.f, -0.f, 1.f, -1.f, INFINITY, -INFINITY, NAN};
-  for (uint32_t i = 1; i < 4001; ++i) {
-    x.push_back(__builtin_bit_cast(float, i* step));
-    x.push_back(int32_t(i * step) * (i % 2 ? 0x1p-30f : 0x1p-26f));
+// Bit patterns from the whole range, and everyday numbers.
+template <class T>
+std::vector<T> samples(uint64_t step) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  std::vector<T> x = {0.0, -0.0, 1, -1, INFINITY, -INFINITY, NAN};
+  for (uint64_t i = 1; i <= (sizeof(T) == 4 ? 4000 : 1000); ++i) {
+    x.push_back(__builtin_bit_cast(T, Bits(i * step >> (64 - 8 * sizeof(T)))));
+    x.push_back(int64_t(i * step) * T(i % 2 ? 0x1p-62 : 0x1p-58));
   }
   return x;
 }
 
-double ulps(float found, double wanted) {
-  if (found == float(wanted) || (std::isnan(found) && std::isnan(wanted))) return 0;
-  const double unit = std::ldexp(1.0, std::max(std::ilogb(wanted), -126) - 23);
-  const double error = std::abs(found - wanted) / unit;
+template <class T, class Wide>
+double ulps(T found, Wide wanted) {
+  using Limits = std::numeric_limits<T>;
+  if (found == T(wanted) || (std::isnan(found) && std::isnan(wanted))) return 0;
+  const int exponent = std::max(std::ilogb(wanted), Limits::min_exponent - 1);
+  const double error =
+      std::abs(found - wanted) / std::ldexp(Wide{1}, exponent + 1 - Limits::digits);
   return std::isnan(error) ? INFINITY : error;
 }
 
-void check_function(const char* name, LaneOp op, double (*reference)(double, double),
-                    double bound) {
-  const Numbers x = samples(0x9e3779b9), y = samples(0x85ebca6b), found = apply({op}, x, y);
+template <class T, class Wide, class Reference>
+void check_function(const char* name, LaneOp op, Reference reference, double bound) {
+  const auto x = samples<T>(0x9e3779b97f4a7c15), y = samples<T>(0x85ebca6bc2b2ae35),
+             found = apply(op, x, y);
   double worst = 0;
   for (size_t i = 0; i < x.size(); ++i)
-    worst = std::fmax(worst, ulps(found[i], reference(x[i], y[i])));
+    worst = std::fmax(worst, ulps(found[i], reference(Wide{x[i]}, Wide{y[i]})));
   expect(worst <= bound, name, worst);
 }
 
-#define CHECK(op, bound, formula)                                                             \
-  check_function(                                                                             \
-      #op, LaneOp::op, [](double x, [[maybe_unused]] double y) -> double { return formula; }, \
-      bound)
+#define CHECK(op, float_bound, double_bound, formula)                                   \
+  check_function<T, Wide>(                                                              \
+      #op, LaneOp::op, [](Wide x, [[maybe_unused]] Wide y) -> Wide { return formula; }, \
+      sizeof(T) == 4 ? float_bound : double_bound)
 
+template <class T, class Wide>
 void check_functions() {
-  CHECK(Add, 0.5, x + y);
-  CHECK(DivideInto, 0.5, y / x);
-  CHECK(MultiplyAdd, 0, float(x) * float(y) + float(y));
-  CHECK(Maximum, 0, x != x || y != y ? NAN : std::fmax(x, y));
-  CHECK(Minimum, 0, x != x || y != y ? NAN : std::fmin(x, y));
-  CHECK(Relu, 0, x < 0 ? 0 : x);
-  CHECK(Sqrt, 0.5, std::sqrt(x));
-  CHECK(Floor, 0, std::floor(x));
-  CHECK(Rint, 0, std::rint(x));
-  CHECK(Fmod, 0, std::fmod(x, y));
-  CHECK(Exp, 3, std::exp(x));
-  CHECK(Expm1, 3, std::expm1(x));
-  CHECK(Log, 3, std::log(x));
-  CHECK(Log1p, 3, std::log1p(x));
-  CHECK(Sin, 3, std::sin(x));
-  CHECK(Cos, 3, std::cos(x));
-  CHECK(Tanh, 6, std::tanh(x));
-  CHECK(Arccos, 3, std::acos(x));
-  CHECK(Arctan2, 3, std::atan2(x, y));
-  CHECK(Power, 4, std::pow(x, y));
-  CHECK(Erf, 3, std::erf(x));
-  CHECK(Gelu, 10, x < -99 ? 0 : x * std::erfc(-x / std::sqrt(2.0)) / 2);
+  CHECK(Add, 0.5, 0.5, x + y);
+  CHECK(DivideInto, 0.5, 0.5, y / x);
+  CHECK(MultiplyAdd, 0, 0, T(x) * T(y) + T(y));
+  CHECK(Maximum, 0, 0, x != x || y != y ? NAN : std::fmax(x, y));
+  CHECK(Minimum, 0, 0, x != x || y != y ? NAN : std::fmin(x, y));
+  CHECK(Relu, 0, 0, x < 0 ? 0 : x);
+  CHECK(Sqrt, 0.5, 0.5, std::sqrt(x));
+  CHECK(Floor, 0, 0, std::floor(x));
+  CHECK(Rint, 0, 0, std::rint(x));
+  CHECK(Fmod, 0, 0, std::fmod(x, y));
+  CHECK(Exp, 3, 2, std::exp(x));
+  CHECK(Expm1, 3, 3, std::expm1(x));
+  CHECK(Log, 3, 2, std::log(x));
+  CHECK(Log1p, 3, 3, std::log1p(x));
+  CHECK(Sin, 3, 2, std::sin(x));
+  CHECK(Cos, 3, 2, std::cos(x));
+  CHECK(Tanh, 6, 4, std::tanh(x));
+  CHECK(Arccos, 3, 3, std::acos(x));
+  CHECK(Arctan2, 3, 3, std::atan2(x, y));
+  CHECK(Power, 4, 1, std::pow(x, y));
+  CHECK(Erf, 3, 2, std::erf(x));
+  CHECK(Gelu, 10, 7, x < -99 ? 0 : x * std::erfc(-x / std::sqrt(Wide{2})) / 2);
 }
 
 void check_narrow_types() {
@@ -130,52 +142,69 @@ void check_narrow_types() {
   }
 }
 
-Numbers counting(size_t count) {
-  Numbers x(count);
-  for (size_t i = 0; i < count; ++i) x[i] = float(i * 7919 % 1009) - 500;
+void check_wide_lanes(int64_t count) {
+  std::vector<int32_t> narrow(count), back(count + 1, 77);
+  std::vector<int64_t> factors(count, -3000000019), found(count), wanted(count);
+  Numbers singles(count);
+  for (int64_t i = 0; i < count; ++i) wanted[i] = (narrow[i] = i * 1003 - 7) * factors[i];
+  run_ops(LaneOp::LoadInt32, {LaneOp::IntMultiply}, LaneOp::Store, narrow.data(), factors.data(),
+          found.data(), count, 8);
+  expect(found == wanted, "int64", count);
+  run_ops(LaneOp::LoadInt32AsFloat, {}, LaneOp::StoreFloat32, narrow.data(), nullptr,
+          singles.data(), count, 8);
+  run_ops(LaneOp::LoadFloat32, {}, LaneOp::StoreFloatAsInt32, singles.data(), nullptr, back.data(),
+          count, 8);
+  narrow.push_back(77);
+  expect(back == narrow, "through float64", count);
+}
+
+template <class T>
+constexpr int64_t kSize = sizeof(T);
+
+template <class T>
+std::vector<T> counting(size_t count) {
+  std::vector<T> x(count);
+  for (size_t i = 0; i < count; ++i) x[i] = T(i * 7919 % 1009) - 500;
   return x;
 }
 
+template <class T>
 void check_transpose(int64_t rows, int64_t columns) {
-  Numbers x = counting(rows * columns), y(x.size());
-  copy_plane({reinterpret_cast<std::byte*>(y.data()), 4, 4 * rows},
-             {reinterpret_cast<std::byte*>(x.data()), 4 * columns, 4}, rows, columns, 4);
+  std::vector<T> x = counting<T>(rows * columns), y(x.size());
+  copy_plane({reinterpret_cast<std::byte*>(y.data()), kSize<T>, kSize<T> * rows},
+             {reinterpret_cast<std::byte*>(x.data()), kSize<T> * columns, kSize<T>}, rows, columns,
+             kSize<T>);
   bool same = true;
   for (int64_t i = 0; i < rows * columns; ++i) same &= x[i] == y[i % columns * rows + i / columns];
   expect(same, "transpose", rows * 1000 + columns);
 }
 
+template <class T>
 void check_reductions(int64_t rows, int64_t columns) {
-  const Numbers x = counting(rows * columns);
-  Numbers sums(rows), wanted_sums(rows);
+  const std::vector<T> x = counting<T>(rows * columns);
+  std::vector<T> sums(rows), wanted_sums(rows);
   std::vector<int64_t> tops(columns), wanted_tops(columns);
   for (int64_t i = 0; i < rows * columns; ++i) {
     wanted_sums[i / columns] += x[i];
     int64_t& top = wanted_tops[i % columns];
     if (x[i] > x[top * columns + i % columns]) top = i / columns;
   }
-  const View input = view_of(x.data(), 4, 4 * columns);
-  run(reducer(ReduceOp::Sum, ReduceType::Float).whole_across, {view_of(sums.data(), 0, 4), input},
-      rows, columns);
-  run(reducer(ReduceOp::ArgMaximum, ReduceType::Float).whole_down,
+  const ReduceType type = sizeof(T) == 4 ? ReduceType::Float32 : ReduceType::Float64;
+  const View input = view_of(x.data(), kSize<T>, kSize<T> * columns);
+  run(reducer(ReduceOp::Sum, type).whole_across, {view_of(sums.data(), 0, kSize<T>), input}, rows,
+      columns);
+  run(reducer(ReduceOp::ArgMaximum, type).whole_down,
       {view_of(tops.data(), 8), input, view_of(nullptr, 0, 1)}, rows, columns);
   expect(sums == wanted_sums && tops == wanted_tops, "reductions", rows * 1000 + columns);
 }
 
-void check_wide(int64_t count) {
-  std::vector<int64_t> x(count), found(count), wanted(count);
-  const int64_t factor = -3000000019;
-  for (int64_t i = 0; i < count; ++i) wanted[i] = (x[i] = i * 1000003 - 7) * factor;
-  run(wide_routine(WideOp::Multiply),
-      {view_of(found.data(), 8), view_of(x.data(), 8), view_of(&factor, 0)}, 1, count);
-  expect(found == wanted, "int64", count);
-}
-
 // A pass of radix 4 over one butterfly per lane is a whole transform of length 4.
+template <class T>
 void check_fft(int64_t lanes) {
-  Numbers re = counting(4 * lanes), im(re.size()), out_re(re.size()), out_im(re.size()), unused(8);
-  fft_pass({4, 1, lanes, unused.data(), unused.data()}, {re.data(), im.data()},
-           {out_re.data(), out_im.data()});
+  std::vector<T> re = counting<T>(4 * lanes), im(re.size()), out_re(re.size()), out_im(re.size()),
+                 unused(8);
+  fft_pass<T>({4, 1, lanes, unused.data(), unused.data()}, {re.data(), im.data()},
+              {out_re.data(), out_im.data()});
   bool same = true;
   for (int64_t i = 0; i < lanes; ++i) {
     same &= out_re[lanes + i] == re[i] - re[2 * lanes + i] &&
@@ -184,17 +213,26 @@ void check_fft(int64_t lanes) {
   expect(same, "fft", lanes);
 }
 
+constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
+
+// `Wide` is the type of the references.
+template <class T, class Wide>
+void check_type() {
+  check_functions<T, Wide>();
+  for (int64_t rows : kSizes) {
+    check_fft<T>(rows);
+    for (int64_t columns : kSizes)
+      check_transpose<T>(rows, columns), check_reductions<T>(rows, columns);
+  }
+}
+
 }  // namespace
 
 int main() {
-  check_functions();
+  check_type<float, double>();
+  check_type<double, long double>();
   check_narrow_types();
-  const int64_t sizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
-  for (int64_t rows : sizes) {
-    check_wide(rows);
-    check_fft(rows);
-    for (int64_t columns : sizes) check_transpose(rows, columns), check_reductions(rows, columns);
-  }
+  for (int64_t count : kSizes) check_wide_lanes(count);
   std::printf("%d of %d checks passed\n", checks - failures, checks);
   return failures != 0;
 }

@@ -8,19 +8,22 @@ namespace {
 
 constexpr int64_t kBlockQueries = 48;
 
+template <class T>
 class Attention : public DenseKernel {
  public:
   explicit Attention(const KernelRequest& request)
-      : heads_(request.node.outputs[0].shape[1]),
+      : DenseKernel(request),
+        heads_(request.node.outputs[0].shape[1]),
         queries_(request.node.outputs[0].shape[2]),
         keys_(request.input_type(kKeys).shape[2]),
         key_width_(request.input_type(kKeys).shape[3]),
         value_width_(request.node.outputs[0].shape[3]),
         score_stride_(round_up(keys_, kCacheLine)),
-        scale_(static_cast<float>(request.node.attrs.real("scale"))),
+        scale_(static_cast<T>(request.node.attrs.real("scale"))),
         is_causal_(request.node.attrs.flag("causal")),
         partition_(request.node.outputs[0].shape[0] * heads_, queries_, 1,
-                   keys_ * (key_width_ + value_width_), queries_, 1) {
+                   keys_ * (key_width_ + value_width_), queries_, 1,
+                   matrix_routines<T>().panel_width) {
     for (size_t i = 0; i < request.inputs.size(); ++i) {
       Shape shape = request.input_type(i).shape;
       Ints strides = broadcast_strides(shape, request.inputs[i].strides);
@@ -28,14 +31,15 @@ class Attention : public DenseKernel {
       strides_.push_back(std::move(strides));
     }
     const int64_t workers = partition_.workers();
-    key_panels_ = reserve(packed_size(key_width_, keys_), workers);
-    value_panels_ = reserve(packed_size(keys_, value_width_), workers);
+    key_panels_ = reserve(packed_size<T>(key_width_, keys_), workers);
+    value_panels_ = reserve(packed_size<T>(keys_, value_width_), workers);
     scores_ = reserve(std::min(kBlockQueries, queries_) * score_stride_, workers);
   }
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     partition_.run([&](const Partition::Piece& piece, int worker) {
-      const Matrix keys = head(buffers, kKeys, piece.batch);
+      const Matrix<T> keys = head(buffers, kKeys, piece.batch);
       pack({keys.data, keys.column_stride, keys.row_stride}, key_width_, keys_,
            key_panels_.in(buffers, worker));
       pack(head(buffers, kValues, piece.batch), keys_, value_width_,
@@ -52,7 +56,7 @@ class Attention : public DenseKernel {
   enum Input { kQueries, kKeys, kValues, kMask };
 
   // `index` counts heads across the batch.
-  Matrix head(const Buffers& buffers, Input input, int64_t index) const {
+  Matrix<T> head(const Buffers<T>& buffers, Input input, int64_t index) const {
     const Ints& strides = strides_[input];
     return {buffers.input(input) + index / heads_ * strides[0] + index % heads_ * strides[1],
             strides[2], strides[3]};
@@ -62,18 +66,18 @@ class Attention : public DenseKernel {
     return is_causal_ ? std::min(keys_, query + 1) : keys_;
   }
 
-  void attend(const Buffers& buffers, int64_t index, Range queries, int worker) const {
+  void attend(const Buffers<T>& buffers, int64_t index, Range queries, int worker) const {
     const auto [first, count] = queries;
     const int64_t keys = visible_keys(first + count - 1);
-    float* scores = scores_.in(buffers, worker);
+    T* scores = scores_.in(buffers, worker);
     multiply(head(buffers, kQueries, index).from(first, 0), key_width_,
              key_panels_.in(buffers, worker), key_width_, {scores, count, keys, score_stride_});
-    const Matrix mask = strides_.size() > kMask ? head(buffers, kMask, index) : Matrix{};
+    const Matrix<T> mask = strides_.size() > kMask ? head(buffers, kMask, index) : Matrix<T>{};
     for (int64_t i = 0; i < count; ++i) {
-      float* row = scores + i * score_stride_;
+      T* row = scores + i * score_stride_;
       const int64_t visible = visible_keys(first + i);
-      matrix_routines().softmax(row, visible, scale_, mask.from(first + i, 0).data);
-      std::fill(row + visible, row + keys, 0.0f);
+      matrix_routines<T>().softmax(row, visible, scale_, mask.from(first + i, 0).data);
+      std::fill(row + visible, row + keys, T{0});
     }
     multiply({scores, score_stride_, 1}, keys, value_panels_.in(buffers, worker), keys_,
              {buffers.result + (index * queries_ + first) * value_width_, count, value_width_,
@@ -81,7 +85,7 @@ class Attention : public DenseKernel {
   }
 
   int64_t heads_, queries_, keys_, key_width_, value_width_, score_stride_;
-  float scale_;
+  T scale_;
   bool is_causal_;
   Partition partition_;
   std::vector<Ints> strides_;  // by input
@@ -105,7 +109,7 @@ bool supports_attention(const Node& node, const std::vector<TensorType>& inputs)
 }
 
 std::unique_ptr<Kernel> prepare_attention(const KernelRequest& request) {
-  return std::make_unique<Attention>(request);
+  return make_dense<Attention>(request);
 }
 
 }  // namespace mg::cpu

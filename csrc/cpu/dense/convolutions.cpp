@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t kBlockFilters = 256, kBlockPixels = 4096;
 
+template <class T>
 class DirectConv : public ProductKernel {
  public:
   DirectConv(const KernelRequest& request, bool reads_weights)
@@ -19,38 +20,39 @@ class DirectConv : public ProductKernel {
         filters_(conv_.filters / conv_.groups),
         depth_(conv_.taps() * channels_),
         partition_(conv_.groups, conv_.batch * conv_.y.output * conv_.x.output, filters_, depth_,
-                   kBlockRows, kBlockFilters),
+                   kBlockRows, kBlockFilters, matrix_routines<T>().panel_width),
         runs_(image_.runs(channels_)) {
     describe(request, "conv", "direct");
-    const int64_t floats = conv_.groups * packed_size(depth_, filters_);
-    const Packer packer = [this](const float* weights, float* packed) {
+    const int64_t elements = conv_.groups * packed_size<T>(depth_, filters_);
+    const Packer packer = [this](const std::byte* weights, std::byte* packed) {
       for (int64_t group = 0; group < conv_.groups; ++group) {
-        pack_in_parallel({weights + group * filters_ * depth_, 1, depth_}, depth_, filters_,
-                         packed + group * packed_size(depth_, filters_));
+        pack_in_parallel({as<T>(weights) + group * filters_ * depth_, 1, depth_}, depth_, filters_,
+                         as<T>(packed) + group * packed_size<T>(depth_, filters_));
       }
     };
     if (reads_weights) {
-      pack_weights_in_each_run(floats, packer);
+      pack_weights_in_each_run(elements, packer);
     } else {
-      pack_weights(request, text("panels in ", conv_.groups, " groups"), floats, packer);
+      pack_weights(request, text("panels in ", conv_.groups, " groups"), elements, packer);
     }
   }
 
-  void compute(const Buffers& buffers) const override {
-    const float* weights = packed_weights(buffers);
-    const float* image = image_.prepare(buffers);
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
+    const T* weights = packed_weights(buffers);
+    const T* image = image_.prepare(buffers);
     partition_.run([&](const Partition::Piece& piece, int) {
       const auto [group, pixels, filters] = piece;
-      const float* windows[kBlockRows];
+      const T* windows[kBlockRows];
       image_.find_windows(image + group * channels_, pixels, windows);
       const int64_t column = group * filters_ + filters.begin;
       const int64_t offset = pixels.begin * conv_.filters + column;
-      multiply({windows,
-                runs_,
-                weights + group * packed_size(depth_, filters_) + filters.begin * depth_,
-                depth_,
-                {buffers.result + offset, pixels.size, filters.size, conv_.filters},
-                finish(buffers).from(column, offset)});
+      multiply<T>({windows,
+                   runs_,
+                   weights + group * packed_size<T>(depth_, filters_) + filters.begin * depth_,
+                   depth_,
+                   {buffers.result + offset, pixels.size, filters.size, conv_.filters},
+                   finish(buffers).from(column, offset)});
     });
   }
 
@@ -63,6 +65,7 @@ class DirectConv : public ProductKernel {
 };
 
 // With few channels, a run of neighbouring pixels counts as one, so that vectors are full.
+template <class T>
 class DepthwiseConv : public ProductKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
@@ -75,31 +78,32 @@ class DepthwiseConv : public ProductKernel {
     describe(request, "conv", "depthwise");
     const int64_t taps = conv_.taps(), channels = conv_.channels, run = run_;
     pack_weights(request, text("taps for ", run, " pixels"), taps * run * channels,
-                 [=](const float* weights, float* packed) {
+                 [=](const std::byte* weights, std::byte* packed) {
                    for (int64_t i = 0; i < run; ++i) {
-                     matrix_routines().copy(
-                         {weights, 1, taps}, channels,
-                         {packed + i * channels, taps, channels, run * channels});
+                     matrix_routines<T>().copy(
+                         {as<T>(weights), 1, taps}, channels,
+                         {as<T>(packed) + i * channels, taps, channels, run * channels});
                    }
                  });
     if (run_ > 1) repeated_bias_ = reserve(run_ * channels);
   }
 
-  void compute(const Buffers& buffers) const override {
-    const float* weights = packed_weights(buffers);
-    const float* image = image_.prepare(buffers);
-    const Finish ending = finish_of_runs(buffers);
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
+    const T* weights = packed_weights(buffers);
+    const T* image = image_.prepare(buffers);
+    const Finish<T> ending = finish_of_runs(buffers);
     const int64_t width = conv_.x.output, channels = conv_.channels;
     const int64_t parts = divide_up(width, kBlockPixels);
     const int64_t cost = width / parts * channels * divide_up(conv_.taps(), 4);
     const auto convolve = [&](int64_t row, int64_t first, int64_t runs, int64_t pixels) {
       if (runs == 0 || pixels == 0) return;
       const int64_t offset = (row * width + first) * channels;
-      const Block result{buffers.result + offset, runs, pixels * channels, run_ * channels};
-      image_routines().depthwise({image + image_.row_offset(row) + first * image_.pixel_stride(),
-                                  run_ * image_.pixel_stride(), image_.taps().data(), conv_.taps(),
-                                  weights, run_ * channels, result});
-      matrix_routines().finish(result, ending.from(0, offset));
+      const Block<T> result{buffers.result + offset, runs, pixels * channels, run_ * channels};
+      image_routines<T>().depthwise({image + image_.row_offset(row) + first * image_.pixel_stride(),
+                                     run_ * image_.pixel_stride(), image_.taps().data(),
+                                     conv_.taps(), weights, run_ * channels, result});
+      matrix_routines<T>().finish(result, ending.from(0, offset));
     };
     parallel_ranges(conv_.batch * conv_.y.output * parts, cost, [&](int64_t i, int64_t end, int) {
       for (; i < end; ++i) {
@@ -112,10 +116,10 @@ class DepthwiseConv : public ProductKernel {
   }
 
  private:
-  Finish finish_of_runs(const Buffers& buffers) const {
-    Finish ending = finish(buffers);
+  Finish<T> finish_of_runs(const Buffers<T>& buffers) const {
+    Finish<T> ending = finish(buffers);
     if (run_ == 1 || !ending.bias) return ending;
-    float* repeated = repeated_bias_.in(buffers);
+    T* repeated = repeated_bias_.in(buffers);
     for (int64_t i = 0; i < run_; ++i)
       std::copy_n(ending.bias, conv_.channels, repeated + i * conv_.channels);
     ending.bias = repeated;
@@ -139,16 +143,17 @@ bool supports_conv(const Node& node, const std::vector<TensorType>& inputs) {
   return element_count(padded) <= kMaxElements;
 }
 
-std::unique_ptr<DenseKernel> prepare_direct_conv(const KernelRequest& request, bool reads_weights) {
-  return std::make_unique<DirectConv>(request, reads_weights);
+std::unique_ptr<Kernel> prepare_direct_conv(const KernelRequest& request, bool reads_weights) {
+  return make_dense<DirectConv>(request, reads_weights);
 }
 
 std::unique_ptr<Kernel> prepare_conv(const KernelRequest& request) {
   const Convolution conv(request);
   if (conv.groups == conv.channels && conv.groups == conv.filters) {
-    return std::make_unique<DepthwiseConv>(request);
+    return make_dense<DepthwiseConv>(request);
   }
-  if (suits_winograd(conv)) return prepare_winograd(request);
+  if (request.input_type(0).dtype == DType::Float32 && suits_winograd(conv))
+    return prepare_winograd(request);
   return prepare_direct_conv(request);
 }
 

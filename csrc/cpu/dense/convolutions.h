@@ -7,9 +7,10 @@ namespace mg::cpu {
 
 // Each window is a row of a matrix product's left operand, read where it lies.
 // With `reads_weights`, even constant weights must be passed to each run.
-std::unique_ptr<DenseKernel> prepare_direct_conv(const KernelRequest& request,
-                                                 bool reads_weights = false);
+std::unique_ptr<Kernel> prepare_direct_conv(const KernelRequest& request,
+                                            bool reads_weights = false);
 
+// For float32 only.
 bool suits_winograd(const Convolution& conv);
 std::unique_ptr<Kernel> prepare_winograd(const KernelRequest& request);
 

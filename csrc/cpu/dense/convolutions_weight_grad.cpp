@@ -11,30 +11,33 @@ constexpr int64_t kChunkPixels = 128;
 constexpr int64_t kBlockColumns = 192;
 // Small weights give threads too little to share, so parts of the pixels are summed apart. That
 // also shortens the chains of additions.
-constexpr int64_t kMostPartFloats = 1 << 18;
+constexpr int64_t kMostPartElements = 1 << 18;
 constexpr int64_t kLeastPartPixels = 1024;
 
+template <class T>
 class WeightGrad : public DenseKernel {
  public:
   explicit WeightGrad(const KernelRequest& request)
-      : windows_(request, {request.node.outputs[0].shape[1], request.node.outputs[0].shape[2]},
+      : DenseKernel(request),
+        windows_(request, {request.node.outputs[0].shape[1], request.node.outputs[0].shape[2]},
                  request.input_type(1).shape),
         image_(windows_, *this),
         runs_(image_.runs(windows_.channels)),
         columns_(windows_.taps() * windows_.channels),
         size_(windows_.filters * columns_),
         parts_(std::max<int64_t>(
-            std::min(kMostPartFloats / size_, windows_.count() / kLeastPartPixels), 1)),
+            std::min(kMostPartElements / size_, windows_.count() / kLeastPartPixels), 1)),
         partition_(parts_, windows_.filters, columns_, windows_.count() / parts_, kBlockRows,
-                   kBlockColumns) {
+                   kBlockColumns, matrix_routines<T>().panel_width) {
     other_parts_ = reserve((parts_ - 1) * size_);
     gradients_ = reserve(partition_.most_rows() * kChunkPixels, partition_.workers());
     gathered_ = reserve(kChunkPixels * partition_.most_columns(), partition_.workers());
     panels_ = reserve(kChunkPixels * partition_.most_columns(), partition_.workers());
   }
 
-  void compute(const Buffers& buffers) const override {
-    const float* image = image_.prepare(buffers);
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
+    const T* image = image_.prepare(buffers);
     partition_.run([&](const Partition::Piece& piece, int worker) {
       const auto [first, count] = part_of(windows_.count(), piece.batch, parts_);
       for (int64_t done = 0; done < count; done += kChunkPixels) {
@@ -43,20 +46,17 @@ class WeightGrad : public DenseKernel {
         add_chunk(buffers, piece, pixels, done > 0, worker);
       }
     });
-    for (int64_t part = 1; part < parts_; ++part) {
-      matrix_routines().finish({buffers.result, 1, size_, size_},
-                               {.residual = sums_of(buffers, part)});
-    }
+    add_up<T>(parts_, size_, [&](int64_t part) { return sums_of(buffers, part); });
   }
 
  private:
-  float* sums_of(const Buffers& buffers, int64_t part) const {
+  T* sums_of(const Buffers<T>& buffers, int64_t part) const {
     return part == 0 ? buffers.result : other_parts_.in(buffers) + (part - 1) * size_;
   }
 
   // Lays those columns of the pixels' windows out as a matrix.
-  void gather(const float* image, Range pixels, Range columns, float* matrix) const {
-    const float* starts[kChunkPixels];
+  void gather(const T* image, Range pixels, Range columns, T* matrix) const {
+    const T* starts[kChunkPixels];
     image_.find_windows(image, pixels, starts);
     int64_t column = -columns.begin;  // where the run begins in the matrix
     for (const Run& run : runs_) {
@@ -70,26 +70,26 @@ class WeightGrad : public DenseKernel {
     }
   }
 
-  void add_chunk(const Buffers& buffers, const Partition::Piece& piece, Range pixels,
+  void add_chunk(const Buffers<T>& buffers, const Partition::Piece& piece, Range pixels,
                  bool accumulates, int worker) const {
     const auto [part, filters, columns] = piece;
-    float* panels = panels_.in(buffers, worker);
+    T* panels = panels_.in(buffers, worker);
     pack({gathered_.in(buffers, worker), columns.size, 1}, pixels.size, columns.size, panels);
-    float* gradients = gradients_.in(buffers, worker);
-    const Matrix by_filter{buffers.input(1), 1, windows_.filters};
-    matrix_routines().copy(by_filter.from(filters.begin, pixels.begin), pixels.size,
-                           {gradients, filters.size, pixels.size, kChunkPixels});
-    const float* rows[kBlockRows];
+    T* gradients = gradients_.in(buffers, worker);
+    const Matrix<T> by_filter{buffers.input(1), 1, windows_.filters};
+    matrix_routines<T>().copy(by_filter.from(filters.begin, pixels.begin), pixels.size,
+                              {gradients, filters.size, pixels.size, kChunkPixels});
+    const T* rows[kBlockRows];
     for (int64_t i = 0; i < filters.size; ++i) rows[i] = gradients + i * kChunkPixels;
     const Run whole{0, pixels.size};
-    float* sums = sums_of(buffers, part) + filters.begin * columns_ + columns.begin;
-    multiply({rows,
-              {&whole, 1},
-              panels,
-              pixels.size,
-              {sums, filters.size, columns.size, columns_},
-              {},
-              accumulates});
+    T* sums = sums_of(buffers, part) + filters.begin * columns_ + columns.begin;
+    multiply<T>({rows,
+                 {&whole, 1},
+                 panels,
+                 pixels.size,
+                 {sums, filters.size, columns.size, columns_},
+                 {},
+                 accumulates});
   }
 
   Windows windows_;
@@ -107,7 +107,7 @@ bool supports_weight_grad(const Node& node, const std::vector<TensorType>& input
 }
 
 std::unique_ptr<Kernel> prepare_weight_grad(const KernelRequest& request) {
-  return std::make_unique<WeightGrad>(request);
+  return make_dense<WeightGrad>(request);
 }
 
 }  // namespace mg::cpu

@@ -39,13 +39,13 @@ class WinogradConv : public ProductKernel {
       : ProductKernel(request),
         conv_(request),
         partition_(1, tile_count(conv_), conv_.filters, kWinogradTerms * conv_.channels,
-                   block_tiles(conv_), conv_.filters),
+                   block_tiles(conv_), conv_.filters, matrix_routines<float>().panel_width),
         zeros_(conv_.channels),
         input_row_(round_up(conv_.channels, kCacheLine)),
         output_row_(partition_.most_columns()),
         input_stride_(term_stride(partition_.most_rows() * input_row_)),
         output_stride_(term_stride(partition_.most_rows() * output_row_)),
-        weight_stride_(packed_size(conv_.channels, conv_.filters)),
+        weight_stride_(packed_size<float>(conv_.channels, conv_.filters)),
         constant_(constant_of(request.graph, request.inputs[1].value)),
         constant_offset_(request.inputs[1].offset),
         direct_(prepare_direct_conv(request, true)) {
@@ -53,10 +53,13 @@ class WinogradConv : public ProductKernel {
     input_terms_ = reserve(kWinogradTerms * input_stride_, partition_.workers());
     output_terms_ = reserve(kWinogradTerms * output_stride_, partition_.workers());
     pack_weights(request, "Winograd terms", kWinogradTerms * weight_stride_,
-                 [this](const float* weights, float* terms) { transform_weights(weights, terms); });
+                 [this](const std::byte* weights, std::byte* terms) {
+                   transform_weights(as<float>(weights), as<float>(terms));
+                 });
   }
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<float> buffers(inputs, outputs, scratch);
     const float* weights = packed_weights(buffers);
     std::atomic<bool> is_finite = true;
     partition_.run([&](const Partition::Piece& piece, int worker) {
@@ -97,20 +100,20 @@ class WinogradConv : public ProductKernel {
 
   void transform_weights(const float* weights, float* terms) const {
     constexpr int64_t kTaps = 9, kBufferFloats = 512;
-    const int64_t width = matrix_routines().panel_width, channels = conv_.channels;
+    const int64_t width = matrix_routines<float>().panel_width, channels = conv_.channels;
     const int64_t step = kBufferFloats / width;
     const auto transform_panel = [&](int64_t first) {
-      const Matrix filters{weights + first * kTaps * channels, 1, kTaps * channels};
+      const Matrix<float> filters{weights + first * kTaps * channels, 1, kTaps * channels};
       float taps[kTaps * kBufferFloats];
       for (int64_t channel = 0; channel < channels; channel += step) {
         const int64_t rows = std::min(step, channels - channel);
         for (int64_t tap = 0; tap < kTaps; ++tap) {
-          matrix_routines().copy(filters.from(tap * channels + channel, 0),
-                                 std::min(width, conv_.filters - first),
-                                 {taps + tap * rows * width, rows, width, width});
+          matrix_routines<float>().copy(filters.from(tap * channels + channel, 0),
+                                        std::min(width, conv_.filters - first),
+                                        {taps + tap * rows * width, rows, width, width});
         }
-        image_routines().winograd_weights(
-            taps, rows * width, terms + first * channels + channel * width, weight_stride_);
+        routines_.transform_weights(taps, rows * width, terms + first * channels + channel * width,
+                                    weight_stride_);
       }
     };
     parallel_ranges(divide_up(conv_.filters, width), kWinogradTerms * channels * width,
@@ -131,12 +134,11 @@ class WinogradConv : public ProductKernel {
         pixels[at] = is_inside ? images + ((tile.image * height + y) * width + x) * conv_.channels
                                : zeros_.data();
       }
-      image_routines().winograd_input(pixels, conv_.channels, terms + i * input_row_,
-                                      input_stride_);
+      routines_.transform_input(pixels, conv_.channels, terms + i * input_row_, input_stride_);
     }
   }
 
-  bool transform_output(const Buffers& buffers, const Partition::Piece& piece,
+  bool transform_output(const Buffers<float>& buffers, const Partition::Piece& piece,
                         const float* terms) const {
     const int64_t height = conv_.y.output, width = conv_.x.output;
     const auto [first, filters] = piece.columns;
@@ -151,19 +153,19 @@ class WinogradConv : public ProductKernel {
         output.offsets[at] =
             y < height && x < width ? ((tile.image * height + y) * width + x) * conv_.filters : -1;
       }
-      is_finite &= image_routines().winograd_output(output);
+      is_finite &= routines_.transform_output(output);
       if (output.finish.activation <= Activation::Relu) continue;
       for (int64_t offset : output.offsets) {
         if (offset < 0) continue;
-        matrix_routines().finish({output.result + offset, 1, filters, filters},
-                                 {.activation = output.finish.activation});
+        matrix_routines<float>().finish({output.result + offset, 1, filters, filters},
+                                        {.activation = output.finish.activation});
       }
     }
     return is_finite;
   }
 
   // The transforms turn an infinity into NaN, and can overflow where the plain sum does not.
-  void compute_directly(const Buffers& buffers) const {
+  void compute_directly(const Buffers<float>& buffers) const {
     const Bytes weights = constant_ ? constant_->bytes() : nullptr;
     const std::byte* inputs[] = {
         buffers.inputs[0],
@@ -171,7 +173,8 @@ class WinogradConv : public ProductKernel {
         nullptr};
     std::copy_n(buffers.inputs + 2, epilogue_input_count(), inputs + 2);
     const auto scratch = allocate_bytes(direct_->scratch_bytes);
-    direct_->compute({inputs, buffers.result, reinterpret_cast<float*>(scratch.get())});
+    std::byte* const result = reinterpret_cast<std::byte*>(buffers.result);
+    direct_->run(inputs, &result, scratch.get());
   }
 
   const Convolution conv_;
@@ -182,7 +185,8 @@ class WinogradConv : public ProductKernel {
   ScratchPart input_terms_, output_terms_;
   const ConstantPtr constant_;
   const int64_t constant_offset_;
-  const std::unique_ptr<DenseKernel> direct_;
+  const std::unique_ptr<Kernel> direct_;
+  const WinogradRoutines& routines_ = MG_FOR_ACTIVE_ISA(winograd_table)();
 };
 
 }  // namespace

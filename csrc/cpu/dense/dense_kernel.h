@@ -11,54 +11,67 @@
 namespace mg::cpu {
 
 // The memory of one run.
+template <class T>
 struct Buffers {
-  const std::byte* const* inputs;
-  float* result;
-  float* scratch;
+  Buffers(Inputs inputs, Outputs outputs, std::byte* scratch)
+      : inputs(inputs), result(as<T>(outputs[0])), scratch(scratch) {}
 
-  const float* input(size_t i) const { return reinterpret_cast<const float*>(inputs[i]); }
+  const T* input(size_t i) const { return as<T>(inputs[i]); }
+
+  Inputs inputs;
+  T* result;
+  std::byte* scratch;
 };
 
 // A part of the scratch memory, once or once per worker.
 struct ScratchPart {
-  int64_t offset = 0, stride = 0;
+  size_t offset = 0, stride = 0;  // in bytes
 
-  float* in(const Buffers& buffers, int worker = 0) const {
-    return buffers.scratch + offset + worker * stride;
+  template <class T>
+  T* in(const Buffers<T>& buffers, int worker = 0) const {
+    return as<T>(buffers.scratch + offset + worker * stride);
   }
 };
 
-// A kernel with one result.
+// A kernel with one result. Its sizes count elements of the result's type.
 class DenseKernel : public Kernel {
  public:
-  void run(const std::byte* const* inputs, std::byte* const* outputs,
-           std::byte* scratch) const final;
-  virtual void compute(const Buffers& buffers) const = 0;
-
   // For constructors only.
-  ScratchPart reserve(int64_t floats, int64_t workers = 1);
+  ScratchPart reserve(int64_t elements, int64_t workers = 1);
 
  protected:
+  explicit DenseKernel(const KernelRequest& request);
   void describe(const KernelRequest& request, std::string_view op, std::string_view method);
+
+  const size_t itemsize_;
 };
 
 // A matmul or a convolution: a kernel with an epilogue, and weights as its input 1.
 class ProductKernel : public DenseKernel {
  protected:
-  using Packer = std::function<void(const float* from, float* to)>;
+  using Packer = std::function<void(const std::byte* from, std::byte* to)>;
 
   explicit ProductKernel(const KernelRequest& request);
   // For the whole result.
-  Finish finish(const Buffers& buffers) const;
+  template <class T>
+  Finish<T> finish(const Buffers<T>& buffers) const {
+    return {epilogue_.bias ? buffers.input(epilogue_.bias_input()) : nullptr,
+            epilogue_.residual ? buffers.input(epilogue_.residual_input()) : nullptr, activation_};
+  }
   size_t epilogue_input_count() const { return epilogue_.bias + epilogue_.residual; }
 
   // Constant weights are packed now, once for all plans, and others in each run. `form` names
   // what `packer` does. With an `unpacker`, which may outlive the kernel, the packed form takes
   // the constant's place.
-  void pack_weights(const KernelRequest& request, std::string_view form, int64_t floats,
+  void pack_weights(const KernelRequest& request, std::string_view form, int64_t elements,
                     Packer packer, Packer unpacker = nullptr);
-  void pack_weights_in_each_run(int64_t floats, Packer packer);
-  const float* packed_weights(const Buffers& buffers) const;
+  void pack_weights_in_each_run(int64_t elements, Packer packer);
+  template <class T>
+  const T* packed_weights(const Buffers<T>& buffers) const {
+    if (packed_constant_) return as<T>(packed_constant_.get());
+    packer_(buffers.inputs[1], buffers.scratch + packed_feed_.offset);
+    return packed_feed_.in(buffers);
+  }
 
  private:
   Epilogue epilogue_;
@@ -68,6 +81,14 @@ class ProductKernel : public DenseKernel {
   ScratchPart packed_feed_;
 };
 
+// A Method<float> or a Method<double>, as the result's type asks.
+template <template <class> class Method, class... Arguments>
+std::unique_ptr<Kernel> make_dense(const KernelRequest& request, const Arguments&... arguments) {
+  return with_float(request.node.outputs[0].dtype, [&]<class T>(T) {
+    return std::unique_ptr<Kernel>(new Method<T>(request, arguments...));
+  });
+}
+
 // An input's strides, with 0 along its axes of extent 1, so that they broadcast.
 Ints broadcast_strides(const Shape& shape, Ints strides);
 
@@ -75,6 +96,7 @@ Ints broadcast_strides(const Shape& shape, Ints strides);
 Supports has_four_float_axes;
 
 Prepare prepare_matmul;
+Supports supports_matmul;
 ReadsStrided matmul_reads_strided;
 
 Prepare prepare_conv, prepare_weight_grad;

@@ -19,7 +19,8 @@ class RunCutter {
   bool is_done() const { return rest_.empty(); }
 
   // Gives `strip` the next runs, at most `depth` elements in all.
-  void cut(int64_t depth, Strip& strip) {
+  template <class T>
+  void cut(int64_t depth, Strip<T>& strip) {
     strip.runs = pieces_;
     strip.run_count = 0;
     strip.depth = 0;
@@ -43,22 +44,26 @@ class RunCutter {
 
 }  // namespace
 
-const MatrixRoutines& matrix_routines() {
-  static const MatrixRoutines& routines = MG_FOR_ACTIVE_ISA(matrix_table)();
+template <class T>
+const MatrixRoutines<T>& matrix_routines() {
+  static const MatrixRoutines<T>& routines = MG_FOR_ACTIVE_ISA(matrix_table<T>)();
   return routines;
 }
 
-const ImageRoutines& image_routines() {
-  static const ImageRoutines& routines = MG_FOR_ACTIVE_ISA(image_table)();
+template <class T>
+const ImageRoutines<T>& image_routines() {
+  static const ImageRoutines<T>& routines = MG_FOR_ACTIVE_ISA(image_table<T>)();
   return routines;
 }
 
+template <class T>
 int64_t packed_size(int64_t depth, int64_t columns) {
-  return depth * round_up(columns, matrix_routines().panel_width);
+  return depth * round_up(columns, matrix_routines<T>().panel_width);
 }
 
-void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
-  const MatrixRoutines& routines = matrix_routines();
+template <class T>
+void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels) {
+  const MatrixRoutines<T>& routines = matrix_routines<T>();
   const int64_t width = routines.panel_width;
   // Rows that lie far apart are read a few at a time, from end to end.
   const int64_t step = b.column_stride == 1 ? 16 : depth;
@@ -71,20 +76,22 @@ void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
   }
 }
 
-void pack_in_parallel(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
-  const int64_t width = matrix_routines().panel_width;
+template <class T>
+void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels) {
+  const int64_t width = matrix_routines<T>().panel_width;
   parallel_ranges(divide_up(columns, width), depth * width, [&](int64_t begin, int64_t end, int) {
     const int64_t first = begin * width;
     pack(b.from(0, first), depth, std::min(end * width, columns) - first, panels + first * depth);
   });
 }
 
-void unpack(const float* panels, int64_t depth, int64_t columns, float* b, int64_t row_stride,
+template <class T>
+void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_stride,
             int64_t column_stride) {
-  const MatrixRoutines& routines = matrix_routines();
+  const MatrixRoutines<T>& routines = matrix_routines<T>();
   const int64_t width = routines.panel_width;
   for (int64_t column = 0; column < columns; column += width) {
-    const float* panel = panels + column * depth;
+    const T* panel = panels + column * depth;
     const int64_t count = std::min(width, columns - column);
     if (column_stride == 1) {
       routines.copy({panel, width, 1}, count, {b + column, depth, count, row_stride});
@@ -95,16 +102,17 @@ void unpack(const float* panels, int64_t depth, int64_t columns, float* b, int64
   }
 }
 
-void multiply(const Product& product) {
-  const MatrixRoutines& routines = matrix_routines();
+template <class T>
+void multiply(const Product<T>& product) {
+  const MatrixRoutines<T>& routines = matrix_routines<T>();
   const int64_t width = routines.panel_width;
   const int64_t panel_size = product.panel_depth * width;
-  const Block& result = product.result;
+  const Block<T>& result = product.result;
   const int64_t strips = divide_up(product.panel_depth, routines.strip_depth);
   const int64_t strip_depth = round_up(divide_up(product.panel_depth, strips), kCacheLine);
 
   RunCutter cutter(product.runs);
-  Strip strip{};
+  Strip<T> strip{};
   strip.rows = product.rows;
   for (int64_t done = 0; !cutter.is_done(); done += strip.depth) {
     cutter.cut(strip_depth, strip);
@@ -124,23 +132,38 @@ void multiply(const Product& product) {
   }
 }
 
-void multiply(const Matrix& a, int64_t depth, const float* panels, int64_t panel_depth,
-              const Block& result, const Finish& finish) {
+template <class T>
+void multiply(const Matrix<T>& a, int64_t depth, const T* panels, int64_t panel_depth,
+              const Block<T>& result, const Finish<T>& finish) {
   const Run whole{0, depth};
-  const float* rows[kBlockRows];
+  const T* rows[kBlockRows];
   const int64_t blocks = divide_up(result.rows, kBlockRows);
   for (int64_t block = 0; block < blocks; ++block) {
     const auto [first, count] = part_of(result.rows, block, blocks);
     for (int64_t i = 0; i < count; ++i) rows[i] = a.from(first + i, 0).data;
     const int64_t offset = first * result.stride;
-    multiply({rows,
-              {&whole, 1},
-              panels,
-              panel_depth,
-              {result.data + offset, count, result.columns, result.stride},
-              finish.from(0, offset)});
+    multiply<T>({rows,
+                 {&whole, 1},
+                 panels,
+                 panel_depth,
+                 {result.data + offset, count, result.columns, result.stride},
+                 finish.from(0, offset)});
   }
 }
+
+#define MG_INSTANTIATE(T)                                                               \
+  template const MatrixRoutines<T>& matrix_routines();                                  \
+  template const ImageRoutines<T>& image_routines();                                    \
+  template int64_t packed_size<T>(int64_t, int64_t);                                    \
+  template void pack(const Matrix<T>&, int64_t, int64_t, T*);                           \
+  template void pack_in_parallel(const Matrix<T>&, int64_t, int64_t, T*);               \
+  template void unpack(const T*, int64_t, int64_t, T*, int64_t, int64_t);               \
+  template void multiply(const Product<T>&);                                            \
+  template void multiply(const Matrix<T>&, int64_t, const T*, int64_t, const Block<T>&, \
+                         const Finish<T>&);
+MG_INSTANTIATE(float)
+MG_INSTANTIATE(double)
+#undef MG_INSTANTIATE
 
 Range part_of(int64_t total, int64_t index, int64_t count, int64_t unit) {
   if (count == 1) return {0, total};
@@ -150,9 +173,9 @@ Range part_of(int64_t total, int64_t index, int64_t count, int64_t unit) {
 }
 
 Partition::Partition(int64_t batches, int64_t rows, int64_t columns, int64_t depth,
-                     int64_t most_rows, int64_t most_columns)
-    : batches_(batches), rows_(rows), columns_(columns) {
-  const int64_t panels = divide_up(columns, matrix_routines().panel_width);
+                     int64_t most_rows, int64_t most_columns, int64_t panel_width)
+    : batches_(batches), rows_(rows), columns_(columns), panel_width_(panel_width) {
+  const int64_t panels = divide_up(columns, panel_width_);
   row_parts_ = divide_up(rows, most_rows);
   column_parts_ = std::min(panels, divide_up(columns, most_columns));
   // With few rows, reading the right operand costs more than the arithmetic.
@@ -178,12 +201,11 @@ Partition::Partition(int64_t batches, int64_t rows, int64_t columns, int64_t dep
 Partition::Piece Partition::piece(int64_t index) const {
   const int64_t block = index / row_parts_;
   return {block / column_parts_, part_of(rows_, index % row_parts_, row_parts_),
-          part_of(columns_, block % column_parts_, column_parts_, matrix_routines().panel_width)};
+          part_of(columns_, block % column_parts_, column_parts_, panel_width_)};
 }
 
 int64_t Partition::most_columns() const {
-  const int64_t width = matrix_routines().panel_width;
-  return divide_up(divide_up(columns_, width), column_parts_) * width;
+  return divide_up(divide_up(columns_, panel_width_), column_parts_) * panel_width_;
 }
 
 int64_t Partition::workers() const { return tasks_ == 1 ? 1 : thread_count(); }

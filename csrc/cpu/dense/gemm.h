@@ -9,35 +9,52 @@
 
 namespace mg::cpu {
 
-// In floats. Parts of scratch memory start on a line, so that threads share none.
+// In floats; doubles take two. Parts of scratch memory start on a line, so that threads share none.
 constexpr int64_t kCacheLine = 16;
 
-// The floats that a packed right operand takes.
+// The elements that a packed right operand takes.
+template <class T>
 int64_t packed_size(int64_t depth, int64_t columns);
-void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels);
-void pack_in_parallel(const Matrix& b, int64_t depth, int64_t columns, float* panels);
+template <class T>
+void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels);
+template <class T>
+void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels);
 // The reverse, into a matrix with these strides, one of which is 1.
-void unpack(const float* panels, int64_t depth, int64_t columns, float* b, int64_t row_stride,
+template <class T>
+void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_stride,
             int64_t column_stride);
 
 // The most rows that `multiply` takes at once.
 constexpr int64_t kBlockRows = 144;
 
 // A block of a product. Row i of the left operand is the runs, counted from rows[i].
+template <class T>
 struct Product {
-  const float* const* rows;
+  const T* const* rows;
   std::span<const Run> runs;
-  const float* panels;
+  const T* panels;
   int64_t panel_depth;  // as packed; the runs may cover less
-  Block result;
-  Finish finish = {};
+  Block<T> result;
+  Finish<T> finish = {};
   bool accumulates = false;  // onto what `result` holds
 };
 // These run on the calling thread.
-void multiply(const Product& product);
+template <class T>
+void multiply(const Product<T>& product);
 // The rows of `a` are contiguous, and may be many.
-void multiply(const Matrix& a, int64_t depth, const float* panels, int64_t panel_depth,
-              const Block& result, const Finish& finish = {});
+template <class T>
+void multiply(const Matrix<T>& a, int64_t depth, const T* panels, int64_t panel_depth,
+              const Block<T>& result, const Finish<T>& finish = {});
+
+// Adds up `count` arrays of `size` elements, pairwise, into the first. array_of(i) gives each.
+template <class T, class ArrayOf>
+void add_up(int64_t count, int64_t size, ArrayOf array_of) {
+  for (int64_t step = 1; step < count; step *= 2) {
+    for (int64_t i = 0; i + step < count; i += 2 * step) {
+      matrix_routines<T>().finish({array_of(i), 1, size, size}, {.residual = array_of(i + step)});
+    }
+  }
+}
 
 struct Range {
   int64_t begin, size;
@@ -54,7 +71,7 @@ class Partition {
   };
 
   Partition(int64_t batches, int64_t rows, int64_t columns, int64_t depth, int64_t most_rows,
-            int64_t most_columns);
+            int64_t most_columns, int64_t panel_width);
 
   // Calls body(piece, worker) for each piece.
   template <class Body>
@@ -74,7 +91,7 @@ class Partition {
   int64_t count() const { return batches_ * row_parts_ * column_parts_; }
   Piece piece(int64_t index) const;
 
-  int64_t batches_, rows_, columns_, row_parts_, column_parts_, tasks_;
+  int64_t batches_, rows_, columns_, panel_width_, row_parts_, column_parts_, tasks_;
 };
 
 }  // namespace mg::cpu

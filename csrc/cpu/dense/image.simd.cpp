@@ -1,17 +1,21 @@
 // Loops across the channels of pixels: pooling, depthwise convolution and Winograd's transforms.
 #include "cpu/dense/routines.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/sums.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
 
+// One sum of more terms than these would drift.
+constexpr int64_t kLongestSum = 64, kMostTaps = 256;
+
 // Combines each row, and then the rows, which keeps chains of dependent operations short.
-template <class Combine>
-MG_INLINE Floats fold_window(const Window& window, Lanes lanes, float identity, Combine combine) {
-  Floats total = splat(identity);
+template <class T, class Combine>
+MG_INLINE Vec<T> fold_window(const Window<T>& window, Lanes<T> lanes, T identity, Combine combine) {
+  Vec<T> total = splat(identity);
   for (int64_t row = 0; row < window.rows; ++row) {
-    const float* pixel = window.first + row * window.row_stride;
-    Floats part = lanes.read(pixel);
+    const T* pixel = window.first + row * window.row_stride;
+    Vec<T> part = lanes.read(pixel);
     _Pragma("GCC unroll 1") for (int64_t column = 1; column < window.columns; ++column) {
       part = combine(part, lanes.read(pixel += window.column_stride));
     }
@@ -20,65 +24,103 @@ MG_INLINE Floats fold_window(const Window& window, Lanes lanes, float identity, 
   return total;
 }
 
-MG_INLINE Floats largest(const Window& window, Lanes lanes) {
-  return fold_window(window, lanes, -__builtin_inff(),
-                     [](Floats a, Floats b) { return maximum(a, b); });
+template <class T>
+MG_INLINE Vec<T> largest(const Window<T>& window, Lanes<T> lanes) {
+  return fold_window<T>(window, lanes, -__builtin_inff(),
+                        [](Vec<T> a, Vec<T> b) { return maximum(a, b); });
 }
 
-void max_pool(const Window& pixels, int64_t channels, float* result) {
-  const Window window = pixels;
-  for_lanes(channels,
-            [&](Lanes lanes) MG_INLINE_LAMBDA { lanes.write(result, largest(window, lanes)); });
+template <class T>
+void max_pool(const Window<T>& pixels, int64_t channels, T* result) {
+  const Window<T> window = pixels;
+  for_lanes<T>(channels, [&](Lanes<T> lanes)
+                             MG_INLINE_LAMBDA { lanes.write(result, largest(window, lanes)); });
 }
 
-void max_pool_grad(const Window& pixels, int64_t channels, const float* gradient, float* result) {
-  const Window window = pixels;
-  for_lanes(channels, [&](Lanes lanes) MG_INLINE_LAMBDA {
-    const Floats peak = largest(window, lanes);
-    Floats unspent = lanes.read(gradient);
+template <class T>
+void max_pool_grad(const Window<T>& pixels, int64_t channels, const T* gradient, T* result) {
+  const Window<T> window = pixels;
+  for_lanes<T>(channels, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+    const Vec<T> peak = largest(window, lanes);
+    Vec<T> unspent = lanes.read(gradient);
     for (int64_t row = 0; row < window.rows; ++row) {
       for (int64_t column = 0; column < window.columns; ++column) {
         const int64_t offset = row * window.row_stride + column * window.column_stride;
-        const Floats value = lanes.read(window.first + offset);
-        const Int32s wins = (value == peak) | (value != value);
-        lanes.write(result + offset, lanes.read(result + offset) + (wins ? unspent : Floats{}));
-        unspent = wins ? Floats{} : unspent;
+        const Vec<T> value = lanes.read(window.first + offset);
+        const auto wins = (value == peak) | (value != value);
+        lanes.write(result + offset, lanes.read(result + offset) + (wins ? unspent : Vec<T>{}));
+        unspent = wins ? Vec<T>{} : unspent;
       }
     }
   });
 }
 
-void avg_pool(const Window& pixels, int64_t channels, float divisor, float* result) {
-  const Window window = pixels;
-  for_lanes(channels, [&](Lanes lanes) MG_INLINE_LAMBDA {
-    const Floats sum = fold_window(window, lanes, 0, [](Floats a, Floats b) { return a + b; });
+// Halves a large window until its sums are too short to drift.
+template <class T>
+Vec<T> sum_pairwise(Window<T> window, Lanes<T> lanes) {
+  if (window.rows + window.columns <= kLongestSum) {
+    return fold_window<T>(window, lanes, 0, [](Vec<T> a, Vec<T> b) { return a + b; });
+  }
+  Window<T> rest = window;
+  if (window.rows > window.columns) {
+    rest.rows -= window.rows /= 2;
+    rest.first += window.rows * window.row_stride;
+  } else {
+    rest.columns -= window.columns /= 2;
+    rest.first += window.columns * window.column_stride;
+  }
+  return sum_pairwise(window, lanes) + sum_pairwise(rest, lanes);
+}
+
+template <class T>
+void avg_pool(const Window<T>& pixels, int64_t channels, T divisor, T* result) {
+  const Window<T> window = pixels;
+  for_lanes<T>(channels, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+    const Vec<T> sum =
+        window.rows + window.columns > kLongestSum
+            ? sum_pairwise(window, lanes)
+            : fold_window<T>(window, lanes, 0, [](Vec<T> a, Vec<T> b) { return a + b; });
     lanes.write(result, sum / divisor);
   });
 }
 
-template <int Pixels>
-void depthwise_pixels(const DepthwiseRow row, int64_t first) {
-  const float* image = row.image + first * row.pixel_stride;
-  float* result = row.result.data + first * row.result.stride;
-  for_lanes(row.result.columns, [&](Lanes lanes) MG_INLINE_LAMBDA {
-    Floats sums[Pixels] = {};
+template <class T, int Pixels, bool kHasManyTaps>
+void depthwise_pixels(const DepthwiseRow<T> row, int64_t first) {
+  const T* image = row.image + first * row.pixel_stride;
+  T* result = row.result.data + first * row.result.stride;
+  for_lanes<T>(row.result.columns, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+    Vec<T> sums[Pixels] = {};
+    Compensated<Vec<T>> totals[Pixels] = {};
     _Pragma("GCC unroll 1") for (int64_t tap = 0; tap < row.tap_count; ++tap) {
-      const Floats weight = lanes.read(row.weights + tap * row.weight_stride);
+      const Vec<T> weight = lanes.read(row.weights + tap * row.weight_stride);
       MG_UNROLL
       for (int i = 0; i < Pixels; ++i) {
         sums[i] = fma(weight, lanes.read(image + row.taps[tap] + i * row.pixel_stride), sums[i]);
       }
+      if (!kHasManyTaps || (tap + 1) % kLongestSum != 0) continue;
+      MG_UNROLL
+      for (int i = 0; i < Pixels; ++i) totals[i] += std::exchange(sums[i], Vec<T>{});
     }
     MG_UNROLL
-    for (int i = 0; i < Pixels; ++i) lanes.write(result + i * row.result.stride, sums[i]);
+    for (int i = 0; i < Pixels; ++i) {
+      if (kHasManyTaps) sums[i] = totals[i] += sums[i];
+      lanes.write(result + i * row.result.stride, sums[i]);
+    }
   });
 }
 
-void depthwise(const DepthwiseRow& row) {
+template <class T, bool kHasManyTaps>
+void depthwise_row(const DepthwiseRow<T>& row) {
   int64_t pixel = 0;
-  for (; pixel + 8 <= row.result.rows; pixel += 8) depthwise_pixels<8>(row, pixel);
-  for (; pixel + 3 <= row.result.rows; pixel += 3) depthwise_pixels<3>(row, pixel);
-  for (; pixel < row.result.rows; ++pixel) depthwise_pixels<1>(row, pixel);
+  for (; pixel + 8 <= row.result.rows; pixel += 8) depthwise_pixels<T, 8, kHasManyTaps>(row, pixel);
+  for (; !kHasManyTaps && pixel + 3 <= row.result.rows; pixel += 3)
+    depthwise_pixels<T, 3, false>(row, pixel);
+  for (; pixel < row.result.rows; ++pixel) depthwise_pixels<T, 1, kHasManyTaps>(row, pixel);
+}
+
+template <class T>
+void depthwise(const DepthwiseRow<T>& row) {
+  row.tap_count > kMostTaps ? depthwise_row<T, true>(row) : depthwise_row<T, false>(row);
 }
 
 // The transforms of F(2, 3) along one axis (Lavin and Gray, 2016).
@@ -100,7 +142,7 @@ MG_INLINE Two output_pixels(Floats a, Floats b, Floats c, Floats d) {
 }
 
 // Writes column `column` of the 4x4 terms.
-MG_INLINE void write_terms(Lanes lanes, const Four& values, int column, float* terms,
+MG_INLINE void write_terms(Lanes<float> lanes, const Four& values, int column, float* terms,
                            int64_t stride) {
   MG_UNROLL
   for (int row = 0; row < 4; ++row)
@@ -108,7 +150,7 @@ MG_INLINE void write_terms(Lanes lanes, const Four& values, int column, float* t
 }
 
 void winograd_weights(const float* weights, int64_t count, float* terms, int64_t stride) {
-  for (Lanes lanes{0, kLanes}; lanes.start < count; lanes.start += kLanes) {
+  for (Lanes<float> lanes{0, kLanes}; lanes.start < count; lanes.start += kLanes) {
     Four rows[3];
     MG_UNROLL
     for (int i = 0; i < 3; ++i) {
@@ -124,7 +166,7 @@ void winograd_weights(const float* weights, int64_t count, float* terms, int64_t
 }
 
 void winograd_input(const float* const* pixels, int64_t channels, float* terms, int64_t stride) {
-  for_lanes(channels, [&](Lanes lanes) MG_INLINE_LAMBDA {
+  for_lanes<float>(channels, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
     Four rows[4];
     MG_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -144,9 +186,9 @@ void winograd_input(const float* const* pixels, int64_t channels, float* terms, 
 
 bool winograd_output(const WinogradOutput& task) {
   const WinogradOutput output = task;
-  const Finish& finish = output.finish;
+  const Finish<float>& finish = output.finish;
   Floats probe{};  // x * 0 is NaN unless x is finite
-  for_lanes(output.channels, [&](Lanes lanes) MG_INLINE_LAMBDA {
+  for_lanes<float>(output.channels, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
     const int64_t stride = output.stride;
     Two rows[4];
     MG_UNROLL
@@ -176,9 +218,16 @@ bool winograd_output(const WinogradOutput& task) {
 
 }  // namespace
 
-const ImageRoutines& image_table() {
-  static constexpr ImageRoutines table{max_pool,         max_pool_grad,  avg_pool,       depthwise,
-                                       winograd_weights, winograd_input, winograd_output};
+template <class T>
+const ImageRoutines<T>& image_table() {
+  static constexpr ImageRoutines<T> table{max_pool, max_pool_grad, avg_pool, depthwise};
+  return table;
+}
+template const ImageRoutines<float>& image_table();
+template const ImageRoutines<double>& image_table();
+
+const WinogradRoutines& winograd_table() {
+  static constexpr WinogradRoutines table{winograd_weights, winograd_input, winograd_output};
   return table;
 }
 

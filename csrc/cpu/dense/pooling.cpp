@@ -20,16 +20,16 @@ Range taps_inside(const WindowAxis& axis, int64_t index) {
 
 // Calls body(window, offset of its output pixel) along an output row, which counts across the
 // batch.
-template <class Body>
-void for_windows(const Windows& windows, const float* images, int64_t row, Body body) {
+template <class T, class Body>
+void for_windows(const Windows& windows, const T* images, int64_t row, Body body) {
   const auto& [batch, channels, filters, y, x] = windows;
   const int64_t row_stride = x.input * channels;
   const Range rows = taps_inside(y, row % y.output);
-  const float* first = images + (row / y.output * y.input + rows.begin) * row_stride;
+  const T* first = images + (row / y.output * y.input + rows.begin) * row_stride;
   for (int64_t i = 0; i < x.output; ++i) {
     const Range columns = taps_inside(x, i);
-    body(Window{first + columns.begin * channels, columns.size > 0 ? rows.size : 0, columns.size,
-                y.dilation * row_stride, x.dilation * channels},
+    body(Window<T>{first + columns.begin * channels, columns.size > 0 ? rows.size : 0, columns.size,
+                   y.dilation * row_stride, x.dilation * channels},
          (row * x.output + i) * channels);
   }
 }
@@ -38,21 +38,23 @@ int64_t row_cost(const Windows& w) {
   return element_count({w.x.output, w.channels, w.y.kernel, divide_up(w.x.kernel, 2)});
 }
 
+template <class T>
 class Pooling : public DenseKernel {
  public:
   Pooling(const KernelRequest& request, bool is_max)
-      : windows_(request, request.node.attrs.ints("kernel"), request.node.outputs[0].shape),
+      : DenseKernel(request),
+        windows_(request, request.node.attrs.ints("kernel"), request.node.outputs[0].shape),
         cost_(row_cost(windows_)),
         is_max_(is_max),
         counts_padding_(!is_max && request.node.attrs.flag("count_padding")) {}
 
-  void compute(const Buffers& buffers) const override {
-    const ImageRoutines& routines = image_routines();
-    const auto pool = [&](const Window& window, int64_t offset) {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
+    const ImageRoutines<T>& routines = image_routines<T>();
+    const auto pool = [&](const Window<T>& window, int64_t offset) {
       if (is_max_) return routines.max_pool(window, windows_.channels, buffers.result + offset);
       const int64_t count = counts_padding_ ? windows_.taps() : window.rows * window.columns;
-      routines.avg_pool(window, windows_.channels, static_cast<float>(count),
-                        buffers.result + offset);
+      routines.avg_pool(window, windows_.channels, static_cast<T>(count), buffers.result + offset);
     };
     parallel_ranges(windows_.batch * windows_.y.output, cost_,
                     [&](int64_t begin, int64_t end, int) {
@@ -67,23 +69,26 @@ class Pooling : public DenseKernel {
   bool is_max_, counts_padding_;
 };
 
+template <class T>
 class MaxPoolGrad : public DenseKernel {
  public:
   explicit MaxPoolGrad(const KernelRequest& request)
-      : windows_(request, request.node.attrs.ints("kernel"), request.input_type(1).shape),
+      : DenseKernel(request),
+        windows_(request, request.node.attrs.ints("kernel"), request.input_type(1).shape),
         cost_(element_count({row_cost(windows_), windows_.y.output})) {}
 
   // Windows may overlap, so each image stays with one thread.
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     const int64_t size = windows_.y.input * windows_.x.input * windows_.channels;
     const int64_t rows = windows_.y.output;
-    const auto spread = [&](const Window& window, int64_t offset) {
-      image_routines().max_pool_grad(window, windows_.channels, buffers.input(1) + offset,
-                                     buffers.result + (window.first - buffers.input(0)));
+    const auto spread = [&](const Window<T>& window, int64_t offset) {
+      image_routines<T>().max_pool_grad(window, windows_.channels, buffers.input(1) + offset,
+                                        buffers.result + (window.first - buffers.input(0)));
     };
     parallel_ranges(windows_.batch, cost_, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin * rows; row < end * rows; ++row) {
-        if (row % rows == 0) std::fill_n(buffers.result + row / rows * size, size, 0.0f);
+        if (row % rows == 0) std::fill_n(buffers.result + row / rows * size, size, T{0});
         for_windows(windows_, buffers.input(0), row, spread);
       }
     });
@@ -97,15 +102,15 @@ class MaxPoolGrad : public DenseKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_max_pool(const KernelRequest& request) {
-  return std::make_unique<Pooling>(request, true);
+  return make_dense<Pooling>(request, true);
 }
 
 std::unique_ptr<Kernel> prepare_avg_pool(const KernelRequest& request) {
-  return std::make_unique<Pooling>(request, false);
+  return make_dense<Pooling>(request, false);
 }
 
 std::unique_ptr<Kernel> prepare_max_pool_grad(const KernelRequest& request) {
-  return std::make_unique<MaxPoolGrad>(request);
+  return make_dense<MaxPoolGrad>(request);
 }
 
 }  // namespace mg::cpu

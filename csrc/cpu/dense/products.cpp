@@ -1,5 +1,6 @@
 // Batched matrix products: by plain loops, on our own tiles, or by the BLAS.
 #include <algorithm>
+#include <complex>
 
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
@@ -12,14 +13,19 @@ namespace {
 
 // In multiply-adds for one matrix.
 constexpr int64_t kMostPlainWork = 128;
+constexpr int64_t kLeastComplexWork = 512;  // smaller products are quicker as real ones
 constexpr int64_t kLeastAccelerateWork = 1 << 15;
 // Narrower results would waste most of a panel.
 constexpr int64_t kLeastTileColumns = 3;
 // An operand that changes from run to run is packed if it is small, or meets enough rows.
 constexpr int64_t kSmallOperand = 1 << 12;
 constexpr int64_t kLeastRowsToPack = 16;
-// Past this many floats of packed operands a thread's block outgrows its cache.
-constexpr int64_t kMostPackedFloats = 1 << 18;
+// Past this many bytes of packed operands a thread's block outgrows its cache.
+constexpr int64_t kMostPackedBytes = 1 << 20;
+// Tiles add up their strips one by one, which would drift in deeper products.
+constexpr int64_t kDeepestTiled = 1 << 15;
+// Threads cut a result for the BLAS between its register tiles.
+constexpr int64_t kBlasColumnBytes = 128;
 constexpr int64_t kBlockColumns = 384;
 constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
 
@@ -63,17 +69,21 @@ struct Problem {
   }
 
   // The operands and the result of a piece.
-  Matrix left(const float* data, const Partition::Piece& piece) const {
-    return Matrix{data + offset(a_strides, piece.batch), a.row, a.column}.from(piece.rows.begin, 0);
+  template <class T>
+  Matrix<T> left(const T* data, const Partition::Piece& piece) const {
+    return Matrix<T>{data + offset(a_strides, piece.batch), a.row, a.column}.from(piece.rows.begin,
+                                                                                  0);
   }
-  Matrix right(const float* data, const Partition::Piece& piece) const {
-    return Matrix{data + offset(b_strides, piece.batch), b.row, b.column}.from(0,
-                                                                               piece.columns.begin);
+  template <class T>
+  Matrix<T> right(const T* data, const Partition::Piece& piece) const {
+    return Matrix<T>{data + offset(b_strides, piece.batch), b.row, b.column}.from(
+        0, piece.columns.begin);
   }
   int64_t result_offset(const Partition::Piece& piece) const {
     return (piece.batch * rows + piece.rows.begin) * columns + piece.columns.begin;
   }
-  Block result(float* data, const Partition::Piece& piece) const {
+  template <class T>
+  Block<T> result(T* data, const Partition::Piece& piece) const {
     return {data + result_offset(piece), piece.rows.size, piece.columns.size, columns};
   }
 
@@ -111,78 +121,89 @@ struct Problem {
   }
 };
 
+template <class T>
 class PlainMatmul : public ProductKernel {
  public:
   PlainMatmul(const KernelRequest& request, Problem problem)
-      : ProductKernel(request), problem_(std::move(problem)), dtype_(request.input_type(0).dtype) {}
+      : ProductKernel(request), problem_(std::move(problem)) {}
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     const Problem& p = problem_;
     parallel_ranges(
         p.batches() * p.rows, p.columns * p.depth, [&](int64_t begin, int64_t end, int) {
           for (int64_t row = begin, batch = begin / p.rows; row < end; row = ++batch * p.rows) {
             multiply_rows(buffers, batch, row, std::min(end, (batch + 1) * p.rows) - row);
           }
-          if (dtype_ != DType::Float32) return;
-          const int64_t offset = begin * p.columns;
-          matrix_routines().finish({buffers.result + offset, end - begin, p.columns, p.columns},
-                                   finish(buffers).from(0, offset));
+          if constexpr (std::is_floating_point_v<T>) {
+            const int64_t offset = begin * p.columns;
+            matrix_routines<T>().finish(
+                {buffers.result + offset, end - begin, p.columns, p.columns},
+                finish(buffers).from(0, offset));
+          }
         });
   }
 
  private:
   // `row` counts across the batch.
-  void multiply_rows(const Buffers& buffers, int64_t batch, int64_t row, int64_t count) const {
+  void multiply_rows(const Buffers<T>& buffers, int64_t batch, int64_t row, int64_t count) const {
     const Problem& p = problem_;
-    const int64_t size = itemsize(dtype_);
     const int64_t a_offset = p.offset(p.a_strides, batch) + (row - batch * p.rows) * p.a.row;
-    const PlainProduct product{
-        {buffers.inputs[0] + a_offset * size, p.a.row, p.a.column},
-        {buffers.inputs[1] + p.offset(p.b_strides, batch) * size, p.b.row, p.b.column},
-        reinterpret_cast<std::byte*>(buffers.result) + row * p.columns * size,
-        count,
-        p.columns,
-        p.depth};
-    if (dtype_ == DType::Float32) return matrix_routines().multiply_floats(product);
-    matrix_routines().multiply_integers(product, size);
+    MG_FOR_ACTIVE_ISA(multiply_plainly<T>)(
+        {{buffers.input(0) + a_offset, p.a.row, p.a.column},
+         {buffers.input(1) + p.offset(p.b_strides, batch), p.b.row, p.b.column},
+         buffers.result + row * p.columns,
+         count,
+         p.columns,
+         p.depth});
   }
 
   Problem problem_;
-  DType dtype_;
 };
 
+template <class T>
 class BlasMatmul : public ProductKernel {
  public:
   BlasMatmul(const KernelRequest& request, Problem problem)
       : ProductKernel(request),
         problem_(std::move(problem)),
         partition_(problem_.batches(), problem_.rows, problem_.columns, problem_.depth,
-                   problem_.rows, problem_.columns),
-        blas_(Blas::get()) {
+                   problem_.rows, problem_.columns, kBlasColumnBytes / sizeof(T)),
+        blas_(problem_.rows, problem_.columns, problem_.depth),
+        is_whole_(kBlasIsAccelerate && problem_.batches() == 1),
+        spare_(is_whole_ ? reserve(blas_.spare_blocks() * problem_.rows * problem_.columns)
+                         : reserve(blas_.spare_blocks() * partition_.most_rows() *
+                                       partition_.most_columns(),
+                                   partition_.workers())) {
     describe(request, "matmul", "BLAS");
   }
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     const Problem& p = problem_;
-    const auto compute_piece = [&](const Partition::Piece& piece) {
-      const Block result = p.result(buffers.result, piece);
+    const auto compute_piece = [&](const Partition::Piece& piece, int worker) {
+      const Block<T> result = p.result(buffers.result, piece);
       blas_.multiply(p.left(buffers.input(0), piece), p.right(buffers.input(1), piece), p.depth,
-                     result);
-      matrix_routines().finish(result,
-                               finish(buffers).from(piece.columns.begin, p.result_offset(piece)));
+                     result, spare_.in(buffers, worker));
+      if constexpr (std::is_floating_point_v<T>) {
+        matrix_routines<T>().finish(
+            result, finish(buffers).from(piece.columns.begin, p.result_offset(piece)));
+      }
     };
-    if (kBlasIsAccelerate && p.batches() == 1)
-      return compute_piece({0, {0, p.rows}, {0, p.columns}});
-    partition_.run([&](const Partition::Piece& piece, int) { compute_piece(piece); });
+    if (is_whole_) return compute_piece({0, {0, p.rows}, {0, p.columns}}, 0);
+    partition_.run(compute_piece);
   }
 
  private:
   Problem problem_;
   Partition partition_;
-  const Blas& blas_;
+  Blas<T> blas_;
+  bool is_whole_;  // left to the library's own threads
+  ScratchPart spare_;
 };
 
 // A small result of long sums, as in x.T @ x. Threads share the depth, so each reads only a part.
+template <class T>
 class DeepMatmul : public ProductKernel {
  public:
   static int64_t pieces_of(const Problem& p) {
@@ -195,30 +216,34 @@ class DeepMatmul : public ProductKernel {
         problem_(std::move(problem)),
         pieces_(pieces_of(problem_)),
         sums_(reserve(problem_.rows * problem_.columns, pieces_ - 1)),
-        blas_(Blas::get()) {
+        blas_(problem_.rows, problem_.columns, problem_.depth),
+        spare_(reserve(blas_.spare_blocks() * problem_.rows * problem_.columns, pieces_)) {
     describe(request, "matmul", "BLAS, in pieces of the depth");
   }
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     const Problem& p = problem_;
     const Partition::Piece all{0, {0, p.rows}, {0, p.columns}};
-    const Block result = p.result(buffers.result, all);
+    const auto sums_of = [&](int64_t piece) {
+      return piece == 0 ? buffers.result : sums_.in(buffers, piece - 1);
+    };
     parallel_for(pieces_, [&](int64_t piece, int) {
       const auto [first, depth] = part_of(p.depth, piece, pieces_);
       blas_.multiply(p.left(buffers.input(0), all).from(0, first),
                      p.right(buffers.input(1), all).from(first, 0), depth,
-                     piece == 0 ? result : p.result(sums_.in(buffers, piece - 1), all));
+                     p.result(sums_of(piece), all), spare_.in(buffers, piece));
     });
-    for (int64_t i = 0; i < pieces_ - 1; ++i)
-      matrix_routines().finish(result, {.residual = sums_.in(buffers, i)});
-    matrix_routines().finish(result, finish(buffers));
+    add_up<T>(pieces_, p.rows * p.columns, sums_of);
+    matrix_routines<T>().finish(p.result(buffers.result, all), finish(buffers));
   }
 
  private:
   Problem problem_;
   int64_t pieces_;
   ScratchPart sums_;
-  const Blas& blas_;
+  Blas<T> blas_;
+  ScratchPart spare_;
 };
 
 // One matrix times one vector, in either order.
@@ -229,6 +254,7 @@ std::optional<MatrixTimesVector> as_matrix_times_vector(const Problem& p) {
   return {};
 }
 
+template <class T>
 class TiledMatmul : public ProductKernel {
  public:
   // `packs_once`: all pieces share one packed right operand. Otherwise each packs its own part.
@@ -237,13 +263,15 @@ class TiledMatmul : public ProductKernel {
         problem_(std::move(problem)),
         packs_once_(packs_once),
         partition_(problem_.batches(), problem_.rows, problem_.columns, problem_.depth,
-                   packs_once ? kBlockRows : problem_.rows, kBlockColumns) {
+                   packs_once ? kBlockRows : problem_.rows, kBlockColumns,
+                   matrix_routines<T>().panel_width) {
     const Problem& p = problem_;
     if (packs_once) {
       pack_weights(
-          request, "panels", packed_size(p.depth, p.columns),
-          [&p](const float* weights, float* packed) {
-            pack_in_parallel({weights, p.b.row, p.b.column}, p.depth, p.columns, packed);
+          request, "panels", packed_size<T>(p.depth, p.columns),
+          [&p](const std::byte* weights, std::byte* packed) {
+            pack_in_parallel({as<T>(weights), p.b.row, p.b.column}, p.depth, p.columns,
+                             as<T>(packed));
           },
           unpacker(request));
     } else {
@@ -254,13 +282,14 @@ class TiledMatmul : public ProductKernel {
     }
   }
 
-  void compute(const Buffers& buffers) const override {
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
     const Problem& p = problem_;
-    const float* shared = packs_once_ ? packed_weights(buffers) : nullptr;
+    const T* shared = packs_once_ ? packed_weights(buffers) : nullptr;
     partition_.run([&](const Partition::Piece& piece, int worker) {
       if (shared)
         return compute_piece(buffers, piece, shared + piece.columns.begin * p.depth, worker);
-      float* panels = own_panels_.in(buffers, worker);
+      T* panels = own_panels_.in(buffers, worker);
       pack(p.right(buffers.input(1), piece), p.depth, piece.columns.size, panels);
       compute_piece(buffers, piece, panels, worker);
     });
@@ -273,14 +302,14 @@ class TiledMatmul : public ProductKernel {
     const int64_t depth = problem_.depth, columns = problem_.columns;
     const int64_t size = request.graph.type(request.inputs[1].value).size();
     const bool is_dense = (column == 1 && row == columns) || (row == 1 && column == depth);
-    if (!is_dense || size != depth * columns || packed_size(depth, columns) > size + size / 4)
+    if (!is_dense || size != depth * columns || packed_size<T>(depth, columns) > size + size / 4)
       return nullptr;
-    return [=, b = problem_.b](const float* packed, float* weights) {
-      unpack(packed, depth, columns, weights, b.row, b.column);
+    return [=, b = problem_.b](const std::byte* packed, std::byte* weights) {
+      unpack(as<T>(packed), depth, columns, as<T>(weights), b.row, b.column);
     };
   }
 
-  void compute_piece(const Buffers& buffers, const Partition::Piece& whole, const float* panels,
+  void compute_piece(const Buffers<T>& buffers, const Partition::Piece& whole, const T* panels,
                      int worker) const {
     const Problem& p = problem_;
     const int64_t blocks = divide_up(whole.rows.size, kBlockRows);
@@ -288,10 +317,10 @@ class TiledMatmul : public ProductKernel {
       Partition::Piece piece = whole;
       piece.rows = part_of(whole.rows.size, block, blocks);
       piece.rows.begin += whole.rows.begin;
-      Matrix a = p.left(buffers.input(0), piece);
+      Matrix<T> a = p.left(buffers.input(0), piece);
       if (p.a.column != 1) {
-        float* copy = own_rows_.in(buffers, worker);
-        matrix_routines().copy(a, p.depth, {copy, piece.rows.size, p.depth, p.depth});
+        T* copy = own_rows_.in(buffers, worker);
+        matrix_routines<T>().copy(a, p.depth, {copy, piece.rows.size, p.depth, p.depth});
         a = {copy, p.depth, 1};
       }
       multiply(a, p.depth, panels, p.depth, p.result(buffers.result, piece),
@@ -305,16 +334,39 @@ class TiledMatmul : public ProductKernel {
   ScratchPart own_panels_, own_rows_;
 };
 
+template <class T>
 bool suits_tiles(const Problem& p, bool has_constant_weights) {
-  if (p.columns < kLeastTileColumns) return false;
+  constexpr int64_t kMostPacked = kMostPackedBytes / sizeof(T);
+  if (p.columns < kLeastTileColumns || p.depth > kDeepestTiled) return false;
   if (kBlasIsAccelerate && p.work() >= kLeastAccelerateWork) return false;
-  if (p.a.column != 1 && p.depth * std::min(kBlockRows, p.rows) > kMostPackedFloats) return false;
+  if (p.a.column != 1 && p.depth * std::min(kBlockRows, p.rows) > kMostPacked) return false;
   if (has_constant_weights) return true;
-  const int64_t limit = p.rows >= kLeastRowsToPack ? kMostPackedFloats : kSmallOperand;
-  return p.rows > 1 && packed_size(p.depth, p.columns) <= limit;
+  const int64_t limit = p.rows >= kLeastRowsToPack ? kMostPacked : kSmallOperand;
+  return p.rows > 1 && packed_size<T>(p.depth, p.columns) <= limit;
+}
+
+template <class T>
+std::unique_ptr<Kernel> prepare_for_floats(const KernelRequest& request, Problem problem) {
+  const bool has_constant_weights =
+      problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
+  if (!suits_tiles<T>(problem, has_constant_weights)) {
+    if (const auto product = as_matrix_times_vector(problem); product && product->is_streamable())
+      return prepare_matrix_times_vector(request, *product);
+    if (DeepMatmul<T>::pieces_of(problem) > 1)
+      return std::make_unique<DeepMatmul<T>>(request, std::move(problem));
+    return std::make_unique<BlasMatmul<T>>(request, std::move(problem));
+  }
+  return std::make_unique<TiledMatmul<T>>(request, std::move(problem), has_constant_weights);
 }
 
 }  // namespace
+
+bool supports_matmul(const Node& node, const std::vector<TensorType>& inputs) {
+  if (!is_complex(inputs[0].dtype)) return is_plain_number(inputs[0].dtype);
+  const Shape& result = node.outputs[0].shape;
+  return element_count({result[result.size() - 2], result.back(), inputs[0].shape.back()}) >=
+         kLeastComplexWork;
+}
 
 bool matmul_reads_strided(const Graph& graph, const Node& node, size_t input,
                           const Access& access) {
@@ -323,19 +375,19 @@ bool matmul_reads_strided(const Graph& graph, const Node& node, size_t input,
 
 std::unique_ptr<Kernel> prepare_matmul(const KernelRequest& request) {
   Problem problem(request);
-  if (request.input_type(0).dtype != DType::Float32 || problem.work() <= kMostPlainWork) {
-    return std::make_unique<PlainMatmul>(request, std::move(problem));
+  const DType dtype = request.input_type(0).dtype;
+  if (is_complex(dtype)) {
+    return with_float(real_type(dtype), [&]<class T>(T) -> std::unique_ptr<Kernel> {
+      return std::make_unique<BlasMatmul<std::complex<T>>>(request, std::move(problem));
+    });
   }
-  const bool has_constant_weights =
-      problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
-  if (!suits_tiles(problem, has_constant_weights)) {
-    if (const auto product = as_matrix_times_vector(problem); product && product->is_streamable())
-      return prepare_matrix_times_vector(request, *product);
-    if (DeepMatmul::pieces_of(problem) > 1)
-      return std::make_unique<DeepMatmul>(request, std::move(problem));
-    return std::make_unique<BlasMatmul>(request, std::move(problem));
+  if (is_integer(dtype) || problem.work() <= kMostPlainWork) {
+    return with_arithmetic(dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+      return std::make_unique<PlainMatmul<T>>(request, std::move(problem));
+    });
   }
-  return std::make_unique<TiledMatmul>(request, std::move(problem), has_constant_weights);
+  return with_float(dtype,
+                    [&]<class T>(T) { return prepare_for_floats<T>(request, std::move(problem)); });
 }
 
 }  // namespace mg::cpu

@@ -1,5 +1,5 @@
 // The inner loops of the dense kernels, which are built once per instruction set.
-// Sizes and strides count elements.
+// Sizes and strides count elements. T is float or double.
 #pragma once
 
 #include <cstdint>
@@ -11,31 +11,32 @@ namespace mg::cpu {
 enum class Activation { None, Relu, Sigmoid, Tanh, Gelu, GeluTanh };
 
 // What happens to a block of a product before it is left: activation(block + bias + residual).
+template <class T>
 struct Finish {
-  const float* bias = nullptr;      // one per column
-  const float* residual = nullptr;  // laid out like the block
+  const T* bias = nullptr;      // one per column
+  const T* residual = nullptr;  // laid out like the block
   Activation activation = Activation::None;
 
   // For the part of the block that starts at this column, `offset` elements in.
-  Finish from(int64_t column, int64_t offset) const {
+  Finish<T> from(int64_t column, int64_t offset) const {
     return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
   }
 };
 
 template <class T>
-struct MatrixOf {
+struct Matrix {
   const T* data;
   int64_t row_stride, column_stride;
 
-  MatrixOf from(int64_t row, int64_t column) const {
+  Matrix<T> from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 };
-using Matrix = MatrixOf<float>;
 
-// Rows of contiguous floats to write.
+// Rows of contiguous elements to write.
+template <class T>
 struct Block {
-  float* data;
+  T* data;
   int64_t rows, columns, stride;
 };
 
@@ -47,58 +48,74 @@ struct Run {
 
 // Some rows of the left operand times a part of one panel of the right. A panel is `panel_width`
 // columns, stored row by row.
+template <class T>
 struct Strip {
-  const float* const* rows;
+  const T* const* rows;
   const Run* runs;
   int run_count;
-  const float* panel;
+  const T* panel;
   int64_t depth;  // the runs' total length
-  Block result;
+  Block<T> result;
   bool accumulates;
-  Finish finish;
-  const float* upcoming;  // the next strip's `panel`, to fetch into the cache meanwhile
+  Finish<T> finish;
+  const T* upcoming;  // the next strip's `panel`, to fetch into the cache meanwhile
 };
 
 // A product that is too small, or of the wrong type, for panels. The result is contiguous.
+template <class T>
 struct PlainProduct {
-  MatrixOf<void> a, b;
-  void* result;
+  Matrix<T> a, b;
+  T* result;
   int64_t rows, columns, depth;
 };
 
+// So many sums of columns stay in the first-level cache.
+constexpr int64_t kMostSums = 2048;
+
+template <class T>
 struct MatrixRoutines {
   int64_t panel_width;
   int64_t strip_depth;  // at which a strip's operands suit the caches
-  void (*multiply_strip)(const Strip& strip);
-  void (*finish)(const Block& block, const Finish& finish);
+  void (*multiply_strip)(const Strip<T>& strip);
+  void (*finish)(const Block<T>& block, const Finish<T>& finish);
   // Copies `columns` columns, and writes zeros in the rest of `to`.
-  void (*copy)(const Matrix& from, int64_t columns, const Block& to);
-  void (*multiply_floats)(const PlainProduct& product);
-  void (*multiply_integers)(const PlainProduct& product, int itemsize);
-  // result = matrix vector, for contiguous rows and for contiguous columns.
-  void (*dot_rows)(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
-                   float* result);
-  void (*sum_columns)(const Matrix& matrix, int64_t rows, int64_t depth, const float* vector,
-                      int64_t stride, float* result);
+  void (*copy)(const Matrix<T>& from, int64_t columns, const Block<T>& to);
+  // result = matrix vector, for contiguous rows, and for contiguous columns of up to kMostSums.
+  void (*dot_rows)(const Matrix<T>& matrix, int64_t rows, int64_t depth, const T* vector,
+                   T* result);
+  void (*sum_columns)(const Matrix<T>& matrix, int64_t rows, int64_t depth, const T* vector,
+                      int64_t stride, T* result);
   // scores = softmax(scale * scores + mask); `mask` may be null.
-  void (*softmax)(float* scores, int64_t count, float scale, const float* mask);
+  void (*softmax)(T* scores, int64_t count, T scale, const T* mask);
 };
 
 // The pixels of a pooling window that lie inside the image.
+template <class T>
 struct Window {
-  const float* first;
+  const T* first;
   int64_t rows, columns, row_stride, column_stride;
 };
 
 // One row of output pixels of a depthwise convolution.
+template <class T>
 struct DepthwiseRow {
-  const float* image;  // under the first pixel's first tap
+  const T* image;  // under the first pixel's first tap
   int64_t pixel_stride;
   const int64_t* taps;  // offsets in the image
   int64_t tap_count;
-  const float* weights;  // for each tap, one per column of the result
+  const T* weights;  // for each tap, one per column of the result
   int64_t weight_stride;
-  Block result;
+  Block<T> result;
+};
+
+// Pixels hold their channels side by side.
+template <class T>
+struct ImageRoutines {
+  void (*max_pool)(const Window<T>& window, int64_t channels, T* result);
+  // Adds `gradient` where the first maximum is, in `result`, which is laid out like the window.
+  void (*max_pool_grad)(const Window<T>& window, int64_t channels, const T* gradient, T* result);
+  void (*avg_pool)(const Window<T>& window, int64_t channels, T divisor, T* result);
+  void (*depthwise)(const DepthwiseRow<T>& row);
 };
 
 // Winograd's F(2x2, 3x3) turns 4x4 pixels, or 3x3 weights, into 16 terms that lie `stride` apart.
@@ -109,29 +126,28 @@ struct WinogradOutput {
   int64_t stride, channels;
   float* result;
   int64_t offsets[4];  // of the 2x2 pixels in `result`; negative for one outside the image
-  Finish finish;
+  Finish<float> finish;
 };
 
-// Pixels hold their channels side by side.
-struct ImageRoutines {
-  void (*max_pool)(const Window& window, int64_t channels, float* result);
-  // Adds `gradient` where the first maximum is, in `result`, which is laid out like the window.
-  void (*max_pool_grad)(const Window& window, int64_t channels, const float* gradient,
-                        float* result);
-  void (*avg_pool)(const Window& window, int64_t channels, float divisor, float* result);
-  void (*depthwise)(const DepthwiseRow& row);
+struct WinogradRoutines {
   // `weights` is (9, count).
-  void (*winograd_weights)(const float* weights, int64_t count, float* terms, int64_t stride);
-  void (*winograd_input)(const float* const* pixels, int64_t channels, float* terms,
-                         int64_t stride);
+  void (*transform_weights)(const float* weights, int64_t count, float* terms, int64_t stride);
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* terms,
+                          int64_t stride);
   // Applies no activation but relu. False if a sum is not finite.
-  bool (*winograd_output)(const WinogradOutput& output);
+  bool (*transform_output)(const WinogradOutput& output);
 };
 
-MG_DECLARE_PER_ISA(const MatrixRoutines& matrix_table(); const ImageRoutines& image_table())
+MG_DECLARE_PER_ISA(template <class T> const MatrixRoutines<T>& matrix_table())
+MG_DECLARE_PER_ISA(template <class T> const ImageRoutines<T>& image_table())
+MG_DECLARE_PER_ISA(const WinogradRoutines& winograd_table())
+// T may also be an unsigned integer.
+MG_DECLARE_PER_ISA(template <class T> void multiply_plainly(const PlainProduct<T>& product))
 
 // Those of the active instruction set.
-const MatrixRoutines& matrix_routines();
-const ImageRoutines& image_routines();
+template <class T>
+const MatrixRoutines<T>& matrix_routines();
+template <class T>
+const ImageRoutines<T>& image_routines();
 
 }  // namespace mg::cpu

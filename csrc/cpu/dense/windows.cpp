@@ -40,26 +40,28 @@ PaddedImage::PaddedImage(const Windows& windows, DenseKernel& owner) : windows_(
   }
 }
 
-const float* PaddedImage::prepare(const Buffers& buffers) const {
+template <class T>
+const T* PaddedImage::prepare(const Buffers<T>& buffers) const {
   if (!pads_) return buffers.input(0);
-  float* padded = copy_.in(buffers);
+  T* padded = copy_.in(buffers);
   parallel_ranges(windows_.batch * height_, row_stride_, [&](int64_t begin, int64_t end, int) {
     for (int64_t row = begin; row < end; ++row) pad_row(buffers.input(0), row, padded);
   });
   return padded;
 }
 
-void PaddedImage::pad_row(const float* image, int64_t row, float* padded) const {
-  float* out = padded + row * row_stride_;
-  float* const end = out + row_stride_;
+template <class T>
+void PaddedImage::pad_row(const T* image, int64_t row, T* padded) const {
+  T* out = padded + row * row_stride_;
+  T* const end = out + row_stride_;
   const int64_t y = row % height_ - windows_.y.before;
   if (y >= 0 && y < windows_.y.input) {
     const int64_t length = windows_.x.input * windows_.channels;
-    out = std::fill_n(out, std::min(windows_.x.before * windows_.channels, row_stride_), 0.0f);
+    out = std::fill_n(out, std::min(windows_.x.before * windows_.channels, row_stride_), T{0});
     out = std::copy_n(image + (row / height_ * windows_.y.input + y) * length,
                       std::min<int64_t>(length, end - out), out);
   }
-  std::fill(out, end, 0.0f);
+  std::fill(out, end, T{0});
 }
 
 int64_t PaddedImage::row_offset(int64_t row) const {
@@ -67,11 +69,12 @@ int64_t PaddedImage::row_offset(int64_t row) const {
   return (row / y.output * height_ + row % y.output * y.stride) * row_stride_;
 }
 
-void PaddedImage::find_windows(const float* image, Range pixels, const float** starts) const {
+template <class T>
+void PaddedImage::find_windows(const T* image, Range pixels, const T** starts) const {
   const int64_t width = windows_.x.output;
   int64_t row = pixels.begin / width, x = pixels.begin % width;
   for (int64_t i = 0; i < pixels.size; ++row, x = 0) {
-    const float* first = image + row_offset(row);
+    const T* first = image + row_offset(row);
     for (; x < width && i < pixels.size; ++x) starts[i++] = first + x * pixel_stride();
   }
 }
@@ -84,5 +87,10 @@ std::vector<Run> PaddedImage::runs(int64_t channels) const {
   }
   return runs;
 }
+
+template const float* PaddedImage::prepare(const Buffers<float>&) const;
+template void PaddedImage::find_windows(const float*, Range, const float**) const;
+template const double* PaddedImage::prepare(const Buffers<double>&) const;
+template void PaddedImage::find_windows(const double*, Range, const double**) const;
 
 }  // namespace mg::cpu

@@ -37,12 +37,14 @@ class PaddedImage {
   PaddedImage(const Windows& windows, DenseKernel& owner);
 
   // Makes the copy, if any window reaches outside the input.
-  const float* prepare(const Buffers& buffers) const;
+  template <class T>
+  const T* prepare(const Buffers<T>& buffers) const;
 
   // Of the first window of an output row. Rows and pixels count across the batch.
   int64_t row_offset(int64_t row) const;
   int64_t pixel_stride() const { return windows_.x.stride * windows_.channels; }
-  void find_windows(const float* image, Range pixels, const float** starts) const;
+  template <class T>
+  void find_windows(const T* image, Range pixels, const T** starts) const;
 
   // Offsets from a window's start.
   const Ints& taps() const { return taps_; }
@@ -50,7 +52,8 @@ class PaddedImage {
   std::vector<Run> runs(int64_t channels) const;
 
  private:
-  void pad_row(const float* image, int64_t row, float* padded) const;
+  template <class T>
+  void pad_row(const T* image, int64_t row, T* padded) const;
 
   Windows windows_;
   bool pads_;

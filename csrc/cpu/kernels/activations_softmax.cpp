@@ -10,13 +10,15 @@ constexpr int64_t kShortestRow = 16;
 // A row goes to one thread, so long ones must be many.
 constexpr int64_t kLongRow = 1 << 18, kLeastLongRows = 8;
 
-std::unique_ptr<Kernel> by_rows(const KernelRequest& request,
-                                decltype(&baseline::softmax_rows) apply) {
+std::unique_ptr<Kernel> by_rows(const KernelRequest& request, bool takes_log) {
   const AroundAxis shape(request.input_type(0).shape, request.node.attrs.integer("axis"));
-  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
-    parallel_ranges(shape.outer, 4 * shape.length, [&](int64_t begin, int64_t end, int) {
-      const int64_t first = begin * shape.length;
-      apply(as<float>(in[0]) + first, as<float>(out[0]) + first, end - begin, shape.length);
+  return with_float(request.input_type(0).dtype, [&]<class T>(T) {
+    const auto apply = MG_FOR_ACTIVE_ISA(softmax_rows<T>);
+    return make_kernel([=](Inputs in, Outputs out, std::byte*) {
+      parallel_ranges(shape.outer, sizeof(T) * shape.length, [&](int64_t begin, int64_t end, int) {
+        const int64_t first = begin * shape.length;
+        apply(as<T>(in[0]) + first, as<T>(out[0]) + first, end - begin, shape.length, takes_log);
+      });
     });
   });
 }
@@ -24,18 +26,18 @@ std::unique_ptr<Kernel> by_rows(const KernelRequest& request,
 }  // namespace
 
 bool supports_softmax(const Node& node, const std::vector<TensorType>& inputs) {
-  if (inputs[0].dtype != DType::Float32) return false;
+  if (!is_plain_float(inputs[0].dtype)) return false;
   const AroundAxis shape(inputs[0].shape, node.attrs.integer("axis"));
   return shape.inner == 1 && shape.length >= kShortestRow &&
          (shape.length < kLongRow || shape.outer >= kLeastLongRows);
 }
 
 std::unique_ptr<Kernel> prepare_softmax(const KernelRequest& request) {
-  return by_rows(request, MG_FOR_ACTIVE_ISA(softmax_rows));
+  return by_rows(request, false);
 }
 
 std::unique_ptr<Kernel> prepare_log_softmax(const KernelRequest& request) {
-  return by_rows(request, MG_FOR_ACTIVE_ISA(log_softmax_rows));
+  return by_rows(request, true);
 }
 
 }  // namespace mg::cpu

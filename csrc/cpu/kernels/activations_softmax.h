@@ -7,8 +7,8 @@
 
 namespace mg::cpu {
 
-MG_DECLARE_PER_ISA(void softmax_rows(const float* from, float* to, int64_t rows, int64_t length);
-                   void log_softmax_rows(const float* from, float* to, int64_t rows,
-                                         int64_t length))
+// T is float or double.
+MG_DECLARE_PER_ISA(template <class T> void softmax_rows(const T* from, T* to, int64_t rows,
+                                                        int64_t length, bool takes_log))
 
 }  // namespace mg::cpu

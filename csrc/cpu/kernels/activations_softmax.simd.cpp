@@ -7,17 +7,17 @@ namespace mg::cpu::MG_ISA {
 namespace {
 
 // Short rows go through each pass in groups, so that one's waits overlap the next one's work.
-constexpr int64_t kGroupFloats = 2048, kMostGrouped = 32;
+constexpr int64_t kGroupElements = 2048, kMostGrouped = 32;
 
 // weigh(row, result, peak, next) gives what finish(result, ...) needs.
-template <class Weigh, class Finish>
-MG_INLINE void for_rows(const float* from, float* to, int64_t rows, int64_t length, Weigh weigh,
+template <class T, class Weigh, class Finish>
+MG_INLINE void for_rows(const T* from, T* to, int64_t rows, int64_t length, Weigh weigh,
                         Finish finish) {
-  const int64_t fitting = divide_up(kGroupFloats, length);
+  const int64_t fitting = divide_up(kGroupElements, length);
   const int64_t group = fitting < kMostGrouped ? fitting : kMostGrouped;
   for (; rows > 0; rows -= group) {
     const int64_t count = rows < group ? rows : group, ahead = rows > group ? group * length : 0;
-    float peaks[kMostGrouped], found[kMostGrouped];
+    T peaks[kMostGrouped], found[kMostGrouped];
     for (int64_t i = 0; i < count; ++i) peaks[i] = row_peak(from + i * length, length);
     for (int64_t i = 0; i < count; ++i)
       found[i] = weigh(from + i * length, to + i * length, peaks[i], from + i * length + ahead);
@@ -27,36 +27,45 @@ MG_INLINE void for_rows(const float* from, float* to, int64_t rows, int64_t leng
   }
 }
 
-}  // namespace
-
-void softmax_rows(const float* from, float* to, int64_t rows, int64_t length) {
+template <class T>
+void write_softmax(const T* from, T* to, int64_t rows, int64_t length) {
   for_rows(
       from, to, rows, length,
-      [=](const float* row, float* result, float peak, const float* next)
-          MG_INLINE_LAMBDA { return 1 / float(write_weights(row, result, length, peak, next)); },
-      [=](float* result, float factor) MG_INLINE_LAMBDA { scale_row(result, length, factor); });
+      [=](const T* row, T* result, T peak, const T* next)
+          MG_INLINE_LAMBDA { return 1 / T(write_weights(row, result, length, peak, next)); },
+      [=](T* result, T factor) MG_INLINE_LAMBDA { scale_row(result, length, factor); });
 }
 
-void log_softmax_rows(const float* from, float* to, int64_t rows, int64_t length) {
+template <class T>
+void write_log_softmax(const T* from, T* to, int64_t rows, int64_t length) {
   for_rows(
       from, to, rows, length,
-      [=](const float* row, float* result, float peak, const float* next) MG_INLINE_LAMBDA {
+      [=](const T* row, T* result, T peak, const T* next) MG_INLINE_LAMBDA {
         // The largest element's 1 is kept out of the sum, where it would swamp the rest.
-        Int32s peak_counts = {};
+        Vec<SignedAs<T>> peak_counts = {};
         const double rest = sum_over_weights(
-            row, length, peak, next, [&](Lanes lanes, Floats x, Floats weight) MG_INLINE_LAMBDA {
+            row, length, peak, next, [&](Lanes<T> lanes, Vec<T> x, Vec<T> weight) MG_INLINE_LAMBDA {
               lanes.write(result, x);
               peak_counts -= x == 0;
-              return x == 0 ? Floats{} : weight;
+              return x == 0 ? Vec<T>{} : weight;
             });
-        return float(rest / kWeightScale + (sum_lanes(to_floats(peak_counts)) - 1));
+        return T(rest / kWeightScale<T> + (sum_lanes(peak_counts) - 1));
       },
-      [=](float* result, float rest) MG_INLINE_LAMBDA {
-        const Floats log_total = log1p(splat(rest));
-        for_lanes(length, [&](Lanes lanes) MG_INLINE_LAMBDA {
+      [=](T* result, T rest) MG_INLINE_LAMBDA {
+        const Vec<T> log_total = log1p(splat(rest));
+        for_lanes<T>(length, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
           lanes.write(result, lanes.read(result) - log_total);
         });
       });
 }
+
+}  // namespace
+
+template <class T>
+void softmax_rows(const T* from, T* to, int64_t rows, int64_t length, bool takes_log) {
+  takes_log ? write_log_softmax(from, to, rows, length) : write_softmax(from, to, rows, length);
+}
+template void softmax_rows(const float*, float*, int64_t, int64_t, bool);
+template void softmax_rows(const double*, double*, int64_t, int64_t, bool);
 
 }  // namespace mg::cpu::MG_ISA

@@ -11,8 +11,8 @@
 namespace mg::cpu {
 namespace {
 
-// Short transforms run this many at a time, one in each lane, while they fit the cache.
-constexpr int64_t kBatch = 16, kLongestBatched = 2048;
+// Short transforms run a cache line of them at a time, one in each lane, while they fit the cache.
+constexpr int64_t kBatchBytes = 64, kLongestBatched = 2048;
 
 // Empty if a factor is too large. Fours come first, to fill the vectors soonest.
 Ints radices_of(int64_t length) {
@@ -35,25 +35,38 @@ int64_t smooth_length(int64_t least) {
   return best;
 }
 
-double angle(int64_t numerator, int64_t denominator) {
-  return 2 * std::numbers::pi * double(numerator % denominator) / double(denominator);
+struct Root {
+  double cos, sin;
+};
+
+// Of 2 pi numerator / denominator. Quarter turns are taken off exactly, since a large angle would
+// lose bits as it is rounded.
+Root root_of_unity(int64_t numerator, int64_t denominator) {
+  const int64_t quarters = 4 * (numerator % denominator),
+                turns = (quarters + denominator / 2) / denominator;
+  const double rest =
+      std::numbers::pi / 2 * double(quarters - turns * denominator) / double(denominator);
+  Root root{std::cos(rest), std::sin(rest)};
+  for (int64_t i = 0; i < turns; ++i) root = {0 - root.sin, root.cos};
+  return root;
 }
 
 // Arrays hold `batch` transforms, with the elements of one `batch` apart.
+template <class T>
 class Stockham {
  public:
   Stockham(int64_t length, int64_t batch) {
     int64_t stride = batch;
     for (int64_t radix : radices_of(length)) {
-      std::vector<float>& table = tables_.emplace_back();
+      std::vector<T>& table = tables_.emplace_back();
       table.reserve(2 * (radix + length / radix * (radix - 1)));
-      const auto add = [&](double turn) {
-        table.push_back(std::cos(turn));
-        table.push_back(std::sin(turn));
+      const auto add = [&](Root root, int sign) {
+        table.push_back(root.cos);
+        table.push_back(sign * root.sin);
       };
-      for (int64_t k = 0; k < radix; ++k) add(angle(k, radix));
+      for (int64_t k = 0; k < radix; ++k) add(root_of_unity(k, radix), 1);
       for (int64_t p = 0; p < length / radix; ++p) {
-        for (int64_t k = 1; k < radix; ++k) add(-angle(p * k, length));
+        for (int64_t k = 1; k < radix; ++k) add(root_of_unity(p * k, length), -1);
       }
       length /= radix;
       passes_.push_back({int(radix), length, stride, table.data() + 2 * radix, table.data()});
@@ -63,21 +76,25 @@ class Stockham {
   Stockham(const Stockham&) = delete;
 
   // The result is in `data`, which may have changed places with `spare`.
-  void run(SplitComplex& data, SplitComplex& spare) const {
-    for (const FftPass& pass : passes_) {
-      MG_FOR_ACTIVE_ISA(fft_pass)(pass, data, spare);
+  void run(SplitComplex<T>& data, SplitComplex<T>& spare) const {
+    for (const FftPass<T>& pass : passes_) {
+      MG_FOR_ACTIVE_ISA(fft_pass<T>)(pass, data, spare);
       std::swap(data, spare);
     }
   }
 
  private:
-  std::vector<std::vector<float>> tables_;
-  std::vector<FftPass> passes_;
+  std::vector<std::vector<T>> tables_;
+  std::vector<FftPass<T>> passes_;
 };
 
 // Exchanging the parts before and after a transform makes it the inverse.
-SplitComplex exchanged(SplitComplex z) { return {z.imag, z.real}; }
+template <class T>
+SplitComplex<T> exchanged(SplitComplex<T> z) {
+  return {z.imag, z.real};
+}
 
+template <class T>
 class Transform {
  public:
   Transform(int64_t length, int64_t batch)
@@ -89,16 +106,16 @@ class Transform {
     if (padded_ != length) make_chirp();
   }
 
-  // The floats in each array that run() works on. Odd cache lines apart, they do not collide.
+  // The numbers in each array that run() works on. Odd cache lines apart, they do not collide.
   int64_t pitch() const { return (divide_up(padded_ * batch_, 16) | 1) * 16; }
-  size_t table_bytes() const { return 8 * padded_ + 4 * tables_.size(); }
+  size_t table_bytes() const { return sizeof(T) * (2 * padded_ + tables_.size()); }
 
-  void run(SplitComplex& data, SplitComplex& spare) const {
+  void run(SplitComplex<T>& data, SplitComplex<T>& spare) const {
     if (padded_ == length_) return stockham_.run(data, spare);
-    const auto multiply = MG_FOR_ACTIVE_ISA(multiply_complex);
+    const auto multiply = MG_FOR_ACTIVE_ISA(multiply_complex<T>);
     multiply(data, chirp_, length_ * batch_);
-    for (float* part : {data.real, data.imag})
-      std::fill(part + length_ * batch_, part + padded_ * batch_, 0.f);
+    for (T* part : {data.real, data.imag})
+      std::fill(part + length_ * batch_, part + padded_ * batch_, T{0});
     stockham_.run(data, spare);
     multiply(data, filter_, padded_ * batch_);
     data = exchanged(data);
@@ -113,14 +130,14 @@ class Transform {
     tables_.resize(4 * size);
     chirp_ = {&tables_[0], &tables_[size]};
     filter_ = {&tables_[2 * size], &tables_[3 * size]};
-    std::vector<float> work(4 * size);
-    SplitComplex data = {&work[0], &work[size]}, spare = {&work[2 * size], &work[3 * size]};
-    const auto set = [&](SplitComplex array, int64_t i, double real, double imag) {
-      std::fill_n(array.real + i * batch_, batch_, float(real));
-      std::fill_n(array.imag + i * batch_, batch_, float(imag));
+    std::vector<T> work(4 * size);
+    SplitComplex<T> data = {&work[0], &work[size]}, spare = {&work[2 * size], &work[3 * size]};
+    const auto set = [&](SplitComplex<T> array, int64_t i, double real, double imag) {
+      std::fill_n(array.real + i * batch_, batch_, T(real));
+      std::fill_n(array.imag + i * batch_, batch_, T(imag));
     };
     for (int64_t i = 0; i < length_; ++i) {
-      const double turn = angle(i * i, 2 * length_), c = std::cos(turn), s = std::sin(turn);
+      const auto [c, s] = root_of_unity(i * i, 2 * length_);
       set(chirp_, i, c, -s);
       for (int64_t at : {i, (padded_ - i) % padded_}) set(data, at, c / padded_, s / padded_);
     }
@@ -130,11 +147,12 @@ class Transform {
   }
 
   const int64_t length_, padded_, batch_;
-  const Stockham stockham_;
-  std::vector<float> tables_;
-  SplitComplex chirp_ = {}, filter_ = {};
+  const Stockham<T> stockham_;
+  std::vector<T> tables_;
+  SplitComplex<T> chirp_ = {}, filter_ = {};
 };
 
+template <class T>
 class FftKernel final : public Kernel {
  public:
   FftKernel(int64_t lines, int64_t length, bool inverse)
@@ -142,10 +160,11 @@ class FftKernel final : public Kernel {
         length_(length),
         batch_(lines >= kBatch / 2 && length <= kLongestBatched ? kBatch : 1),
         inverse_(inverse),
-        transform_(std::static_pointer_cast<Transform>(
-            shared_object(text("cpu fft ", length, " ", batch_),
-                          [&] { return std::make_shared<Transform>(length, batch_); }))),
-        shares_(divide_up(lines, batch_), 8 * transform_->pitch(), 16 * transform_->pitch()) {
+        transform_(std::static_pointer_cast<Transform<T>>(
+            shared_object(text("cpu fft ", kSize, " ", length, " ", batch_),
+                          [&] { return std::make_shared<Transform<T>>(length, batch_); }))),
+        shares_(divide_up(lines, batch_), 8 * transform_->pitch(),
+                4 * kSize * transform_->pitch()) {
     scratch_bytes = shares_.scratch_bytes();
     resident_bytes = transform_->table_bytes();
   }
@@ -153,11 +172,11 @@ class FftKernel final : public Kernel {
   void run(Inputs in, Outputs out, std::byte* scratch) const override {
     shares_.run(scratch, [&](int64_t group, std::byte* own) {
       const int64_t first = group * batch_, lines = std::min(batch_, lines_ - first);
-      const int64_t pitch = transform_->pitch(), offset = 8 * first * length_;
-      float* floats = as<float>(own);
-      SplitComplex data = {floats, floats + pitch},
-                   spare = {floats + 2 * pitch, floats + 3 * pitch};
-      if (lines < batch_) std::fill_n(floats, 2 * pitch, 0.f);
+      const int64_t pitch = transform_->pitch(), offset = 2 * kSize * first * length_;
+      T* arrays = as<T>(own);
+      SplitComplex<T> data = {arrays, arrays + pitch},
+                      spare = {arrays + 2 * pitch, arrays + 3 * pitch};
+      if (lines < batch_) std::fill_n(arrays, 2 * pitch, T{0});
       move(const_cast<std::byte*>(in[0]) + offset, data, spare, lines, true);
       transform_->run(data, spare);
       move(out[0] + offset, data, spare, lines, false);
@@ -165,32 +184,35 @@ class FftKernel final : public Kernel {
   }
 
  private:
-  // Between lines of complex64 and the split form, whose two parts act as two rows of a plane.
-  void move(std::byte* lines_data, SplitComplex split, SplitComplex spare, int64_t lines,
+  static constexpr int64_t kSize = sizeof(T), kBatch = kBatchBytes / kSize;
+
+  // Between lines of complex numbers and the split form, whose two parts act as two rows of a
+  // plane.
+  void move(std::byte* lines_data, SplitComplex<T> split, SplitComplex<T> spare, int64_t lines,
             bool inward) const {
     if (inverse_) split = exchanged(split);
     const auto copy = [&](Plane outside, Plane inside, int64_t rows, int64_t columns) {
       MG_FOR_ACTIVE_ISA(copy_plane)(inward ? inside : outside, inward ? outside : inside, rows,
-                                    columns, 4);
+                                    columns, kSize);
     };
     const auto real = reinterpret_cast<std::byte*>(split.real);
-    const int64_t gap = 4 * (split.imag - split.real);
-    if (batch_ == 1) return copy({lines_data, 4, 8}, {real, gap, 4}, 2, length_);
+    const int64_t gap = kSize * (split.imag - split.real);
+    if (batch_ == 1) return copy({lines_data, kSize, 2 * kSize}, {real, gap, kSize}, 2, length_);
     // Whole lines transpose by shuffles, into rows that are real and imaginary in turn.
     const auto turned = reinterpret_cast<std::byte*>(std::min(spare.real, spare.imag));
-    const int64_t row = 4 * batch_;
+    const int64_t row = kSize * batch_;
     const auto turn = [&] {
-      copy({lines_data, 8 * length_, 4}, {turned, 4, row}, lines, 2 * length_);
+      copy({lines_data, 2 * kSize * length_, kSize}, {turned, kSize, row}, lines, 2 * length_);
     };
     if (inward) turn();
     for (int part = 0; part < 2; ++part)
-      copy({turned + part * row, 2 * row, 4}, {real + gap * part, row, 4}, length_, lines);
+      copy({turned + part * row, 2 * row, kSize}, {real + gap * part, row, kSize}, length_, lines);
     if (!inward) turn();
   }
 
   const int64_t lines_, length_, batch_;
   const bool inverse_;
-  const std::shared_ptr<const Transform> transform_;
+  const std::shared_ptr<const Transform<T>> transform_;
   const LineShares shares_;
 };
 
@@ -198,8 +220,10 @@ class FftKernel final : public Kernel {
 
 std::unique_ptr<Kernel> prepare_fft(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
-  return std::make_unique<FftKernel>(type.size() / type.shape.back(), type.shape.back(),
-                                     request.node.attrs.flag("inverse"));
+  return with_float(real_type(type.dtype), [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<FftKernel<T>>(type.size() / type.shape.back(), type.shape.back(),
+                                          request.node.attrs.flag("inverse"));
+  });
 }
 
 }  // namespace mg::cpu

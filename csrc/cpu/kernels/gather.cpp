@@ -4,9 +4,14 @@
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/memory.h"
+#include "cpu/sums.h"
 
 namespace mg::cpu {
 namespace {
+
+constexpr int64_t kStrip = 64;  // inner positions that one task scatters together
+// So few additions to one element cannot drift.
+constexpr int64_t kMostPlainAdditions = 32;
 
 struct Indices {
   const std::byte* data;
@@ -30,7 +35,8 @@ struct Indexed {
       : x(request.input_type(0).shape, request.node.attrs.integer("axis")),
         index_count(request.input_type(1).size()),
         wide(request.input_type(1).dtype == DType::Int64),
-        size(itemsize(request.input_type(0).dtype)),
+        dtype(request.input_type(0).dtype),
+        size(itemsize(dtype)),
         update_step(request.inputs.size() > 2 &&
                     !is_one_value(request.input_type(2).shape, request.inputs[2])) {}
 
@@ -39,6 +45,7 @@ struct Indexed {
   AroundAxis x;
   int64_t index_count;
   bool wide;
+  DType dtype;
   int64_t size;
   int64_t update_step;  // 0 if one value serves for all of a scatter's updates
 };
@@ -97,7 +104,7 @@ void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
 // Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
 std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
   const int64_t nbytes = at.x.length * at.size, pitch = round_up(nbytes, 64);
-  const auto add = with_size(at.size, []<class T>(T) {
+  const auto add = with_unsigned(at.dtype, []<class T>(T) {
     return +[](std::byte* to, const std::byte* from, int64_t count) {
       for (int64_t i = 0; i < count; ++i) as<T>(to)[i] += as<T>(from)[i];
     };
@@ -115,14 +122,108 @@ std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
       pitch * thread_count());
 }
 
+// Adds floats through a Total for each element, a strip of one outer position at a time.
+template <class T>
+class ScatterAdd final : public Kernel {
+ public:
+  explicit ScatterAdd(const Indexed& at)
+      : at_(at),
+        count_(at.index_count / (at.x.outer * at.x.inner)),
+        strips_(divide_up(at.x.inner, kStrip)),
+        is_sparse_(at.x.length > 4 * count_),
+        slots_((is_sparse_ ? count_ : at.x.length) * std::min(kStrip, at.x.inner)),
+        shares_(at.x.outer * strips_, 8 * count_ * std::min(kStrip, at.x.inner),
+                slots_ * (sizeof(Total<T>) + is_sparse_ * sizeof(uint32_t))) {
+    scratch_bytes = shares_.scratch_bytes();
+  }
+
+  void run(Inputs in, Outputs out, std::byte* scratch) const override {
+    const auto [outer, length, inner] = at_.x;
+    if (is_sparse_) copy_bytes(out[0], in[0], outer * length * inner * sizeof(T));
+    shares_.run(scratch, [&](int64_t index, std::byte* own) {
+      const int64_t left = index % strips_ * kStrip,
+                    start = index / strips_ * length * inner + left;
+      const Strip strip{at_.indices(in),
+                        as<T>(in[0]) + start,
+                        as<T>(in[2]),
+                        as<T>(out[0]) + start,
+                        index / strips_ * count_ * inner + left,
+                        std::min(kStrip, inner - left)};
+      is_sparse_ ? add_to_few(strip, as<Total<T>>(own)) : add_to_all(strip, as<Total<T>>(own));
+    });
+  }
+
+ private:
+  struct Strip {
+    Indices indices;
+    const T *x, *updates;
+    T* result;
+    int64_t first_update, width;
+  };
+
+  // Calls visit(the update's number in the strip, the row and the column that it goes to, its
+  // value).
+  template <class Visit>
+  void for_each_update(const Strip strip, Visit visit) const {
+    const int64_t count = count_, inner = at_.x.inner, step = at_.update_step;
+    const auto one = [&](int64_t row, int64_t i) {
+      const int64_t at = strip.first_update + row * inner + i;
+      visit(row * strip.width + i, strip.indices[at], i, strip.updates[at * step]);
+    };
+    for (int64_t row = 0; strip.width == 1 && row < count; ++row) one(row, 0);
+    for (int64_t row = 0; strip.width > 1 && row < count; ++row) {
+      for (int64_t i = 0; i < strip.width; ++i) one(row, i);
+    }
+  }
+
+  void add_to_all(const Strip strip, Total<T>* totals) const {
+    const int64_t length = at_.x.length, inner = at_.x.inner, width = strip.width;
+    for (int64_t row = 0; row < length; ++row)
+      std::copy_n(strip.x + row * inner, width, totals + row * width);
+    for_each_update(strip, [=](int64_t, int64_t row, int64_t i, T update) {
+      totals[row * width + i] += update;
+    });
+    for (int64_t row = 0; row < length; ++row)
+      std::copy_n(totals + row * width, width, strip.result + row * inner);
+  }
+
+  // Most elements get nothing, so there is a Total for each update instead. An element uses that of
+  // its last update, whose number it holds meanwhile.
+  void add_to_few(const Strip strip, Total<T>* totals) const {
+    const int64_t inner = at_.x.inner;
+    const uint32_t last = count_ * strip.width - 1;
+    uint32_t* const used = reinterpret_cast<uint32_t*>(totals + slots_);
+    for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T) {
+      totals[number] = strip.x[row * inner + i];
+      std::memcpy(strip.result + row * inner + i, &number, sizeof number);
+    });
+    for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T update) {
+      std::memcpy(used + number, strip.result + row * inner + i, sizeof number);
+      totals[used[number] = std::min(used[number], last)] += update;
+    });
+    for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T) {
+      strip.result[row * inner + i] = totals[used[number]];
+    });
+  }
+
+  const Indexed at_;
+  const int64_t count_, strips_;  // of updates along the axis, and of strips across it
+  const bool is_sparse_;
+  const int64_t slots_;
+  const LineShares shares_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_take(const KernelRequest& request) {
   const Indexed at(request);
   const size_t run = at.x.inner * at.size;
-  const auto apply = run > 8 || (run & (run - 1))
-                         ? &take_runs<0>
-                         : with_size(run, []<class T>(T) { return &take_runs<sizeof(T)>; });
+  const auto apply = run == 1    ? take_runs<1>
+                     : run == 2  ? take_runs<2>
+                     : run == 4  ? take_runs<4>
+                     : run == 8  ? take_runs<8>
+                     : run == 16 ? take_runs<16>
+                                 : take_runs<0>;
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
     parallel_ranges(at.x.outer * at.index_count, 4 + at.x.inner,
                     [&](int64_t begin, int64_t end, int) { apply(at, in, out, begin, end); });
@@ -131,7 +232,7 @@ std::unique_ptr<Kernel> prepare_take(const KernelRequest& request) {
 
 std::unique_ptr<Kernel> prepare_take_along_axis(const KernelRequest& request) {
   const Indexed at(request);
-  const Along apply = with_size(at.size, []<class T>(T) -> Along { return gather<T>; });
+  const Along apply = with_bits(at.dtype, []<class T>(T) -> Along { return gather<T>; });
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
     parallel_ranges(
         at.index_count / at.x.inner, 6 * at.x.inner,
@@ -151,21 +252,25 @@ bool scatter_reads_strided(const Graph& graph, const Node& node, size_t input,
 // Threads take different outer or inner positions, so updates of one element keep their order.
 std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
   const Indexed at(request);
-  const DType dtype = request.input_type(0).dtype;
   const std::string_view combine = request.node.attrs.text("combine");
+  if (combine == "add" && is_float(at.dtype) &&
+      at.index_count > kMostPlainAdditions * at.x.outer * at.x.inner) {
+    return with_float(at.dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+      return std::make_unique<ScatterAdd<T>>(at);
+    });
+  }
   const auto choose = []<class T, class Combine>(T, Combine) -> Along {
     return scatter<T, Combine>;
   };
   const auto replace = [](auto, auto update) { return update; };
   const Along apply = combine == "set"
-                          ? with_size(at.size, [&](auto zero) { return choose(zero, replace); })
-                          : with_combiner(dtype, combine, choose);
-  if (combine == "add" && is_integer(dtype) && at.x.outer * at.x.inner == 1 &&
+                          ? with_bits(at.dtype, [&](auto zero) { return choose(zero, replace); })
+                          : with_combiner(at.dtype, combine, choose);
+  if (combine == "add" && is_integer(at.dtype) && at.x.outer * at.x.inner == 1 &&
       at.index_count > 8 * at.x.length * thread_count() && task_count(at.index_count, 8) > 1) {
     return prepare_counting(at, apply);
   }
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
-    constexpr int64_t kStrip = 64;
     const int64_t outer = at.x.outer, inner = at.x.inner;
     copy_bytes(out[0], in[0], outer * at.x.length * inner * at.size);
     const int64_t count = at.index_count / (outer * inner), strips = divide_up(inner, kStrip);

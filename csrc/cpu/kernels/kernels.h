@@ -30,9 +30,6 @@ struct AroundAxis {
   int64_t outer = 1, length, inner = 1;
 };
 
-using Inputs = const std::byte* const*;
-using Outputs = std::byte* const*;
-
 // A kernel that calls body(inputs, outputs, scratch).
 template <class Body>
 std::unique_ptr<Kernel> make_kernel(Body body, size_t scratch_bytes = 0) {
@@ -71,57 +68,28 @@ class LineShares {
   size_t line_bytes_;
 };
 
-template <class T>
-const T* as(const std::byte* data) {
-  return reinterpret_cast<const T*>(data);
-}
-template <class T>
-T* as(std::byte* data) {
-  return reinterpret_cast<T*>(data);
-}
-
-// Returns visit(T{}) for the unsigned type T of that size.
-template <class Visit>
-auto with_size(size_t itemsize, Visit visit) {
-  switch (itemsize) {
-    case 1: return visit(uint8_t{});
-    case 2: return visit(uint16_t{});
-    case 4: return visit(uint32_t{});
-    default: return visit(uint64_t{});
+struct Add {
+  template <class T>
+  T operator()(T a, T b) const {
+    return a + b;
   }
-}
-
-// Returns visit(T{}) for float32 or an integer type.
-template <class Visit>
-auto with_number(DType dtype, Visit visit) {
-  switch (dtype) {
-    case DType::Float32: return visit(float{});
-    case DType::Int8: return visit(int8_t{});
-    case DType::Int16: return visit(int16_t{});
-    case DType::Int32: return visit(int32_t{});
-    case DType::Int64: return visit(int64_t{});
-    default: return with_size(itemsize(dtype), visit);
-  }
-}
-
-inline bool is_plain_number(DType dtype) { return is_integer(dtype) || dtype == DType::Float32; }
+};
 
 // Returns visit(T{}, combine) for `add`, `multiply`, `minimum` or `maximum` on a plain number.
-// Integers wrap, which unsigned ones of the same size do alike.
 template <class Visit>
 auto with_combiner(DType dtype, std::string_view name, Visit visit) {
   const auto arithmetic = [&](auto combine) {
-    if (dtype == DType::Float32) return visit(float{}, combine);
-    return with_size(itemsize(dtype), [&](auto zero) { return visit(zero, combine); });
+    return with_arithmetic(dtype, [&](auto zero) { return visit(zero, combine); });
   };
   const auto ordering = [&](auto combine) {
     return with_number(dtype, [&](auto zero) { return visit(zero, combine); });
   };
-  if (name == "add") return arithmetic([](auto a, auto b) -> decltype(a) { return a + b; });
+  if (name == "add") return arithmetic(Add{});
   if (name == "multiply")
     return arithmetic([](auto a, auto b) -> decltype(a) { return 1u * a * b; });
-  if (name == "minimum") return ordering([](auto a, auto b) { return b < a || b != b ? b : a; });
-  return ordering([](auto a, auto b) { return b > a || b != b ? b : a; });
+  if (name == "minimum")
+    return ordering([](auto a, auto b) { return b != b ? b : std::min(a, b); });
+  return ordering([](auto a, auto b) { return b != b ? b : std::max(a, b); });
 }
 
 }  // namespace mg::cpu

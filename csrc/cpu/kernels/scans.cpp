@@ -1,5 +1,6 @@
-// Inclusive scans, in NumPy's order of operations.
+// Inclusive scans, from first to last. Running sums of floats are kept in a Total.
 #include "cpu/kernels/kernels.h"
+#include "cpu/sums.h"
 
 namespace mg::cpu {
 namespace {
@@ -11,6 +12,20 @@ using Scan = void (*)(const AroundAxis&, const std::byte* from, std::byte* to, i
                       int64_t end);
 
 template <class T, class Combine>
+struct Running {
+  static constexpr bool kAdds = std::is_same_v<Combine, Add>;
+  std::conditional_t<kAdds, Total<T>, T> value;
+
+  T next(T element) {
+    if constexpr (kAdds) {
+      return T(value += element);
+    } else {
+      return value = Combine{}(value, element);
+    }
+  }
+};
+
+template <class T, class Combine>
 void scan(const AroundAxis& shape, const std::byte* from, std::byte* to, int64_t begin,
           int64_t end) {
   const int64_t length = shape.length, inner = shape.inner, strips = divide_up(inner, kStrip);
@@ -19,14 +34,14 @@ void scan(const AroundAxis& shape, const std::byte* from, std::byte* to, int64_t
     const T* source = as<T>(from) + strip / strips * length * inner + left;
     T* target = as<T>(to) + (source - as<T>(from));
     if (inner == 1) {
-      T running = target[0] = source[0];
-      for (int64_t i = 1; i < length; ++i) target[i] = running = Combine{}(running, source[i]);
+      Running<T, Combine> running{{target[0] = source[0]}};
+      for (int64_t i = 1; i < length; ++i) target[i] = running.next(source[i]);
       continue;
     }
-    std::copy_n(source, width, target);
+    Running<T, Combine> running[kStrip];
+    for (int64_t i = 0; i < width; ++i) running[i] = {{target[i] = source[i]}};
     for (int64_t row = inner; row < length * inner; row += inner) {
-      for (int64_t i = row; i < row + width; ++i)
-        target[i] = Combine{}(target[i - inner], source[i]);
+      for (int64_t i = 0; i < width; ++i) target[row + i] = running[i].next(source[row + i]);
     }
   }
 }

@@ -27,9 +27,7 @@ Key key_of(Key bits, DType dtype) {
   constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
   if (is_integer(dtype)) return is_signed(dtype) ? bits ^ kSign : bits;
   const Key magnitude = bits & Key(kSign - 1), negative = 0 - (bits >> (8 * sizeof(Key) - 1));
-  const uint32_t infinity = dtype == DType::Float32   ? 0x7f800000
-                            : dtype == DType::Float16 ? 0x7c00
-                                                      : 0x7f80;
+  const Key infinity = kSign - (Key{1} << (info_of(dtype).digits - 1));
   return magnitude > infinity ? Key(~Key{0}) : Key(kSign + (magnitude ^ negative) - negative);
 }
 
@@ -191,8 +189,7 @@ std::unique_ptr<Kernel> sorter(AroundAxis shape, DType dtype) {
 std::unique_ptr<Kernel> prepare_sort(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
   const AroundAxis shape(type.shape, request.node.attrs.integer("axis"));
-  return with_size(itemsize(type.dtype),
-                   [&]<class Key>(Key) { return sorter<Key>(shape, type.dtype); });
+  return with_unsigned(type.dtype, [&]<class Key>(Key) { return sorter<Key>(shape, type.dtype); });
 }
 
 }  // namespace mg::cpu

@@ -7,8 +7,8 @@ namespace mg::cpu::MG_ISA {
 namespace {
 
 constexpr int kBlockVectors = 8;  // as many as the calling conventions pass in registers
-constexpr int kBlock = kBlockVectors * kLanes;
 
+// Blocks are passed as Floats, whatever their lanes hold.
 using Rows = std::byte* const*;  // where each view's current row starts
 using OnBlock = void (*)(const ChainOp*, Rows, int64_t column, Floats, Floats, Floats, Floats,
                          Floats, Floats, Floats, Floats);
@@ -22,18 +22,19 @@ struct Cursor {
   int64_t column;
   int count;
 
-  MG_INLINE std::byte* address(ChainOp::Operand operand, int size) const {
-    return rows[operand.view] + (column & operand.column_mask) * size;
+  template <class T>
+  MG_INLINE T* address(ChainOp::Operand operand) const {
+    return reinterpret_cast<T*>(rows[operand.view]) + (column & operand.column_mask);
   }
+  template <class Lane>
   MG_INLINE bool is_partial(ChainOp::Operand operand) const {
-    return N == 1 && count < kLanes && operand.column_mask;
+    return N == 1 && count < kLanesOf<Lane> && operand.column_mask;
   }
-  template <bool kUniform>
-  MG_INLINE Floats read(ChainOp::Operand operand, int i) const {
-    if constexpr (kUniform) return bits_as<Floats>(splat(load<int32_t>(rows[operand.view])));
-    const std::byte* from = address(operand, 4) + i * kVectorBytes;
-    return is_partial(operand) ? load_first(reinterpret_cast<const float*>(from), count)
-                               : load(from);
+  template <class V, bool kUniform, class T = ElementOf<V>>
+  MG_INLINE V read(ChainOp::Operand operand, int i) const {
+    if constexpr (kUniform) return bits_as<V>(splat(load<SignedAs<T>>(rows[operand.view])));
+    const T* from = address<T>(operand) + i * kLanesOf<T>;
+    return is_partial<T>(operand) ? load_first(from, count) : load<V>(from);
   }
 };
 
@@ -75,36 +76,35 @@ struct Inline {
       const V x = bits_as<V>(v[i]);
       if constexpr (sizeof...(kUniform) == 0) {
         v[i] = bits_as<Floats>(Function{}(x));
-      } else if constexpr (const V a = bits_as<V>(at.template read<uniform[0]>(at.op->a, i));
+      } else if constexpr (const V a = at.template read<V, uniform[0]>(at.op->a, i);
                            sizeof...(kUniform) == 1) {
         v[i] = bits_as<Floats>(Function{}(x, a));
       } else {
-        const V b = bits_as<V>(at.template read<uniform[1]>(at.op->b, i));
+        const V b = at.template read<V, uniform[1]>(at.op->b, i);
         v[i] = bits_as<Floats>(Function{}(x, a, b));
       }
     }
   }
 };
 
-template <class V = Floats, class Function>
+template <class V, class Function>
 ChainOp unary(Function) {
   return make<Inline<V, Function>>();
 }
-template <class V = Floats, class Function>
+template <class V, class Function>
 ChainOp binary(bool uniform, Function) {
   return uniform ? make<Inline<V, Function, true>>() : make<Inline<V, Function, false>>();
 }
-template <class Function>
+template <class V, class Function>
 ChainOp ternary(bool a, bool b, Function) {
-  if (a && b) return make<Inline<Floats, Function, true, true>>();
-  if (a) return make<Inline<Floats, Function, true, false>>();
-  return b ? make<Inline<Floats, Function, false, true>>()
-           : make<Inline<Floats, Function, false, false>>();
+  if (a && b) return make<Inline<V, Function, true, true>>();
+  if (a) return make<Inline<V, Function, true, false>>();
+  return b ? make<Inline<V, Function, false, true>>() : make<Inline<V, Function, false, false>>();
 }
 
 // Passes the block through memory to the op's LaneFunction. The arrays' scope ends before the jump
 // to the next op, or it could not be a jump.
-template <bool... kUniform>
+template <class V, bool... kUniform>
 struct Call {
   template <int N>
   MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
@@ -112,7 +112,7 @@ struct Call {
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
       values[i] = v[i];
-      ((others[i] = at.template read<kUniform>(at.op->a, i)), ...);
+      ((others[i] = bits_as<Floats>(at.template read<V, kUniform>(at.op->a, i))), ...);
     }
     reinterpret_cast<LaneFunction>(at.op->function)(values, sizeof...(kUniform) ? others : nullptr,
                                                     N);
@@ -132,10 +132,12 @@ struct Exp {
       largest = magnitude > largest ? magnitude : largest;
     }
     if (__builtin_expect(any(largest > bits_as<int32_t>(kNormalExpLimit)), 0))
-      return Call<>::apply(at, v);
+      return Call<Floats>::apply(at, v);
     normal_exp(v);
   }
 };
+
+using Tanh = Inline<Floats, decltype([](Floats x) { return tanh(x); })>;
 
 struct GeluTanh {
   template <int N>
@@ -147,49 +149,61 @@ struct GeluTanh {
       largest = square > largest ? square : largest;
     }
     if (__builtin_expect(any(largest > bits_as<uint32_t>(kModerateGeluSquare)), 0))
-      return Call<>::apply(at, v);
+      return Call<Floats>::apply(at, v);
     moderate_gelu_tanh(v);
   }
 };
 
-template <class T>
+// Elements of type T into lanes of a wider type.
+template <class T, class Lane>
 struct LoadNarrow {
+  static constexpr int kCount = kLanesOf<Lane>;
+
   template <int N>
   MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
-    const T* from = reinterpret_cast<const T*>(at.address(at.op->a, sizeof(T)));
-    if (at.is_partial(at.op->a)) {
-      Int32s lanes = {};
+    const T* from = at.template address<T>(at.op->a);
+    if (at.template is_partial<Lane>(at.op->a)) {
+      Vec<Lane> lanes = {};
       for (int i = 0; i < at.count; ++i)
-        lanes = lane_numbers() == i ? splat<int32_t>(from[i]) : lanes;
+        lanes = lane_numbers<Lane>() == i ? splat<Lane>(from[i]) : lanes;
       v[0] = bits_as<Floats>(lanes);
       return;
     }
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
-      v[i] = bits_as<Floats>(extend<T>(load<Vec<T, kLanes>>(from + i * kLanes)));
+      const auto narrow = load<Vec<T, kCount>>(from + i * kCount);
+      if constexpr (sizeof(Lane) == 4) {
+        v[i] = bits_as<Floats>(extend<T>(narrow));
+      } else {
+        v[i] = bits_as<Floats>(__builtin_convertvector(narrow, Vec<Lane>));
+      }
     }
   }
 };
 
-template <class T>
+// Lanes to elements of type T, which may be narrower.
+template <class T, class Lane = T>
 struct Store {
+  static constexpr int kCount = kLanesOf<Lane>;
+
+  MG_INLINE static Vec<T, kCount> narrowed(Floats lanes) {
+    if constexpr (sizeof(T) < 4) {
+      return truncate<T>(bits_as<Int32s>(lanes));
+    } else {
+      return __builtin_convertvector(bits_as<Vec<Lane>>(lanes), Vec<T, kCount>);
+    }
+  }
+
   template <int N>
   MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
-    T* to = reinterpret_cast<T*>(at.address(at.op->a, sizeof(T)));
-    if (at.is_partial(at.op->a)) {
-      if constexpr (sizeof(T) == 4)
-        return store_first(reinterpret_cast<float*>(to), v[0], at.count);
-      for (int i = 0; i < at.count; ++i) to[i] = T(bits_as<Int32s>(v[0])[i]);
+    T* to = at.template address<T>(at.op->a);
+    if (at.template is_partial<Lane>(at.op->a)) {
+      if constexpr (sizeof(T) == sizeof(Lane)) return store_first(to, narrowed(v[0]), at.count);
+      for (int i = 0; i < at.count; ++i) to[i] = narrowed(v[0])[i];
       return;
     }
     MG_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if constexpr (sizeof(T) == 4) {
-        store(to + i * kLanes, v[i]);
-      } else {
-        store(to + i * kLanes, truncate<T>(bits_as<Int32s>(v[i])));
-      }
-    }
+    for (int i = 0; i < N; ++i) store(to + i * kCount, narrowed(v[i]));
   }
 };
 
@@ -198,59 +212,70 @@ struct Nothing {
   MG_INLINE static void apply(Cursor<N>, Floats (&)[N]) {}
 };
 
+template <class T>
 struct Prefetch {
   template <int N>
   MG_INLINE static void apply(Cursor<N> at, Floats (&)[N]) {
-    const std::byte* from = at.address(at.op->a, 4);
+    const T* from = at.template address<T>(at.op->a);
     MG_UNROLL
-    for (int i = 0; i < N * kVectorBytes; i += 64) __builtin_prefetch(from + i, 0, 2);
+    for (int i = 0; i < N * kLanesOf<T>; i += 64 / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
   }
 };
 
+template <class T>
 ChainOp memory_op(LaneOp op, bool uniform) {
   switch (op) {
-    case LaneOp::Load: return binary(uniform, [](Floats, Floats a) { return a; });
-    case LaneOp::LoadInt8: return make<LoadNarrow<int8_t>>();
-    case LaneOp::LoadUInt8: return make<LoadNarrow<uint8_t>>();
-    case LaneOp::LoadInt16: return make<LoadNarrow<int16_t>>();
-    case LaneOp::LoadUInt16: return make<LoadNarrow<uint16_t>>();
-    case LaneOp::Store: return make<Store<uint32_t>>();
-    case LaneOp::Store8: return make<Store<uint8_t>>();
-    case LaneOp::Store16: return make<Store<uint16_t>>();
-    case LaneOp::Prefetch: return make<Prefetch>();
-    case LaneOp::StoreAndEnd: return make<Store<uint32_t>, true>();
+    case LaneOp::Load: return binary<Vec<T>>(uniform, [](Vec<T>, Vec<T> a) { return a; });
+    case LaneOp::LoadInt8: return make<LoadNarrow<int8_t, int32_t>>();
+    case LaneOp::LoadUInt8: return make<LoadNarrow<uint8_t, int32_t>>();
+    case LaneOp::LoadInt16: return make<LoadNarrow<int16_t, int32_t>>();
+    case LaneOp::LoadUInt16: return make<LoadNarrow<uint16_t, int32_t>>();
+    case LaneOp::LoadInt32: return make<LoadNarrow<int32_t, int64_t>>();
+    case LaneOp::LoadUInt32: return make<LoadNarrow<uint32_t, int64_t>>();
+    case LaneOp::LoadFloat32: return make<LoadNarrow<float, double>>();
+    case LaneOp::LoadInt32AsFloat: return make<LoadNarrow<int32_t, double>>();
+    case LaneOp::Store: return make<Store<T>>();
+    case LaneOp::Store8: return make<Store<uint8_t, int32_t>>();
+    case LaneOp::Store16: return make<Store<uint16_t, int32_t>>();
+    case LaneOp::Store32: return make<Store<int32_t, int64_t>>();
+    case LaneOp::StoreFloat32: return make<Store<float, double>>();
+    case LaneOp::StoreFloatAsInt32: return make<Store<int32_t, double>>();
+    case LaneOp::Prefetch: return make<Prefetch<T>>();
+    case LaneOp::StoreAndEnd: return make<Store<T>, true>();
     default: return make<Nothing, true>();
   }
 }
 
+template <class T>
 ChainOp float_op(LaneOp op, bool uniform) {
-  using F = Floats;
+  using F = Vec<T>;
+  using I = Vec<SignedAs<T>>;
   switch (op) {
-    case LaneOp::Square: return unary([](F x) { return x * x; });
-    case LaneOp::Sqrt: return unary([](F x) { return sqrt(x); });
-    case LaneOp::Tanh: return unary([](F x) { return tanh(x); });
-    case LaneOp::Relu: return unary([](F x) { return at_least(x, F{}); });
-    case LaneOp::IntToFloat: return unary<Int32s>([](Int32s x) { return to_floats(x); });
-    case LaneOp::FloatToInt: return unary([](F x) { return __builtin_convertvector(x, Int32s); });
-    case LaneOp::Add: return binary(uniform, [](F x, F a) { return x + a; });
-    case LaneOp::Subtract: return binary(uniform, [](F x, F a) { return x - a; });
-    case LaneOp::SubtractFrom: return binary(uniform, [](F x, F a) { return a - x; });
-    case LaneOp::Multiply: return binary(uniform, [](F x, F a) { return x * a; });
-    case LaneOp::Divide: return binary(uniform, [](F x, F a) { return x / a; });
-    case LaneOp::DivideInto: return binary(uniform, [](F x, F a) { return a / x; });
-    case LaneOp::Maximum: return binary(uniform, [](F x, F a) { return maximum(x, a); });
-    case LaneOp::Minimum: return binary(uniform, [](F x, F a) { return minimum(x, a); });
-    case LaneOp::Equal: return binary(uniform, [](F x, F a) { return x == a; });
-    case LaneOp::Less: return binary(uniform, [](F x, F a) { return x < a; });
-    case LaneOp::Greater: return binary(uniform, [](F x, F a) { return x > a; });
-    case LaneOp::LessEqual: return binary(uniform, [](F x, F a) { return x <= a; });
-    default: return binary(uniform, [](F x, F a) { return x >= a; });
+    case LaneOp::Square: return unary<F>([](F x) { return x * x; });
+    case LaneOp::Sqrt: return unary<F>([](F x) { return sqrt(x); });
+    case LaneOp::Relu: return unary<F>([](F x) { return at_least(x, F{}); });
+    case LaneOp::IntToFloat: return unary<I>([](I x) { return __builtin_convertvector(x, F); });
+    case LaneOp::FloatToInt: return unary<F>([](F x) { return __builtin_convertvector(x, I); });
+    case LaneOp::Add: return binary<F>(uniform, [](F x, F a) { return x + a; });
+    case LaneOp::Subtract: return binary<F>(uniform, [](F x, F a) { return x - a; });
+    case LaneOp::SubtractFrom: return binary<F>(uniform, [](F x, F a) { return a - x; });
+    case LaneOp::Multiply: return binary<F>(uniform, [](F x, F a) { return x * a; });
+    case LaneOp::Divide: return binary<F>(uniform, [](F x, F a) { return x / a; });
+    case LaneOp::DivideInto: return binary<F>(uniform, [](F x, F a) { return a / x; });
+    case LaneOp::Maximum: return binary<F>(uniform, [](F x, F a) { return maximum(x, a); });
+    case LaneOp::Minimum: return binary<F>(uniform, [](F x, F a) { return minimum(x, a); });
+    case LaneOp::Equal: return binary<F>(uniform, [](F x, F a) { return x == a; });
+    case LaneOp::Less: return binary<F>(uniform, [](F x, F a) { return x < a; });
+    case LaneOp::Greater: return binary<F>(uniform, [](F x, F a) { return x > a; });
+    case LaneOp::LessEqual: return binary<F>(uniform, [](F x, F a) { return x <= a; });
+    default: return binary<F>(uniform, [](F x, F a) { return x >= a; });
   }
 }
 
+template <class T>
 ChainOp integer_op(LaneOp op, bool uniform) {
-  using I = Int32s;
-  using U = UInt32s;
+  using I = Vec<SignedAs<T>>;
+  using U = Vec<UnsignedAs<T>>;
   switch (op) {
     case LaneOp::IntAdd: return binary<U>(uniform, [](U x, U a) { return x + a; });
     case LaneOp::IntSubtract: return binary<U>(uniform, [](U x, U a) { return x - a; });
@@ -267,40 +292,55 @@ ChainOp integer_op(LaneOp op, bool uniform) {
   }
 }
 
+template <class T>
 ChainOp ternary_op(LaneOp op, bool u, bool v) {
-  using F = Floats;
+  using F = Vec<T>;
+  using I = Vec<SignedAs<T>>;
   switch (op) {
-    case LaneOp::AddProduct: return ternary(u, v, [](F x, F a, F b) { return x + a * b; });
-    case LaneOp::LoadAdd: return ternary(u, v, [](F, F a, F b) { return a + b; });
-    case LaneOp::LoadMultiply: return ternary(u, v, [](F, F a, F b) { return a * b; });
-    case LaneOp::AddAdd: return ternary(u, v, [](F x, F a, F b) { return x + a + b; });
-    case LaneOp::AddMultiply: return ternary(u, v, [](F x, F a, F b) { return (x + a) * b; });
-    case LaneOp::MultiplyAdd: return ternary(u, v, [](F x, F a, F b) { return x * a + b; });
-    case LaneOp::MultiplyMultiply: return ternary(u, v, [](F x, F a, F b) { return x * a * b; });
-    default: return ternary(u, v, [](F x, F a, F b) { return bits_as<Int32s>(x) < 0 ? a : b; });
+    case LaneOp::AddProduct: return ternary<F>(u, v, [](F x, F a, F b) { return x + a * b; });
+    case LaneOp::LoadAdd: return ternary<F>(u, v, [](F, F a, F b) { return a + b; });
+    case LaneOp::LoadMultiply: return ternary<F>(u, v, [](F, F a, F b) { return a * b; });
+    case LaneOp::AddAdd: return ternary<F>(u, v, [](F x, F a, F b) { return x + a + b; });
+    case LaneOp::AddMultiply: return ternary<F>(u, v, [](F x, F a, F b) { return (x + a) * b; });
+    case LaneOp::MultiplyAdd: return ternary<F>(u, v, [](F x, F a, F b) { return x * a + b; });
+    case LaneOp::MultiplyMultiply: return ternary<F>(u, v, [](F x, F a, F b) { return x * a * b; });
+    default: return ternary<F>(u, v, [](F x, F a, F b) { return bits_as<I>(x) < 0 ? a : b; });
   }
+}
+
+template <class T>
+ChainOp op_on(LaneOp op, bool a_is_uniform, bool b_is_uniform) {
+  using V = Vec<T>;
+  if (op <= LaneOp::End) return memory_op<T>(op, a_is_uniform);
+  if (const auto function = reinterpret_cast<ChainOp::Code>(lane_function(op, sizeof(T)))) {
+    if constexpr (sizeof(T) == 4) {
+      if (op == LaneOp::Exp) return make<Exp>(function);
+      if (op == LaneOp::GeluTanh) return make<GeluTanh>(function);
+      if (op == LaneOp::Tanh) return make<Tanh>(function);
+    }
+    if (op < LaneOp::Add) return make<Call<Floats>>(function);
+    return a_is_uniform ? make<Call<V, true>>(function) : make<Call<V, false>>(function);
+  }
+  if (op < LaneOp::IntAdd) return float_op<T>(op, a_is_uniform);
+  if (op < LaneOp::Select) return integer_op<T>(op, a_is_uniform);
+  return ternary_op<T>(op, a_is_uniform, b_is_uniform);
 }
 
 }  // namespace
 
-ChainShape chain_shape() { return {kLanes, kBlock}; }
+ChainShape chain_shape(int lane_bytes) {
+  const int lanes = lane_bytes == 8 ? kLanesOf<double> : kLanesOf<float>;
+  return {lanes, kBlockVectors * lanes};
+}
 
-ChainOp chain_op(LaneOp op, bool a_is_uniform, bool b_is_uniform) {
-  if (op <= LaneOp::End) return memory_op(op, a_is_uniform);
-  if (const auto function = reinterpret_cast<ChainOp::Code>(lane_function(op))) {
-    if (op == LaneOp::Exp) return make<Exp>(function);
-    if (op == LaneOp::GeluTanh) return make<GeluTanh>(function);
-    if (op < LaneOp::Add) return make<Call<>>(function);
-    return a_is_uniform ? make<Call<true>>(function) : make<Call<false>>(function);
-  }
-  if (op < LaneOp::IntAdd) return float_op(op, a_is_uniform);
-  if (op < LaneOp::Select) return integer_op(op, a_is_uniform);
-  return ternary_op(op, a_is_uniform, b_is_uniform);
+ChainOp chain_op(LaneOp op, int lane_bytes, bool a_is_uniform, bool b_is_uniform) {
+  return (lane_bytes == 8 ? op_on<double> : op_on<float>)(op, a_is_uniform, b_is_uniform);
 }
 
 void run_chain(const Tile& tile) {
   std::byte* rows[kMaxChainViews];
   for (int i = 0; i < tile.view_count; ++i) rows[i] = tile.plane(i).data;
+  const auto [lanes, block] = chain_shape(tile.itemsize);
   const ChainOp* chain = tile.chain;
   const int64_t columns = tile.columns;
   const auto run_block = reinterpret_cast<OnBlock>(chain->on_block);
@@ -308,16 +348,15 @@ void run_chain(const Tile& tile) {
   const Floats none = {};
   for (int64_t left = tile.rows;;) {
     int64_t column = 0;
-    for (; column + kBlock <= columns; column += kBlock) {
+    for (; column + block <= columns; column += block) {
       run_block(chain, rows, column, none, none, none, none, none, none, none, none);
     }
-    if (column > 0 && columns - column > kLanes) {
+    if (column > 0 && columns - column > lanes) {
       // No chain overwrites its inputs, so doing some columns twice is harmless.
-      run_block(chain, rows, columns - kBlock, none, none, none, none, none, none, none, none);
+      run_block(chain, rows, columns - block, none, none, none, none, none, none, none, none);
     } else {
-      for (; column < columns; column += kLanes) {
-        run_vector(chain, rows, column, columns - column < kLanes ? columns - column : kLanes,
-                   none);
+      for (; column < columns; column += lanes) {
+        run_vector(chain, rows, column, columns - column < lanes ? columns - column : lanes, none);
       }
     }
     if (--left == 0) return;

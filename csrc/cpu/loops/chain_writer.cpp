@@ -55,6 +55,7 @@ class ChainWriter {
       : nodes_(graph.nodes),
         views_(views),
         domain_(nodes_[members[0]].domain),
+        lane_bytes_(nodes_[members[0]].lane_bytes),
         values_(nodes_.size()) {
     for (const View& view : prefetched) emit(L::Prefetch, add_view(view, false));
     for (int member : members) {
@@ -97,7 +98,7 @@ class ChainWriter {
   Operand take_temporary() {
     if (free_temporaries_.empty()) {
       free_temporaries_.push_back(add_view({kTileBuffers, temporary_bytes_}, true));
-      temporary_bytes_ += 4 * MG_FOR_ACTIVE_ISA(chain_shape)().block;
+      temporary_bytes_ += lane_bytes_ * MG_FOR_ACTIVE_ISA(chain_shape)(lane_bytes_).block;
     }
     const Operand temporary = free_temporaries_.back();
     free_temporaries_.pop_back();
@@ -113,8 +114,8 @@ class ChainWriter {
     const auto is_uniform = [&](std::optional<Operand> operand) {
       return operand && operand->column_mask && chain_.views[operand->view].column_step == 0;
     };
-    ChainOp& added =
-        chain_.ops.emplace_back(MG_FOR_ACTIVE_ISA(chain_op)(op, is_uniform(a), is_uniform(b)));
+    ChainOp& added = chain_.ops.emplace_back(
+        MG_FOR_ACTIVE_ISA(chain_op)(op, lane_bytes_, is_uniform(a), is_uniform(b)));
     added.a = a.value_or(Operand{});
     added.b = b.value_or(Operand{});
     last_op_ = op;
@@ -204,6 +205,7 @@ class ChainWriter {
   const std::vector<TileNode>& nodes_;
   const std::vector<View>& views_;
   const unsigned domain_;
+  const int lane_bytes_;
   std::vector<Value> values_;
   std::vector<Operand> free_temporaries_;
   int64_t temporary_bytes_ = 0;

@@ -12,8 +12,8 @@ struct Chain {
   std::vector<View> views;
 };
 
-// `members` are Lane nodes of one domain, in order. `views`, by node, says where their other
-// arguments lie and where the members that are wanted go. Temporaries take the first
+// `members` are Lane nodes of one domain and width, in order. `views`, by node, says where their
+// other arguments lie and where the members that are wanted go. Temporaries take the first
 // `temporary_bytes` of the kTileBuffers slot, which is raised as needed. The chain also draws
 // `prefetched` into the cache.
 Chain write_chain(const TileGraph& graph, const std::vector<int>& members,

@@ -1,5 +1,6 @@
-// Turns a loop's typed instructions into ops on 32-bit lanes and on 64-bit elements. A lane holds
-// a narrow integer extended, and a 16-bit float as the float32 of the same value.
+// Turns a loop's typed instructions into ops on lanes of 32 or 64 bits. A lane holds a narrow
+// integer extended, and a 16-bit float as the float32 of the same value. A truth value stays as
+// wide as what was compared, until something needs the other width. A complex number is two values.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -13,34 +14,10 @@ namespace mg::cpu {
 namespace {
 
 using L = LaneOp;
-using W = WideOp;
 
-// The same integer op, on 64-bit elements.
-W widened(L op) {
-  switch (op) {
-    case L::IntAdd: return W::Add;
-    case L::IntSubtract: return W::Subtract;
-    case L::IntMultiply: return W::Multiply;
-    case L::And: return W::And;
-    case L::Or: return W::Or;
-    case L::Xor: return W::Xor;
-    case L::ShiftLeft: return W::ShiftLeft;
-    case L::ShiftRight: return W::ShiftRight;
-    case L::IntShiftRight: return W::IntShiftRight;
-    case L::IntMaximum: return W::Maximum;
-    case L::IntMinimum: return W::Minimum;
-    case L::IntFloorDivide: return W::FloorDivide;
-    case L::IntRemainder: return W::Remainder;
-    case L::IntFmod: return W::Fmod;
-    case L::UIntDivide: return W::UIntDivide;
-    case L::UIntRemainder: return W::UIntRemainder;
-    case L::IntEqual: return W::Equal;
-    case L::IntLess: return W::Less;
-    default: fail(ErrorKind::Runtime, "a lane op has no 64-bit form");
-  }
-}
-
-bool is_wide(DType dtype) { return itemsize(dtype) == 8; }
+// The bytes of the lanes in which a type, or each part of a complex one, is computed.
+int lane_bytes(DType dtype) { return std::max<int>(itemsize(real_type(dtype)), 4); }
+bool is_wide(DType dtype) { return lane_bytes(dtype) == 8; }
 
 class Lowering {
  public:
@@ -49,29 +26,41 @@ class Lowering {
   }
 
  private:
+  struct Complex {
+    int real, imag;
+    int memory = -1;  // of whole elements, if it was only loaded
+  };
+
+  // Gives a node, or for a complex type a position in complexes_.
   int lower(const Instruction& instruction, int operand) {
     const DType dtype = instruction.dtype;
     switch (instruction.kind) {
-      case Instruction::Kind::Load:
-        return load(g_.memory(instruction.access, itemsize(dtype), operand), dtype);
+      case Instruction::Kind::Load: return load(instruction.access, dtype, operand);
       case Instruction::Kind::Literal: return literal(instruction.bits, dtype);
       case Instruction::Kind::Index: return cast(g_.count(instruction.access), DType::Int32, dtype);
       case Instruction::Kind::Apply: return apply(instruction);
       case Instruction::Kind::Reduce: return reduce(instruction);
       case Instruction::Kind::Store:
-        g_.store(to_bits(values_[instruction.arguments[0]], dtype), instruction.access,
-                 itemsize(dtype), operand);
+        store(values_[instruction.arguments[0]], instruction.access, dtype, operand);
     }
     return -1;
   }
 
-  int with(L op, int x, uint32_t bits) { return g_.lane(op, {x, g_.literal(bits)}); }
-  int number(float value) { return g_.literal(std::bit_cast<uint32_t>(value)); }
-  int negated(int truth) { return with(L::Xor, truth, ~0u); }
-  int integer(L op, int a, int b) {
-    return g_.nodes[a].itemsize == 8 ? g_.wide(widened(op), {a, b}) : g_.lane(op, {a, b});
+  int width(int x) const { return g_.nodes[x].itemsize; }
+  int like(int x, int64_t bits) { return g_.literal(bits, width(x)); }
+  int with(L op, int x, int64_t bits) { return g_.lane(op, {x, like(x, bits)}); }
+  int integer(L op, int a, int b) { return g_.lane(op, {a, b}); }
+  int negated(int truth) { return with(L::Xor, truth, -1); }
+  int64_t sign_bit(int x) const { return width(x) == 8 ? INT64_MIN : INT32_MIN; }
+
+  int number(double value, DType dtype) {
+    return g_.literal(element_bits(value, compute_type(dtype)), lane_bytes(dtype));
   }
-  int like(int x, int64_t value) { return g_.literal(value, g_.nodes[x].itemsize); }
+
+  int complex(Complex z) {
+    complexes_.push_back(z);
+    return int(complexes_.size()) - 1;
+  }
 
   // The argument of `x` if that is the lane op `op`, else -1.
   int undo(int x, L op) const {
@@ -80,18 +69,45 @@ class Lowering {
   }
 
   int literal(uint64_t bits, DType dtype) {
+    if (dtype == DType::Complex64) return complex({g_.literal(bits, 4), g_.literal(bits >> 32, 4)});
     if (itemsize(dtype) >= 4) return g_.literal(bits, itemsize(dtype));
-    if (is_half(dtype)) return number(static_cast<float>(element_value(&bits, dtype)));
-    return g_.literal(dtype == DType::Bool ? -(bits & 1) : integer_value(&bits, dtype));
+    if (is_half(dtype)) return number(element_value(&bits, dtype), dtype);
+    return g_.literal(dtype == DType::Bool ? -(bits & 1) : integer_value(&bits, dtype), 4);
   }
 
-  int load(int memory, DType dtype) {
+  int load(const Access& access, DType dtype, int operand) {
+    const int memory = g_.memory(access, itemsize(dtype), operand);
+    if (is_complex(dtype)) {
+      const auto part = [&](int i) {
+        return g_.memory(part_of_pairs(access, i), lane_bytes(dtype), operand);
+      };
+      return complex({part(0), part(1), memory});
+    }
     if (itemsize(dtype) >= 4) return memory;
     const L op = itemsize(dtype) == 1 ? (is_signed(dtype) ? L::LoadInt8 : L::LoadUInt8)
                                       : (is_signed(dtype) ? L::LoadInt16 : L::LoadUInt16);
     const int bits = g_.lane(op, {memory});
     raw_.push_back({is_integer(dtype) ? bits : from_bits(bits, dtype), memory});
     return raw_.back().first;
+  }
+
+  void store(int x, const Access& access, DType dtype, int operand) {
+    if (!is_complex(dtype)) return g_.store(to_bits(x, dtype), access, itemsize(dtype), operand);
+    const Complex z = complexes_[x];
+    if (z.memory >= 0) return g_.store(z.memory, access, itemsize(dtype), operand);
+    g_.store_pair(z.real, z.imag, access, operand);
+  }
+
+  // The same truth value, in lanes of that many bytes.
+  int truth(int x, int bytes) {
+    if (width(x) == bytes) return x;
+    if (g_.is_literal(x)) return g_.literal(-(g_.literal_bits(x) & 1), bytes);
+    const auto [found, is_new] = other_widths_.try_emplace(x);
+    if (is_new) {
+      found->second = g_.lane(bytes == 8 ? L::LoadInt32 : L::Store32, {x});
+      other_widths_[found->second] = x;
+    }
+    return found->second;
   }
 
   // From lanes whose low bits are an element's.
@@ -111,7 +127,7 @@ class Lowering {
   }
 
   int lane_bits(int x, DType dtype) {
-    if (dtype == DType::Bool) return with(L::And, x, 1);
+    if (dtype == DType::Bool) return with(L::And, truth(x, 4), 1);
     if (dtype == DType::BFloat16) return with(L::ShiftRight, x, 16);
     if (dtype != DType::Float16) return x;
     return undo(x, L::FromFloat16) >= 0 ? undo(x, L::FromFloat16) : g_.lane(L::ToFloat16, {x});
@@ -134,41 +150,56 @@ class Lowering {
   int signed_order(int x, DType dtype) {
     if (dtype == DType::Bool) return negated(x);
     if (!is_unsigned(dtype) || itemsize(dtype) < 4) return x;
-    return integer(L::Xor, x, like(x, is_wide(dtype) ? INT64_MIN : INT32_MIN));
+    return with(L::Xor, x, sign_bit(x));
   }
 
-  // Lanes with the same value as the int64 `x`, if that is plain to see, else -1.
+  // 32-bit lanes with the same value as the int64 `x`, if that is plain to see, else -1.
   int as_lanes(int x) {
-    const TileNode& node = g_.nodes[x];
-    if (node.kind == TileNode::Kind::Wide && node.wide_op == W::FromInt) return node.arguments[0];
-    if (!g_.is_literal(x)) return -1;
+    if (!g_.is_literal(x)) return undo(x, L::LoadInt32);
     const auto value = static_cast<int64_t>(g_.literal_bits(x));
-    return value == int32_t(value) ? g_.literal(value) : -1;
+    return value == int32_t(value) ? g_.literal(value, 4) : -1;
   }
 
   int cast(int x, DType from, DType to) {
     if (from == to) return x;
     if (to == DType::Bool) return compare(Form::NotEqual, x, like(x, 0), from);
     if (from == DType::Bool) {
-      if (is_float(to)) return g_.lane(L::And, {x, number(1)});
-      return is_wide(to) ? g_.wide(W::FromInt, {with(L::And, x, 1)}) : with(L::And, x, 1);
+      if (is_float(to)) return g_.lane(L::And, {truth(x, lane_bytes(to)), number(1, to)});
+      const int bit = with(L::And, is_wide(to) ? x : truth(x, 4), 1);
+      return width(bit) < lane_bytes(to) ? g_.lane(L::LoadInt32, {bit}) : bit;
     }
     if (from == DType::Int64 && as_lanes(x) >= 0) return cast(as_lanes(x), DType::Int32, to);
-    if (is_float(from)) {
-      if (is_float(to)) return rounded(x, to);
-      if (is_wide(to)) return g_.wide(W::FromFloat, {x});
-      return from_bits(g_.lane(to == DType::UInt32 ? L::FloatToUInt : L::FloatToInt, {x}), to);
-    }
-    if (is_wide(from)) {
-      if (is_float(to))
-        return rounded(g_.wide(is_signed(from) ? W::IntToFloat : W::UIntToFloat, {x}), to);
-      return is_wide(to) ? x : from_bits(g_.wide(W::LowHalf, {x}), to);
-    }
-    const bool high_bit_counts = from == DType::UInt32;
+    if (is_wide(from) != is_wide(to)) return is_wide(to) ? widen(x, from, to) : narrow(x, from, to);
+    if (is_float(from) == is_float(to)) return is_float(to) ? rounded(x, to) : from_bits(x, to);
+    const DType whole = is_float(from) ? to : from;
+    const bool high_bit_counts = is_unsigned(whole) && itemsize(whole) >= 4;
     if (is_float(to))
       return rounded(g_.lane(high_bit_counts ? L::UIntToFloat : L::IntToFloat, {x}), to);
-    return is_wide(to) ? g_.wide(high_bit_counts ? W::FromUInt : W::FromInt, {x})
-                       : from_bits(x, to);
+    return from_bits(g_.lane(high_bit_counts ? L::FloatToUInt : L::FloatToInt, {x}), to);
+  }
+
+  int widen(int x, DType from, DType to) {
+    if (is_float(from)) return cast(g_.lane(L::LoadFloat32, {x}), DType::Float64, to);
+    if (from == DType::UInt32) return cast(g_.lane(L::LoadUInt32, {x}), DType::Int64, to);
+    return g_.lane(is_float(to) ? L::LoadInt32AsFloat : L::LoadInt32, {x});
+  }
+
+  int narrow(int x, DType from, DType to) {
+    if (is_float(to)) {
+      if (!is_float(from)) x = g_.lane(is_signed(from) ? L::IntToFloat32 : L::UIntToFloat32, {x});
+      return rounded(g_.lane(L::StoreFloat32, {is_half(to) ? rounded_to_odd(x) : x}), to);
+    }
+    if (!is_float(from)) return from_bits(g_.lane(L::Store32, {x}), to);
+    if (to == DType::UInt32) return g_.lane(L::Store32, {g_.lane(L::FloatToInt, {x})});
+    return from_bits(g_.lane(L::StoreFloatAsInt32, {x}), to);
+  }
+
+  // A double cut to 13 bits, the last of which is set if anything was lost. It passes through
+  // float32 unchanged, and then rounds to 16 bits as the double itself would.
+  int rounded_to_odd(int x) {
+    constexpr int64_t kLost = (int64_t{1} << 40) - 1;
+    const int sticky = with(L::IntAdd, with(L::And, x, kLost), kLost);
+    return with(L::And, g_.lane(L::Or, {x, sticky}), ~kLost);
   }
 
   int compare(Form op, int a, int b, DType dtype) {
@@ -187,16 +218,18 @@ class Lowering {
   }
 
   // x to the power of a small multiple of 1/2, without a logarithm. -1 for other exponents.
-  int power_by_root(int x, int exponent) {
+  int power_by_root(int x, int exponent, DType dtype) {
     if (!g_.is_literal(exponent)) return -1;
-    const float y = std::bit_cast<float>(uint32_t(g_.literal_bits(exponent)));
-    if (y == -2) return g_.lane(L::Divide, {g_.lane(L::Divide, {number(1), x}), x});
-    if (y != -0.5f && std::abs(y) != 1.5f && std::abs(y) != 2.5f) return -1;
+    const uint64_t bits = g_.literal_bits(exponent);
+    const double y = element_value(&bits, compute_type(dtype));
+    if (y == -2) return g_.lane(L::Divide, {g_.lane(L::Divide, {number(1, dtype), x}), x});
+    if (y != -0.5 && std::abs(y) != 1.5 && std::abs(y) != 2.5) return -1;
     // Unlike sqrt, these powers ignore the sign of a zero or an infinity.
-    const int base = g_.lane(L::Select, {g_.lane(L::Equal, {x, number(-INFINITY)}),
-                                         number(INFINITY), g_.lane(L::Add, {x, number(0)})});
+    const int base =
+        g_.lane(L::Select, {g_.lane(L::Equal, {x, number(-INFINITY, dtype)}),
+                            number(INFINITY, dtype), g_.lane(L::Add, {x, number(0, dtype)})});
     int result = g_.lane(L::Sqrt, {base});
-    if (y < 0) result = g_.lane(L::Divide, {number(1), result});
+    if (y < 0) result = g_.lane(L::Divide, {number(1, dtype), result});
     for (int i = 0; i < int(std::abs(y)); ++i)
       result = g_.lane(y < 0 ? L::Divide : L::Multiply, {result, base});
     return result;
@@ -232,12 +265,12 @@ class Lowering {
   }
 
   int negative(int x, DType dtype) {
-    if (is_float(dtype)) return with(L::Xor, x, 0x80000000);
+    if (is_float(dtype)) return with(L::Xor, x, sign_bit(x));
     return from_bits(integer(L::IntSubtract, like(x, 0), x), dtype);
   }
 
   int magnitude(int x, DType dtype) {
-    if (is_float(dtype)) return with(L::And, x, 0x7fffffff);
+    if (is_float(dtype)) return with(L::And, x, ~sign_bit(x));
     return is_signed(dtype) ? integer(L::IntMaximum, x, negative(x, dtype)) : x;
   }
 
@@ -261,39 +294,35 @@ class Lowering {
     return x;
   }
 
-  bool is_joined(int z) const {
-    return g_.nodes[z].kind == TileNode::Kind::Wide && g_.nodes[z].wide_op == W::JoinHalves;
-  }
-
-  int half_of(int z, W half) {
-    if (is_joined(z)) return g_.nodes[z].arguments[half == W::HighHalf];
-    const auto [found, is_new] = halves_.try_emplace({z, half});
-    if (is_new) found->second = g_.wide(half, {z});
-    return found->second;
-  }
-
-  // Complex numbers that are in halves stay so, which keeps their arithmetic in one chain.
   int select(int condition, int yes, int no, DType dtype) {
-    if (!is_wide(dtype)) return g_.lane(L::Select, {condition, yes, no});
-    if (!is_joined(yes) && !is_joined(no)) return g_.wide(W::Select, {condition, yes, no});
-    const auto part = [&](W half) {
-      return g_.lane(L::Select, {condition, half_of(yes, half), half_of(no, half)});
-    };
-    return g_.wide(W::JoinHalves, {part(W::LowHalf), part(W::HighHalf)});
+    if (!is_complex(dtype)) return g_.lane(L::Select, {truth(condition, width(yes)), yes, no});
+    const Complex a = complexes_[yes], b = complexes_[no];
+    return complex({select(condition, a.real, b.real, real_type(dtype)),
+                    select(condition, a.imag, b.imag, real_type(dtype))});
+  }
+
+  // Truth values that meet in one op take the width of the widest.
+  std::vector<int> operands_of(const Instruction& instruction) {
+    std::vector<int> x;
+    for (int argument : instruction.arguments) x.push_back(values_[argument]);
+    if (code_[instruction.arguments.back()].dtype != DType::Bool) return x;
+    int widest = 4;
+    for (int value : x) widest = std::max(widest, width(value));
+    for (int& value : x) value = truth(value, widest);
+    return x;
   }
 
   int apply(const Instruction& instruction) {
     const LoopOp& op = find_cpu_op(instruction.op->name)->loop;
     const DType from = code_[instruction.arguments[0]].dtype, to = instruction.dtype;
-    std::vector<int> x;
-    for (int argument : instruction.arguments) x.push_back(values_[argument]);
+    const std::vector<int> x = operands_of(instruction);
     switch (op.form) {
       case Form::Direct:
       case Form::Wrapping:
       case Form::Bitwise:
       case Form::Extreme: return arithmetic(op, x, from);
       case Form::Power: {
-        const int root = power_by_root(x[0], x[1]);
+        const int root = power_by_root(x[0], x[1], from);
         return root >= 0 ? rounded(root, to) : arithmetic(op, x, from);
       }
       case Form::Negative: return negative(x[0], from);
@@ -302,8 +331,9 @@ class Lowering {
       case Form::Invert:
         return to == DType::Bool ? negated(x[0])
                                  : from_bits(integer(L::Xor, x[0], like(x[0], -1)), to);
-      case Form::Reciprocal: return rounded(g_.lane(L::Divide, {number(1), x[0]}), to);
-      case Form::Rsqrt: return rounded(g_.lane(L::Divide, {number(1), g_.lane(L::Sqrt, x)}), to);
+      case Form::Reciprocal: return rounded(g_.lane(L::Divide, {number(1, to), x[0]}), to);
+      case Form::Rsqrt:
+        return rounded(g_.lane(L::Divide, {number(1, to), g_.lane(L::Sqrt, x)}), to);
       case Form::IsNan: return compare(Form::NotEqual, x[0], x[0], from);
       case Form::Equal:
       case Form::NotEqual:
@@ -312,9 +342,9 @@ class Lowering {
       case Form::Where: return select(x[0], x[1], x[2], to);
       case Form::Cast: return cast(x[0], from, to);
       case Form::Bitcast: return from_bits(lane_bits(x[0], from), to);
-      case Form::Real: return half_of(x[0], W::LowHalf);
-      case Form::Imag: return half_of(x[0], W::HighHalf);
-      case Form::Complex: return g_.wide(W::JoinHalves, x);
+      case Form::Real: return complexes_[x[0]].real;
+      case Form::Imag: return complexes_[x[0]].imag;
+      case Form::Complex: return complex({x[0], x[1]});
       case Form::Access:
       case Form::Reduction: break;
     }
@@ -327,10 +357,11 @@ class Lowering {
     const int x = values_[instruction.arguments[0]];
     const bool locates = op >= ReduceOp::ArgMaximum;
     if (is_float(dtype)) {
-      const int result = g_.reduce(op, ReduceType::Float, x);
+      const int result =
+          g_.reduce(op, is_wide(dtype) ? ReduceType::Float64 : ReduceType::Float32, x);
       return locates ? result : rounded(result, dtype);
     }
-    const ReduceType type = is_wide(dtype) ? ReduceType::Int64 : ReduceType::Int32;
+    const ReduceType type = width(x) == 8 ? ReduceType::Int64 : ReduceType::Int32;
     if (op <= ReduceOp::Product) return from_bits(g_.reduce(op, type, x), dtype);
     const int result = g_.reduce(op, type, signed_order(x, dtype));
     return locates ? result : signed_order(result, dtype);
@@ -344,7 +375,8 @@ class Lowering {
   TileGraph& g_;
   const std::vector<Instruction>& code_;
   std::vector<Wrap> wraps_;
-  std::map<std::pair<int, W>, int> halves_;
+  std::vector<Complex> complexes_;
+  std::map<int, int> other_widths_;  // of truth values
   std::vector<int> values_;
   std::vector<std::pair<int, int>> raw_;  // widened values, and the memory that they came from
 };

@@ -14,17 +14,17 @@ using Group = std::vector<int>;  // the nodes that one step computes
 constexpr int64_t kLeastPrefetched = 1 << 18;  // elements; fewer are likely to be in a near cache
 
 bool spreads_words(const TileStep& step) {
-  return step.routine == MG_FOR_ACTIVE_ISA(copy_tile) && step.itemsize == 4 &&
-         step.views[0].slot >= kFixedSlots && step.views[0].column_step > 4 &&
-         step.views[1].column_step == 4;
+  return step.routine == MG_FOR_ACTIVE_ISA(copy_tile) &&
+         (step.itemsize == 4 || step.itemsize == 8) && step.views[0].slot >= kFixedSlots &&
+         step.views[0].column_step > step.itemsize && step.views[1].column_step == step.itemsize;
 }
 
 // Whether `next` writes the words that follow those of `step`, which may already be several copies.
 bool continues(const TileStep& step, const TileStep& next) {
   const int64_t count = step.views.size() - 1;
   const View &first = step.views[0], &other = next.views[0];
-  return count < kMaxInterleaved && step.domain == next.domain && first.slot == other.slot &&
-         first.offset + 4 * count == other.offset;
+  return count < kMaxInterleaved && step.domain == next.domain && step.itemsize == next.itemsize &&
+         first.slot == other.slot && first.offset + step.itemsize * count == other.offset;
 }
 
 // Joins neighbouring copies that each store every nth word.
@@ -101,10 +101,10 @@ class ProgramWriter {
     for (int id : group) {
       const TileNode& node = nodes_[id];
       if (node.domain != graph_.full_domain && node.kind != Kind::Reduce) continue;
-      const bool is_long = node.kind == Kind::Lane &&
-                           (node.lane_op == LaneOp::Tanh ||
-                            MG_FOR_ACTIVE_ISA(chain_op)(node.lane_op, false, false).function);
-      quarters += is_long ? 16 : node.kind == Kind::Wide || node.kind == Kind::Copy ? 3 : 1;
+      const bool is_long =
+          node.kind == Kind::Lane &&
+          MG_FOR_ACTIVE_ISA(chain_op)(node.lane_op, node.lane_bytes, false, false).function;
+      quarters += (is_long ? 16 : node.kind == Kind::Copy ? 3 : 1) * std::max(node.itemsize / 4, 1);
     }
     return quarters;
   }
@@ -119,15 +119,16 @@ class ProgramWriter {
       return {};
     }
     const bool spans_rows = tiling_.columns == graph_.loop.shape[tiling_.column_axis];
+    const int size = nodes_[group[0]].lane_bytes;
     std::vector<View> views;
     for (const TileNode& node : nodes_) {
       View view = node.view;
-      if (view.slot < kFixedSlots || node.domain != graph_.full_domain || view.column_step != 4)
+      if (view.slot < kFixedSlots || node.domain != graph_.full_domain || view.column_step != size)
         continue;
       // A view with gaps would stop a flat tile from running as one row.
-      if (tiling_.flat && view.row_step != 4 * tiling_.columns) continue;
+      if (tiling_.flat && view.row_step != size * tiling_.columns) continue;
       if (!node.is_store())
-        view.offset += spans_rows ? tiling_.rows * view.row_step : tiling_.columns * 4;
+        view.offset += spans_rows ? tiling_.rows * view.row_step : tiling_.columns * size;
       const auto same_array = [&](const View& other) { return other.slot == view.slot; };
       if (std::none_of(views.begin(), views.end(), same_array)) views.push_back(view);
     }
@@ -199,11 +200,14 @@ class ProgramWriter {
       if (!needed[id]) continue;
       const TileNode& node = nodes_[id];
       for (int argument : node.arguments) {
-        const bool chained = node.kind == Kind::Lane && nodes_[argument].kind == Kind::Lane &&
-                             nodes_[argument].domain == node.domain;
+        const TileNode& source = nodes_[argument];
+        const bool chained = node.kind == Kind::Lane && source.kind == Kind::Lane &&
+                             source.domain == node.domain && source.lane_bytes == node.lane_bytes &&
+                             source.itemsize == node.lane_bytes;
         earliness[argument] = std::max(earliness[argument], earliness[id] + !chained);
       }
-      Group& group = groups[{-earliness[id], node.kind == Kind::Lane ? -1 - int(node.domain) : id}];
+      Group& group = groups[{-earliness[id],
+                             node.kind == Kind::Lane ? -node.lane_bytes - int(node.domain) : id}];
       group.insert(group.begin(), id);
     }
     std::vector<Group> ordered;
@@ -303,16 +307,14 @@ class ProgramWriter {
     if (node.kind == Kind::Lane) {
       Chain chain = write_chain(graph_, group, views_, prefetched_by(group, groups),
                                 program_.temporary_bytes);
-      return finished({MG_FOR_ACTIVE_ISA(run_chain), node.domain, 4, false, std::move(chain.views),
-                       std::move(chain.ops)});
+      return finished({MG_FOR_ACTIVE_ISA(run_chain), node.domain, node.lane_bytes, false,
+                       std::move(chain.views), std::move(chain.ops)});
     }
     std::vector<View> views = {views_[id]};
     for (int argument : node.arguments) views.push_back(views_[argument]);
     if (node.kind == Kind::Count) views.push_back(node.counter);
-    const Routine routine = node.kind == Kind::Count ? MG_FOR_ACTIVE_ISA(count_tile)
-                            : node.kind == Kind::Copy
-                                ? MG_FOR_ACTIVE_ISA(copy_tile)
-                                : MG_FOR_ACTIVE_ISA(wide_routine)(node.wide_op);
+    const Routine routine =
+        node.kind == Kind::Count ? MG_FOR_ACTIVE_ISA(count_tile) : MG_FOR_ACTIVE_ISA(copy_tile);
     return step(routine, node.domain, std::move(views), node.itemsize);
   }
 

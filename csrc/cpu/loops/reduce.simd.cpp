@@ -1,19 +1,21 @@
-// Reductions of a tile. Float sums are added in shallow trees, and those trees' totals as doubles,
+// Reductions of a tile. Float sums are added in shallow trees, and those trees' totals in a Total,
 // which is about as accurate as pairwise summation.
 #include "cpu/loops/routines.h"
-#include "cpu/simd/math.h"
+#include "cpu/simd/arithmetic.h"
+#include "cpu/simd/transpose.h"
+#include "cpu/sums.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
 
 template <class T>
-constexpr int kCount = kVectorBytes / sizeof(T);
+using Limits = std::numeric_limits<T>;
 template <class T>
-constexpr bool kIsFloat = T(0.5) != 0;
+constexpr bool kIsFloat = std::is_floating_point_v<T>;
 template <class T>
-constexpr T kLowest = kIsFloat<T> ? T(-kInfinity) : T(uint64_t{1} << (8 * sizeof(T) - 1));
+constexpr T kLowest = kIsFloat<T> ? -Limits<T>::infinity() : Limits<T>::min();
 template <class T>
-constexpr T kHighest = kIsFloat<T> ? T(kInfinity) : T(~uint64_t{0} >> (65 - 8 * sizeof(T)));
+constexpr T kHighest = kIsFloat<T> ? Limits<T>::infinity() : Limits<T>::max();
 
 template <class T>
 T& element(Plane plane, int64_t row, int64_t column = 0) {
@@ -23,19 +25,17 @@ T& element(Plane plane, int64_t row, int64_t column = 0) {
 // The first `count` elements, then `filler`.
 template <class T>
 MG_INLINE Vec<T> load_some(const T* from, int64_t count, T filler) {
-  if (count >= kCount<T>) return load<Vec<T>>(from);
-  const int words = count * (sizeof(T) / 4);
-  const Floats some = load_first(reinterpret_cast<const float*>(from), words);
-  return bits_as<Vec<T>>(lane_numbers() < words ? some : bits_as<Floats>(splat(filler)));
+  if (count >= kLanesOf<T>) return load<Vec<T>>(from);
+  return lane_numbers<T>() < SignedAs<T>(count) ? load_first(from, count) : splat(filler);
 }
 
 // `combine` takes scalars or vectors.
-template <class Element, class Total = Element>
+template <class Element>
 struct Sum {
   using T = Element;
-  using State = Total;
+  using State = Total<T>;
   static constexpr T kIdentity = 0;
-  MG_INLINE static auto combine(auto a, auto b) { return a + b; }
+  MG_INLINE static auto combine(auto a, auto b) { return a += b; }
 };
 
 template <class Element>
@@ -64,22 +64,9 @@ struct Extreme {
 };
 
 template <class Op, class T = typename Op::T>
-MG_INLINE T fold(Vec<T> v) {
-  if constexpr (sizeof(T) == 4) {
-    return bits_as<T>(fold_lanes(bits_as<Floats>(v), [](Floats a, Floats b) {
-      return bits_as<Floats>(Op::combine(bits_as<Vec<T>>(a), bits_as<Vec<T>>(b)));
-    }));
-  } else {
-    T result = v[0];
-    for (int i = 1; i < kCount<T>; ++i) result = Op::combine(result, v[i]);
-    return result;
-  }
-}
-
-template <class Op, class T = typename Op::T>
 MG_INLINE T reduce_segment(const T* row, int64_t columns) {
   using V = Vec<T>;
-  constexpr int kStride = 4 * kCount<T>, kRun = 16 * kStride;
+  constexpr int kStride = 4 * kLanesOf<T>, kRun = 16 * kStride;
   const V identity = splat(Op::kIdentity);
   V total = identity;
   int64_t i = 0;
@@ -89,26 +76,38 @@ MG_INLINE T reduce_segment(const T* row, int64_t columns) {
     for (; i + kStride <= end; i += kStride) {
       MG_UNROLL
       for (int k = 0; k < 4; ++k)
-        parts[k] = Op::combine(parts[k], load<V>(row + i + k * kCount<T>));
+        parts[k] = Op::combine(parts[k], load<V>(row + i + k * kLanesOf<T>));
     }
     total = Op::combine(
         total, Op::combine(Op::combine(parts[0], parts[1]), Op::combine(parts[2], parts[3])));
   }
-  for (; i < columns; i += kCount<T>) {
+  for (; i < columns; i += kLanesOf<T>) {
     total = Op::combine(total, load_some(row + i, columns - i, Op::kIdentity));
   }
-  return fold<Op>(total);
+  return fold_lanes(total, [](V a, V b) { return Op::combine(a, b); });
 }
 
 template <class Op, class T = typename Op::T, class State = typename Op::State>
 MG_INLINE State reduce_row(const T* row, int64_t columns) {
-  constexpr int64_t kSegment = 256 * kCount<T>;
-  State total = Op::kIdentity;
+  constexpr int64_t kSegment = 256 * kLanesOf<T>;
+  State total{Op::kIdentity};
   for (int64_t i = 0; i < columns; i += kSegment) {
     const int64_t count = columns - i < kSegment ? columns - i : kSegment;
-    total = Op::combine(total, State(reduce_segment<Op>(row + i, count)));
+    total = Op::combine(total, reduce_segment<Op>(row + i, count));
   }
   return total;
+}
+
+MG_INLINE void add_to_states(Compensated<double>* states, Doubles terms) {
+  Compensated<double>* const middle = states + kLanesOf<double> / 2;
+  Doubles parts[] = {load<Doubles>(states), load<Doubles>(middle)};
+  deinterleave(parts);
+  Compensated<Doubles> totals{parts[0], parts[1]};
+  totals += terms;
+  Doubles updated[] = {totals.sum, totals.error};
+  interleave(updated);
+  store(states, updated[0]);
+  store(middle, updated[1]);
 }
 
 template <class Op>
@@ -116,8 +115,12 @@ struct Folding {
   using T = typename Op::T;
   using State = typename Op::State;
   using Result = T;
-  static constexpr State kStart = Op::kIdentity;
-  static State merged(State a, State b) { return Op::combine(a, b); }
+  static constexpr State kStart{Op::kIdentity};
+  static constexpr bool kIsCompensated = std::is_same_v<State, Compensated<double>>;
+  static State merged(State a, State b) {
+    if constexpr (kIsCompensated) a.error += std::exchange(b.error, 0);
+    return Op::combine(a, b);
+  }
   static Result finished(State state) { return state; }
 
   static void across(const Tile& tile, bool whole) {
@@ -137,9 +140,9 @@ struct Folding {
   MG_INLINE static void down_strip(const Tile& tile, int64_t column, bool whole) {
     const Plane to = tile.plane(0), from = tile.plane(1);
     const int64_t count =
-        N > 1 || tile.columns - column > kCount<T> ? N * kCount<T> : tile.columns - column;
+        N > 1 || tile.columns - column > kLanesOf<T> ? N * kLanesOf<T> : tile.columns - column;
     const auto read = [&](int64_t row, int k) {
-      return load_some(&element<T>(from, row) + column + k * kCount<T>, count, Op::kIdentity);
+      return load_some(&element<T>(from, row) + column + k * kLanesOf<T>, count, Op::kIdentity);
     };
     Vec<T> totals[N];
     for (int64_t first = 0; first < tile.rows; first += 16) {
@@ -157,19 +160,23 @@ struct Folding {
       if (whole) {
         T* results = &element<T>(to, 0) + column;
         for (int i = 0; i < count; ++i) results[i] = values[i];
+      } else if constexpr (kIsCompensated && N > 1) {
+        MG_UNROLL
+        for (int k = 0; k < N; ++k)
+          add_to_states(&element<State>(to, 0) + column + k * kLanesOf<T>, totals[k]);
       } else {
         State* __restrict states = &element<State>(to, 0) + column;
-        for (int i = 0; i < count; ++i) states[i] = merged(states[i], values[i]);
+        for (int i = 0; i < count; ++i) states[i] = Op::combine(states[i], values[i]);
       }
     }
   }
 
   static void down(const Tile& tile, bool whole) {
     int64_t column = 0;
-    for (; column + 4 * kCount<T> <= tile.columns; column += 4 * kCount<T>) {
+    for (; column + 4 * kLanesOf<T> <= tile.columns; column += 4 * kLanesOf<T>) {
       down_strip<4>(tile, column, whole);
     }
-    for (; column < tile.columns; column += kCount<T>) down_strip<1>(tile, column, whole);
+    for (; column < tile.columns; column += kLanesOf<T>) down_strip<1>(tile, column, whole);
   }
 };
 
@@ -201,9 +208,9 @@ struct Locating {
       const T* values = &element<T>(tile.plane(1), row);
       const T best = reduce_row<Op>(values, tile.columns);
       int64_t i = 0;
-      for (; i + kCount<T> < tile.columns; i += kCount<T>) {
+      for (; i + kLanesOf<T> < tile.columns; i += kLanesOf<T>) {
         const Vec<T> some = load<Vec<T>>(values + i);
-        if (any(bits_as<Int32s>((some == best) | (some != some)))) break;
+        if (any((some == best) | (some != some))) break;
       }
       // The bound matters only if the caller changes its array during the run.
       while (i + 1 < tile.columns && Op::beats(best, values[i])) ++i;
@@ -213,8 +220,8 @@ struct Locating {
 
   static void down(const Tile& tile, bool whole) {
     const Plane from = tile.plane(1);
-    for (int64_t column = 0; column < tile.columns; column += kCount<T>) {
-      const int64_t left = tile.columns - column, count = left < kCount<T> ? left : kCount<T>;
+    for (int64_t column = 0; column < tile.columns; column += kLanesOf<T>) {
+      const int64_t left = tile.columns - column, count = left < kLanesOf<T> ? left : kLanesOf<T>;
       Vec<T> best = splat(Op::kIdentity);
       decltype(best < best) winner = {}, current = {};
       for (int64_t row = 0; row < tile.rows; ++row, current += 1) {
@@ -257,27 +264,30 @@ Reducer make() {
   };
 }
 
-// Arithmetic is done in `Wrapping`, and sums are kept in `Total`.
-template <class T, class Wrapping, class Total>
+// Arithmetic is done in `Wrapping`.
+template <class T, class Wrapping = T>
 Reducer make(ReduceOp op) {
   switch (op) {
-    case ReduceOp::Sum: return make<Folding<Sum<Wrapping, Total>>>();
+    case ReduceOp::Sum: return make<Folding<Sum<Wrapping>>>();
     case ReduceOp::Product: return make<Folding<Product<Wrapping>>>();
     case ReduceOp::Maximum: return make<Folding<Extreme<T, true>>>();
     case ReduceOp::Minimum: return make<Folding<Extreme<T, false>>>();
     case ReduceOp::ArgMaximum: return make<Locating<Extreme<T, true>>>();
-    default: return make<Locating<Extreme<T, false>>>();
+    case ReduceOp::ArgMinimum: return make<Locating<Extreme<T, false>>>();
   }
+  return {};
 }
 
 }  // namespace
 
 Reducer reducer(ReduceOp op, ReduceType type) {
   switch (type) {
-    case ReduceType::Float: return make<float, float, double>(op);
-    case ReduceType::Int32: return make<int32_t, uint32_t, uint32_t>(op);
-    default: return make<int64_t, uint64_t, uint64_t>(op);
+    case ReduceType::Float32: return make<float>(op);
+    case ReduceType::Float64: return make<double>(op);
+    case ReduceType::Int32: return make<int32_t, uint32_t>(op);
+    case ReduceType::Int64: return make<int64_t, uint64_t>(op);
   }
+  return {};
 }
 
 }  // namespace mg::cpu::MG_ISA

@@ -19,7 +19,7 @@ struct Tile {
   int view_count;
   int64_t rows, columns;
   const ChainOp* chain;
-  int itemsize;  // of the result
+  int itemsize;  // of the result, or of a chain's lanes
 
   // For a view that counts positions, this is the first position.
   uintptr_t address(int view) const { return slots[views[view].slot] + views[view].offset; }
@@ -30,20 +30,27 @@ struct Tile {
 };
 using Routine = void (*)(const Tile&);
 
-// A chain keeps a block of 32-bit lanes in registers and applies ops to it in turn. An op's further
-// operands are in memory. Every type of up to 32 bits is computed in such lanes, and a truth value
-// is all ones or zero.
+// A chain keeps a block of lanes in registers and applies ops to it in turn. An op's further
+// operands are in memory. The lanes of one chain have 32 bits, in which all narrower types are
+// computed too, or 64. A truth value is all ones or zero.
 enum class LaneOp : uint8_t {
   // These ignore the block.
   Load,
-  LoadInt8,
+  LoadInt8,  // into 32-bit lanes
   LoadUInt8,
   LoadInt16,
   LoadUInt16,
+  LoadInt32,  // into 64-bit lanes
+  LoadUInt32,
+  LoadFloat32,
+  LoadInt32AsFloat,
   // These keep it.
   Store,
-  Store8,
+  Store8,  // from 32-bit lanes
   Store16,
+  Store32,  // from 64-bit lanes
+  StoreFloat32,
+  StoreFloatAsInt32,
   Prefetch,
   StoreAndEnd,
   End,
@@ -55,7 +62,9 @@ enum class LaneOp : uint8_t {
   UIntToFloat,
   FloatToInt,
   FloatToUInt,
-  FromFloat16,
+  IntToFloat32,  // in 64-bit lanes: to the double that is the nearest float32
+  UIntToFloat32,
+  FromFloat16,  // in 32-bit lanes
   ToFloat16,
   RoundToBFloat16,
   Sign,
@@ -146,39 +155,15 @@ struct ChainOp {
   } a, b;
 };
 
-// Ops on 64-bit elements, a tile at a time. Comparisons give lanes, and Select takes them.
-enum class WideOp : uint8_t {
-  Add,
-  Subtract,
-  Multiply,
-  And,
-  Or,
-  Xor,
-  ShiftLeft,
-  ShiftRight,
-  IntShiftRight,
-  Maximum,
-  Minimum,
-  FloorDivide,
-  Remainder,
-  Fmod,
-  UIntDivide,
-  UIntRemainder,
-  Equal,
-  Less,
-  Select,
-  LowHalf,
-  HighHalf,
-  JoinHalves,
-  FromInt,
-  FromUInt,
-  FromFloat,
-  IntToFloat,
-  UIntToFloat,
-};
+constexpr bool widens_to_64_bits(LaneOp op) {
+  return op >= LaneOp::LoadInt32 && op <= LaneOp::LoadInt32AsFloat;
+}
+constexpr bool narrows_to_32_bits(LaneOp op) {
+  return op >= LaneOp::Store32 && op <= LaneOp::StoreFloatAsInt32;
+}
 
 enum class ReduceOp : uint8_t { Sum, Product, Maximum, Minimum, ArgMaximum, ArgMinimum };
-enum class ReduceType : uint8_t { Float, Int32, Int64 };
+enum class ReduceType : uint8_t { Float32, Float64, Int32, Int64 };
 
 // The most rows that one tile may reduce downwards, for the sake of accuracy.
 constexpr int64_t kMaxRowsDown = 256;
@@ -202,13 +187,13 @@ struct ChainShape {
   int block;  // lanes in a block
 };
 
-MG_DECLARE_PER_ISA(ChainShape chain_shape();
+MG_DECLARE_PER_ISA(ChainShape chain_shape(int lane_bytes);
                    // A uniform operand has one value for a whole row.
-                   ChainOp chain_op(LaneOp op, bool a_is_uniform, bool b_is_uniform);
-                   void run_chain(const Tile& tile); Routine wide_routine(WideOp op);
-                   void copy_tile(const Tile& tile);
-                   // Copies up to kMaxInterleaved views of contiguous words to neighbouring words,
-                   // of which the result is the first.
+                   ChainOp chain_op(LaneOp op, int lane_bytes, bool a_is_uniform,
+                                    bool b_is_uniform);
+                   void run_chain(const Tile& tile); void copy_tile(const Tile& tile);
+                   // Copies up to kMaxInterleaved views of contiguous elements of 4 or 8 bytes to
+                   // neighbouring elements, of which the result is the first.
                    void interleave_tile(const Tile& tile);
                    // Writes the positions that the second view counts, as int32.
                    void count_tile(const Tile& tile); Reducer reducer(ReduceOp op, ReduceType type))

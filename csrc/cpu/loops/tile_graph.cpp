@@ -6,6 +6,12 @@ namespace mg::cpu {
 
 using Kind = TileNode::Kind;
 
+Access part_of_pairs(Access pairs, int part) {
+  pairs.offset = 2 * pairs.offset + part;
+  for (int64_t& stride : pairs.strides) stride *= 2;
+  return pairs;
+}
+
 TileGraph::TileGraph(const Loop& loop, const Tiling& tiling)
     : loop(loop),
       tiling(tiling),
@@ -88,29 +94,17 @@ int TileGraph::readable(int node, unsigned domain) {
   return per_row || is_contiguous(nodes[node]) ? node : copied(node, own);
 }
 
-TileNode TileGraph::computed(Kind kind, std::vector<int> arguments, int itemsize) {
-  TileNode node{kind, std::move(arguments), itemsize};
+int TileGraph::lane(LaneOp op, std::vector<int> arguments) {
+  TileNode node{Kind::Lane, std::move(arguments)};
+  node.lane_op = op;
+  node.lane_bytes = widens_to_64_bits(op) ? 8 : std::max(nodes[node.arguments[0]].itemsize, 4);
+  node.itemsize = narrows_to_32_bits(op) ? 4 : node.lane_bytes;
   for (int argument : node.arguments) {
     node.domain |= nodes[argument].domain;
     node.sweeps |= nodes[argument].sweeps;
     node.phase = std::max(node.phase, nodes[argument].phase);
   }
   for (int& argument : node.arguments) argument = readable(argument, node.domain);
-  return node;
-}
-
-int TileGraph::lane(LaneOp op, std::vector<int> arguments) {
-  TileNode node = computed(Kind::Lane, std::move(arguments), 4);
-  node.lane_op = op;
-  return add(std::move(node));
-}
-
-int TileGraph::wide(WideOp op, std::vector<int> arguments) {
-  const bool narrows = op == WideOp::Equal || op == WideOp::Less || op == WideOp::LowHalf ||
-                       op == WideOp::HighHalf || op == WideOp::IntToFloat ||
-                       op == WideOp::UIntToFloat;
-  TileNode node = computed(Kind::Wide, std::move(arguments), narrows ? 4 : 8);
-  node.wide_op = op;
   return add(std::move(node));
 }
 
@@ -120,7 +114,7 @@ int TileGraph::reduce(ReduceOp op, ReduceType type, int argument) {
                         (source.view.slot < 0 || source.view.column_step == source.itemsize);
   TileNode node{Kind::Reduce, {in_place ? argument : copied(argument, full_domain)}};
   const bool locates = op == ReduceOp::ArgMaximum || op == ReduceOp::ArgMinimum;
-  node.itemsize = locates || type == ReduceType::Int64 ? 8 : 4;
+  node.itemsize = locates ? 8 : nodes[argument].itemsize;
   node.domain = !reduces_across()                 ? kAlongColumns
                 : tiling.row_axis < loop.row_axis ? full_domain & kAlongRows
                                                   : 0;
@@ -142,7 +136,12 @@ void TileGraph::store(int value, const Access& access, int itemsize, int operand
       (direct && nodes[value].kind == Kind::Lane && nodes[value].domain == target.domain)) {
     TileNode cut = target;
     cut.kind = Kind::Lane;
-    cut.lane_op = itemsize == 4 ? LaneOp::Store : itemsize == 2 ? LaneOp::Store16 : LaneOp::Store8;
+    cut.lane_op = itemsize == 1 ? LaneOp::Store8 : itemsize == 2 ? LaneOp::Store16 : LaneOp::Store;
+    if (itemsize == 4 && narrows_to_32_bits(nodes[value].lane_op)) {
+      cut.lane_op = nodes[value].lane_op;
+      value = nodes[value].arguments[0];
+    }
+    cut.lane_bytes = nodes[value].itemsize;
     cut.arguments = {readable(value, target.domain)};
     if (!direct) cut.view = {};
     value = add(std::move(cut));
@@ -151,6 +150,18 @@ void TileGraph::store(int value, const Access& access, int itemsize, int operand
   target.kind = Kind::Copy;
   target.arguments = {value};
   add(std::move(target));
+}
+
+void TileGraph::store_pair(int first, int second, const Access& access, int operand) {
+  const int itemsize = nodes[first].itemsize;
+  const unsigned domain = located(access, 2 * itemsize, operand).domain;
+  // Two contiguous values are interleaved by shuffles.
+  for (int* part : {&first, &second}) {
+    if (nodes[*part].domain != domain || !is_contiguous(nodes[*part]))
+      *part = copied(*part, domain);
+  }
+  store(first, part_of_pairs(access, 0), itemsize, operand);
+  store(second, part_of_pairs(access, 1), itemsize, operand);
 }
 
 }  // namespace mg::cpu

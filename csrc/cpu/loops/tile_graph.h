@@ -24,7 +24,6 @@ struct TileNode {
     Count,   // the positions that `counter` counts
     Copy,
     Lane,
-    Wide,
     Reduce,
   };
 
@@ -37,25 +36,30 @@ struct TileNode {
   View view = {};       // of a Memory node, or where a store goes; otherwise its slot is -1
   View counter = {};
   LaneOp lane_op = LaneOp::End;
-  WideOp wide_op = WideOp::Add;
+  int lane_bytes = 4;  // of its chain. A narrowing store has a smaller item size.
   Reducer reducer = {};
 
   bool is_store() const { return kind != Kind::Memory && view.slot >= 0; }
 };
+
+// Where one element of each pair lies, if `pairs` addresses the pairs.
+Access part_of_pairs(Access pairs, int part);
 
 // Nodes are named by their positions, and come after their arguments.
 class TileGraph {
  public:
   TileGraph(const Loop& loop, const Tiling& tiling);
 
-  int literal(uint64_t bits, int itemsize = 4);
+  int literal(uint64_t bits, int itemsize);
   int memory(const Access& access, int itemsize, int operand);
   int count(const Access& access);
+  // The arguments have one item size.
   int lane(LaneOp op, std::vector<int> arguments);
-  int wide(WideOp op, std::vector<int> arguments);
   int reduce(ReduceOp op, ReduceType type, int argument);
-  // `value` has the memory's item size, or is lanes that are cut to it.
+  // `value` has the memory's item size, or is 32-bit lanes that are cut to it.
   void store(int value, const Access& access, int itemsize, int operand);
+  // Stores two values side by side. `access` addresses the pairs.
+  void store_pair(int first, int second, const Access& access, int operand);
 
   bool is_literal(int node) const { return nodes[node].view.slot == kLiterals; }
   uint64_t literal_bits(int node) const { return literals[nodes[node].view.offset / 8]; }
@@ -71,7 +75,6 @@ class TileGraph {
  private:
   int add(TileNode node);
   TileNode located(const Access& access, int itemsize, int operand);
-  TileNode computed(TileNode::Kind kind, std::vector<int> arguments, int itemsize);
   bool is_contiguous(const TileNode& node) const;
   int copied(int node, unsigned domain);
   int readable(int node, unsigned domain);

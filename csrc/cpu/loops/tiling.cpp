@@ -91,7 +91,9 @@ double access_cost(const Access& access, const Tiling& tiling, const Shape& shap
 
 // Rough cycles per element.
 double cost_of(const Loop& loop, const Tiling& tiling) {
-  const ChainShape chain = MG_FOR_ACTIVE_ISA(chain_shape)();
+  const bool has_doubles = std::any_of(loop.code.begin(), loop.code.end(),
+                                       [](const Instruction& i) { return is_double(i.dtype); });
+  const ChainShape chain = MG_FOR_ACTIVE_ISA(chain_shape)(has_doubles ? 8 : 4);
   const double columns = tiling.columns;
   const int64_t run = tiling.flat ? tiling.rows * tiling.columns : tiling.columns;
   const double passes =

@@ -1,422 +1,127 @@
-// Elementary functions of Floats, within a few ulp over all inputs. The polynomials are minimax
-// fits of the relative error over the stated ranges.
+// Elementary functions of Floats and Doubles, within a few ulp over all inputs. Those here are the
+// same for both, and are made of those in the two files below.
 #pragma once
 
-#include "cpu/simd/vec.h"
+#include "cpu/simd/math_double.h"
+#include "cpu/simd/math_float.h"
 
 namespace mg::cpu::MG_ISA {
 
-constexpr float kInfinity = __builtin_inff();
-constexpr float kLn2 = 0.6931472f, kLog2E = 1.442695f;
-// Adding this leaves a float's nearest integer in the low bits of the sum.
-constexpr float kRounder = 0x1.8p23f;
+// Up to this magnitude, bounded_expm1 works.
+template <class T>
+constexpr T kExpm1Limit = sizeof(T) == 4 ? 88 : 708;
 
-MG_INLINE Floats fma(Floats a, float b, Floats c) { return fma(a, splat(b), c); }
-MG_INLINE Floats fma(Floats a, float b, float c) { return fma(a, splat(b), splat(c)); }
-MG_INLINE Floats fma(Floats a, Floats b, float c) { return fma(a, b, splat(c)); }
-
-// Coefficients rise from the constant term.
-template <class... Rest>
-MG_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) {
-    return splat(first);
-  } else {
-    return fma(polynomial(x, rest...), x, first);
-  }
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V expm1(V x) {
+  const V result = with_sign_of(x, abs(bounded_expm1(clamp(x, -40, kExpm1Limit<T>))));
+  const auto large = x > kExpm1Limit<T>;
+  return any(large) ? (large ? exp(x) : result) : result;
 }
 
-// For what is rare: the C library, lane by lane.
-template <class Function, class... Vectors>
-MG_INLINE auto each_lane(Function function, Vectors... vectors) {
-  Vec<decltype(function(vectors[0]...))> result = {};
-  for (int i = 0; i < kLanes; ++i) result[i] = function(vectors[i]...);
-  return result;
+MG_INLINE Floats exp_of_negative(Floats x) { return bounded_exp(at_least(x, splat(-176.f))); }
+MG_INLINE Doubles exp_of_negative(Doubles x) { return exp(x); }
+
+template <RealVector V>
+MG_INLINE V sigmoid(V x) {
+  const V small = exp_of_negative(-abs(x));
+  return (x < 0 ? small : as_vector<V>(1)) / (small + 1);
 }
 
-MG_INLINE Floats to_floats(Int32s x) { return __builtin_convertvector(x, Floats); }
-MG_INLINE Floats abs(Floats x) { return bits_as<Floats>(bits_as<UInt32s>(x) & 0x7fffffff); }
-MG_INLINE UInt32s sign_bit(Floats x) { return bits_as<UInt32s>(x) & 0x80000000; }
-MG_INLINE Floats flip_sign(Floats x, UInt32s sign) {
-  return bits_as<Floats>(bits_as<UInt32s>(x) ^ sign);
-}
-MG_INLINE Floats with_sign_of(Floats x, Floats magnitude) {
-  return flip_sign(magnitude, sign_bit(x));
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V cosh(V x) {
+  const V a = abs(x);
+  if (any(a > kExpm1Limit<T>)) return each_lane(MG_LIBM(cosh), x);
+  const V grown = exp(a);
+  return fma(grown, 0.5, T(0.5) / grown);
 }
 
-MG_INLINE Floats sqrt(Floats x) {
-#if defined(__AVX512F__)
-  return _mm512_maskz_sqrt_ps(0xffff, x);
-#elif defined(__AVX2__)
-  return _mm256_sqrt_ps(x);
-#elif defined(__SSE2__)
-  return _mm_sqrt_ps(x);
-#elif defined(__aarch64__)
-  return vsqrtq_f32(x);
-#else
-  return each_lane([](float v) { return __builtin_sqrtf(v); }, x);
-#endif
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V sinh(V x) {
+  const V a = abs(x);
+  if (any(a > kExpm1Limit<T>)) return each_lane(MG_LIBM(sinh), x);
+  const V grown = bounded_expm1(a);
+  return with_sign_of(x, (grown + grown / (grown + 1)) * T(0.5));
 }
 
-MG_INLINE Floats rint(Floats x) {
-  const Floats a = abs(x);
-  return a < 0x1p23f ? with_sign_of(x, (a + 0x1p23f) - 0x1p23f) : x;
-}
-MG_INLINE Floats floor(Floats x) {
-  const Floats nearest = rint(x);
-  return nearest > x ? nearest - 1.f : nearest;
-}
-MG_INLINE Floats ceil(Floats x) { return -floor(-x); }
-MG_INLINE Floats trunc(Floats x) { return with_sign_of(x, floor(abs(x))); }
-
-// x - n ln 2. The first product is exact.
-MG_INLINE Floats minus_ln2_times(Floats x, Floats n) {
-  return fma(n, -1.4286068e-6f, fma(n, -0x1.62e4p-1f, x));
+// Users floor this to count digits, so powers of ten must give whole numbers.
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V log10(V x) {
+  const V result = rounded_log10(x);
+  const auto near_whole = abs(result - rint(result)) < T(sizeof(T) == 4 ? 1e-5 : 1e-12);
+  return any(near_whole) ? (near_whole ? each_lane(MG_LIBM(log10), x) : result) : result;
 }
 
-// exp(x * rate) * scale for |x * rate| <= ln 2 / 2. The two factors are powers of two.
-MG_INLINE Floats reduced_exp(Floats x, float rate = 1, float scale = 1) {
-  const float r2 = rate * rate;
-  return polynomial(x, scale, 0.9999997f * scale * rate, 0.49999145f * scale * r2,
-                    0.16667648f * scale * r2 * rate, 0.04189853f * scale * r2 * r2,
-                    0.008289837f * scale * r2 * r2 * rate);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V log1p(V x) {
+  const V sum = x + 1, lost = (x - (sum - 1)) / sum;
+  return x == 0 ? x : log(sum) + (((sum > 0) & (sum < kInfinity<T>)) ? lost : V{});
 }
 
-// x * 2^n, where `rounded` is kRounder + n and the result is a normal number.
-MG_INLINE Floats add_exponent(Floats x, Floats rounded) {
-  return bits_as<Floats>(bits_as<UInt32s>(x) + (bits_as<UInt32s>(rounded) << 23));
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arcsinh(V x) {
+  const V a = abs(x);
+  const auto large = a > 2 * kLeastWhole<T>;
+  const V result = log1p(large ? a : a + a * a / (1 + sqrt(fma(a, a, 1))));
+  return with_sign_of(x, large ? result + kLn2<T> : result);
 }
 
-// x * 2^n, where `biased` is kRounder + 254 + n and |n| <= 254. Two steps reach subnormals and
-// infinity.
-MG_INLINE Floats scale(Floats x, Floats biased) {
-  const UInt32s first = bits_as<UInt32s>(biased) >> 1 << 23;
-  const UInt32s second = (bits_as<UInt32s>(biased) << 23) - first;
-  return x * bits_as<Floats>(first) * bits_as<Floats>(second);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arccosh(V x) {
+  const auto large = x > 2 * kLeastWhole<T>;
+  const V root = sqrt(x - 1), result = log1p(large ? x : fma(root, sqrt(x + 1), x - 1));
+  return large ? result + kLn2<T> : result;
 }
 
-// Up to this magnitude, exp gives normal numbers.
-constexpr float kNormalExpLimit = 87;
-
-// For |x| <= kNormalExpLimit, and not NaN. Each stage goes over all the vectors, since the
-// processor cannot see past one long dependent chain to the next.
-template <int N>
-MG_INLINE void normal_exp(Floats (&x)[N]) {
-  Floats rounded[N];
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], kLog2E, kRounder);
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = minus_ln2_times(x[i], rounded[i] - kRounder);
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = add_exponent(reduced_exp(x[i]), rounded[i]);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arctanh(V x) {
+  const V a = abs(x);
+  return with_sign_of(x, log1p((a + a) / (1 - a)) * T(0.5));
 }
 
-MG_INLINE Floats normal_exp(Floats x) {
-  Floats one[] = {x};
-  normal_exp(one);
-  return one[0];
-}
-
-// For |x| <= 176.
-MG_INLINE Floats bounded_exp(Floats x) {
-  const Floats biased = fma(x, kLog2E, kRounder + 254);
-  return scale(reduced_exp(minus_ln2_times(x, biased - (kRounder + 254))), biased);
-}
-
-// 2^64 exp(-rate x^2) for rate x^2 <= 110, without the error of rounding the square. `rate` is a
-// power of two.
-MG_INLINE Floats raised_gaussian(Floats x, float rate) {
-  const Floats rounded = fma(x * x, -rate * kLog2E, kRounder), n = rounded - kRounder;
-  Floats rest = n * (0x1.62e4p-1f / rate);
-  if constexpr (kHasFma) {
-    rest = fma(x, x, rest);
-  } else {
-    const Floats high = bits_as<Floats>(bits_as<UInt32s>(x) & 0xfffff000);
-    rest = (high * high + rest) + (x - high) * (x + high);
-  }
-  return add_exponent(reduced_exp(fma(n, 1.4286068e-6f / rate, rest), -rate, 0x1p64f), rounded);
-}
-
-MG_INLINE Floats clamp(Floats x, float low, float high) {
-  return at_most(at_least(x, splat(low)), splat(high));
-}
-
-MG_INLINE Floats exp(Floats x) { return bounded_exp(clamp(x, -176, 89)); }
-
-MG_INLINE Floats exp2(Floats x) {
-  x = clamp(x, -254, 129);
-  const Floats biased = x + (kRounder + 254);
-  return scale(reduced_exp((x - (biased - (kRounder + 254))) * kLn2), biased);
-}
-
-// For |x| <= 88.
-MG_INLINE Floats bounded_expm1(Floats x) {
-  const Floats biased = fma(x, kLog2E, kRounder + 127);
-  const Floats r = minus_ln2_times(x, biased - (kRounder + 127));
-  const Floats tail =
-      polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366272f, 0.0013870696f);
-  const Floats scale = bits_as<Floats>(bits_as<UInt32s>(biased) << 23);
-  return fma(fma(r * r, tail, r), scale, scale - 1.f);
-}
-
-MG_INLINE Floats expm1(Floats x) {
-  const Floats result = with_sign_of(x, abs(bounded_expm1(clamp(x, -20, 88))));
-  return any(x > 88.f) ? (x > 88.f ? exp(x) : result) : result;
-}
-
-// The quotient passes 1 before x reaches 10.
-MG_INLINE Floats tanh(Floats x) {
-  x = clamp(x, -10, 10);
-  const Floats z = x * x;
-  const Floats above =
-      polynomial(z, 1.f, 0.13382688f, 0.0034974578f, 2.0635825e-05f, 1.3384295e-08f);
-  const Floats below = polynomial(z, 1.f, 0.46716008f, 0.025884362f, 3.2885178e-04f, 7.790251e-07f);
-  return clamp(x * above / below, -1, 1);
-}
-
-MG_INLINE Floats sigmoid(Floats x) {
-  const Floats small = bounded_exp(at_least(-abs(x), splat(-176.f)));
-  return (x < 0.f ? small : splat(1.f)) / (small + 1.f);
-}
-
-MG_INLINE Floats cosh(Floats x) {
-  const Floats a = abs(x);
-  if (any(a > 88.f)) return each_lane([](float v) { return __builtin_coshf(v); }, x);
-  const Floats grown = bounded_exp(a);
-  return fma(grown, 0.5f, 0.5f / grown);
-}
-
-MG_INLINE Floats sinh(Floats x) {
-  const Floats a = abs(x);
-  if (any(a > 88.f)) return each_lane([](float v) { return __builtin_sinhf(v); }, x);
-  const Floats grown = bounded_expm1(a);
-  return with_sign_of(x, (grown + grown / (grown + 1.f)) * 0.5f);
-}
-
-// A positive finite number as mantissa * 2^exponent, with the mantissa in [2/3, 4/3).
-struct Split {
-  Floats mantissa;
-  Int32s exponent;
-};
-MG_INLINE Split split_normal(Floats x) {
-  const UInt32s shifted = bits_as<UInt32s>(x) - 0x3f2aaaab;
-  return {bits_as<Floats>((shifted & 0x7fffff) + 0x3f2aaaab), bits_as<Int32s>(shifted) >> 23};
-}
-MG_INLINE Split split(Floats x) {
-  const Int32s subnormal = x < 0x1p-126f;
-  const Split parts = split_normal(subnormal ? x * 0x1p23f : x);
-  return {parts.mantissa, parts.exponent - (subnormal & 23)};
-}
-
-// For |r| <= 1/3.
-MG_INLINE Floats bounded_log1p(Floats r) {
-  return fma(r * r,
-             polynomial(r, -0.49999937f, 0.333332f, -0.2500775f, 0.20011072f, -0.1641703f,
-                        0.1399717f, -0.15383598f, 0.14020379f),
-             r);
-}
-
-// The logarithm in which 2 and e have the given logarithms.
-MG_INLINE Floats logarithm(Floats x, float of_two, float of_e) {
-  const auto of = [=](Split parts) {
-    return fma(to_floats(parts.exponent), of_two, bounded_log1p(parts.mantissa - 1.f) * of_e);
-  };
-  if (!any(bits_as<UInt32s>(x) - 0x00800000 >= 0x7f000000)) return of(split_normal(x));
-  const Floats outside = x == 0.f ? splat(-kInfinity) : x > 0.f ? x : splat(__builtin_nanf(""));
-  return ((x > 0.f) & (x < kInfinity)) ? of(split(x)) : outside;
-}
-MG_INLINE Floats log(Floats x) { return logarithm(x, kLn2, 1); }
-MG_INLINE Floats log2(Floats x) { return logarithm(x, 1, kLog2E); }
-MG_INLINE Floats log10(Floats x) {
-  // Users floor this to count digits, so powers of ten must give whole numbers.
-  const Floats result = logarithm(x, 0.30103f, 0.4342945f);
-  if (!any(abs(result - rint(result)) < 1e-5f)) return result;
-  const Floats exact = each_lane([](float v) { return __builtin_log10f(v); }, x);
-  return abs(result - rint(result)) < 1e-5f ? exact : result;
-}
-
-MG_INLINE Floats log1p(Floats x) {
-  const Floats sum = x + 1.f, lost = (x - (sum - 1.f)) / sum;
-  return x == 0.f ? x : log(sum) + (((sum > 0.f) & (sum < kInfinity)) ? lost : Floats{});
-}
-
-MG_INLINE Floats arcsinh(Floats x) {
-  const Floats a = abs(x);
-  const Int32s large = a > 0x1p24f;
-  const Floats result = log1p(large ? a : a + a * a / (1.f + sqrt(fma(a, a, 1.f))));
-  return with_sign_of(x, large ? result + kLn2 : result);
-}
-
-MG_INLINE Floats arccosh(Floats x) {
-  const Int32s large = x > 0x1p24f;
-  const Floats root = sqrt(x - 1.f), result = log1p(large ? x : fma(root, sqrt(x + 1.f), x - 1.f));
-  return large ? result + kLn2 : result;
-}
-
-MG_INLINE Floats arctanh(Floats x) {
-  const Floats a = abs(x);
-  return with_sign_of(x, log1p((a + a) / (1.f - a)) * 0.5f);
-}
-
-// For positive finite x. It works in doubles, so that a power which a float can hold is exact.
-MG_INLINE Floats positive_power(Floats x, Floats y) {
-  using Doubles = Vec<double, kLanes>;
-  const Split parts = split(x);
-  const Doubles m = __builtin_convertvector(parts.mantissa, Doubles);
-  const Doubles s = (m - 1.0) / (m + 1.0), z = s * s, z2 = z * z;
-  const Doubles series =
-      (1.0 + z * (1.0 / 3)) +
-      z2 * ((1.0 / 5 + z * (1.0 / 7)) + z2 * ((1.0 / 9 + z * (1.0 / 11)) + z2 * (1.0 / 13)));
-  const Doubles product =
-      (s * 2.8853900817779268 * series + __builtin_convertvector(parts.exponent, Doubles)) *
-      __builtin_convertvector(y, Doubles);
-  const Floats rough = __builtin_convertvector(product, Floats);
-  const Floats biased = clamp(rough, -254, 254) + (kRounder + 254);
-  const Doubles r =
-      (product - __builtin_convertvector(biased - (kRounder + 254), Doubles)) * 0.6931471805599453;
-  const Doubles r2 = r * r;
-  const Doubles tail =
-      (1.0 / 24 + r * (1.0 / 120)) + r2 * ((1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320));
-  const Doubles grown = (1.0 + r) + r2 * ((0.5 + r * (1.0 / 6)) + r2 * tail);
-  return scale(abs(rough) < 254.f ? __builtin_convertvector(grown, Floats) : splat(1.f), biased);
-}
-
-MG_INLINE Floats power(Floats x, Floats y) {
-  const Floats a = abs(x);
-  Floats result = positive_power(a, y);
-  const Int32s ordinary = (a > 0.f) & (a < kInfinity) & (abs(y) < kInfinity);
-  if (!any(~ordinary | (x < 0.f))) return result;
-  const Floats extreme = (a > 1.f) == (y > 0.f) ? splat(kInfinity) : Floats{};
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V power(V x, V y) {
+  const V a = abs(x), half = y * T(0.5);
+  V result = positive_power(a, y);
+  const auto ordinary = (a > 0) & (a < kInfinity<T>)&(abs(y) < kInfinity<T>);
+  if (!any(~ordinary | (x < 0))) return result;
+  const V extreme = (a > 1) == (y > 0) ? splat(kInfinity<T>) : V{};
   result = ordinary ? result : extreme;
-  const Int32s whole = rint(y) == y, odd = whole & (rint(y * 0.5f) != y * 0.5f);
+  const auto whole = rint(y) == y, odd = whole & (rint(half) != half);
   result = odd ? with_sign_of(x, result) : result;
-  const Int32s invalid = (ordinary & (x < 0.f) & ~whole) | (x != x) | (y != y);
-  const Int32s one = (y == 0.f) | (x == 1.f) | ((a == 1.f) & (abs(y) == kInfinity));
-  return one ? splat(1.f) : invalid ? splat(__builtin_nanf("")) : result;
+  const auto invalid = (ordinary & (x < 0) & ~whole) | (x != x) | (y != y);
+  const auto one = (y == 0) | (x == 1) | ((a == 1) & (abs(y) == kInfinity<T>));
+  return one ? splat(T{1}) : invalid ? splat(kNan<T>) : result;
 }
 
-// sin(x - turns * pi), negated if `rounded` is odd. Needs FMA, and |x| < 2^20.
-MG_INLINE Floats reduced_sin(Floats x, Floats turns, Floats rounded) {
-  const Floats r =
-      fma(turns, 0x1.ee59dap-49f, fma(turns, 0x1.777a5cp-24f, fma(turns, -0x1.921fb6p+1f, x)));
-  const Floats z = r * r;
-  const Floats tail = polynomial(z, -0.16666658f, 0.00833303f, -1.9806848e-04f, 2.5994946e-06f);
-  return flip_sign(fma(r * z, tail, r), bits_as<UInt32s>(rounded) << 31);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arctan2(V y, V x) {
+  const V ay = abs(y), ax = abs(x);
+  const auto steep = ay > ax;
+  const V t = (steep ? ax : ay) / (steep ? ay : ax);
+  V angle = bounded_arctan(ax == ay ? (ax == 0 ? V{} : splat(T{1})) : t);
+  angle = steep ? kPi<T> / 2 - angle : angle;
+  return with_sign_of(y, sign_bit(x) != 0 ? kPi<T> - angle : angle);
 }
-
-// Applies `fast` where reduced_sin can reduce the argument, and `slow` in other lanes.
-template <class Fast, class Slow>
-MG_INLINE Floats periodic(Floats x, Fast fast, Slow slow) {
-  if constexpr (!kHasFma) return each_lane(slow, x);
-  const Floats result = fast(x);
-  const Int32s large = abs(x) >= 0x1p17f;
-  return any(large) ? (large ? each_lane(slow, x) : result) : result;
+template <RealVector V>
+MG_INLINE V arctan(V x) {
+  return arctan2(x, as_vector<V>(1));
 }
-
-MG_INLINE Floats bounded_sin(Floats x) {
-  const Floats a = abs(x), rounded = fma(a, 0.31830987f, kRounder);
-  return with_sign_of(x, reduced_sin(a, rounded - kRounder, rounded));
-}
-MG_INLINE Floats bounded_cos(Floats x) {
-  const Floats rounded = fma(x, 0.31830987f, 0.5f) + kRounder;
-  return reduced_sin(x, (rounded - kRounder) - 0.5f, rounded);
-}
-MG_INLINE Floats sin(Floats x) {
-  return periodic(
-      x, [](Floats v) { return clamp(bounded_sin(v), -1, 1); },
-      [](float v) { return __builtin_sinf(v); });
-}
-MG_INLINE Floats cos(Floats x) {
-  return periodic(
-      x, [](Floats v) { return clamp(bounded_cos(v), -1, 1); },
-      [](float v) { return __builtin_cosf(v); });
-}
-MG_INLINE Floats tan(Floats x) {
-  return periodic(
-      x, [](Floats v) { return bounded_sin(v) / bounded_cos(v); },
-      [](float v) { return __builtin_tanf(v); });
-}
-
-constexpr float kHalfPi = 1.5707964f, kPi = 3.1415927f;
-
-MG_INLINE Floats arctan2(Floats y, Floats x) {
-  const Floats ay = abs(y), ax = abs(x);
-  const Int32s steep = ay > ax;
-  Floats t = (steep ? ax : ay) / (steep ? ay : ax);
-  t = ax == ay ? (ax == 0.f ? Floats{} : splat(1.f)) : t;
-  const Floats z = t * t;
-  Floats angle = fma(t * z,
-                     polynomial(z, -0.33333153f, 0.19993769f, -0.14211024f, 0.10665892f,
-                                -0.07551989f, 0.04320933f, -0.01636643f, 0.0029203282f),
-                     t);
-  angle = steep ? kHalfPi - angle : angle;
-  return with_sign_of(y, bits_as<Int32s>(x) < 0 ? kPi - angle : angle);
-}
-MG_INLINE Floats arctan(Floats x) { return arctan2(x, splat(1.f)); }
 
 // arcsin(a) up to 1/2, and arccos(a) / 2 from there.
-MG_INLINE Floats folded_arcsin(Floats a) {
-  const Floats z = a > 0.5f ? fma(a, -0.5f, 0.5f) : a * a, t = a > 0.5f ? sqrt(z) : a;
-  return fma(t * z,
-             polynomial(z, 0.16666752f, 0.074953094f, 0.04546915f, 0.024184778f, 0.042158306f), t);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V folded_arcsin(V a) {
+  const V z = a > T(0.5) ? fma(a, -0.5, 0.5) : a * a;
+  return bounded_arcsin(a > T(0.5) ? sqrt(z) : a, z);
 }
-MG_INLINE Floats arcsin(Floats x) {
-  const Floats a = abs(x), angle = folded_arcsin(a);
-  return with_sign_of(x, a > 0.5f ? fma(angle, -2.f, kHalfPi) : angle);
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arcsin(V x) {
+  const V a = abs(x), angle = folded_arcsin(a);
+  return with_sign_of(x, a > T(0.5) ? fma(angle, -2, kPi<T> / 2) : angle);
 }
-MG_INLINE Floats arccos(Floats x) {
-  const Floats a = abs(x), angle = with_sign_of(x, folded_arcsin(a));
-  return a > 0.5f ? fma(angle, 2.f, x < 0.f ? splat(kPi) : Floats{}) : kHalfPi - angle;
-}
-
-MG_INLINE Floats erf(Floats x) {
-  const Floats a = at_most(abs(x), splat(4.f));
-  const Floats near = fma(a,
-                          polynomial(a * a, 0.12837917f, -0.37612626f, 0.11283579f, -0.026853347f,
-                                     0.005187162f, -7.997853e-04f, 7.806903e-05f),
-                          a);
-  const Floats far =
-      1.f - normal_exp(polynomial(a - 1.f, -1.8496056f, -2.6389627f, -0.84317356f, -0.041252404f,
-                                  0.009427999f, -0.0014574437f, 8.263524e-05f));
-  return with_sign_of(x, a >= 1.f ? far : near);
-}
-
-MG_INLINE Floats erfc(Floats x) {
-  const Floats a = at_most(abs(x), splat(10.3f)), q = 2.f / (a + 2.f);
-  const Floats scaled =
-      polynomial(a * q * 0.5f, 1.f, -1.2567477f, 0.4861614f, 0.21553041f, -0.12216768f,
-                 -0.014667832f, -0.16142188f, 0.19734004f, -0.061952934f);
-  const Floats tail = raised_gaussian(a, 1) * (scaled * (q * 0x1p-64f));
-  return x < 0.f ? 2.f - tail : tail;
-}
-
-// Goes through the normal distribution's tail, since 1 + erf(x) cancels for negative x.
-MG_INLINE Floats gelu(Floats x) {
-  constexpr float k = -0x1p-64f;
-  const Floats a = at_most(abs(x), splat(14.5f)), u = a / (a + 3.f);
-  const Floats scaled = polynomial(u, 1.5000001f * k, -2.0904963f * k, 1.069392f * k,
-                                   0.20418595f * k, -0.24951096f * k, -0.13116528f * k,
-                                   0.019770382f * k, 0.13958302f * k, -0.06287111f * k);
-  return fma(raised_gaussian(a, 0.5f) * scaled, u, at_least(x, splat(-0.f)));
-}
-
-// Up to this square of its argument, the exponential inside gelu_tanh is a normal number.
-constexpr float kModerateGeluSquare = 98;
-
-// In stages, as normal_exp is.
-template <int N>
-MG_INLINE void moderate_gelu_tanh(Floats (&x)[N]) {
-  Floats power[N], rounded[N];
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) power[i] = x[i] * fma(x[i] * x[i], -0.10294324f, -2.3022082f);
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) {
-    rounded[i] = power[i] + kRounder;
-    power[i] -= rounded[i] - kRounder;
-  }
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) power[i] = add_exponent(reduced_exp(power[i], kLn2), rounded[i]);
-  MG_UNROLL
-  for (int i = 0; i < N; ++i) x[i] /= power[i] + 1.f;
+template <RealVector V, class T = ElementOf<V>>
+MG_INLINE V arccos(V x) {
+  const V a = abs(x), angle = with_sign_of(x, folded_arcsin(a));
+  return a > T(0.5) ? fma(angle, 2, x < 0 ? splat(kPi<T>) : V{}) : kPi<T> / 2 - angle;
 }
 
 MG_INLINE Floats gelu_tanh(Floats x) {
@@ -425,6 +130,11 @@ MG_INLINE Floats gelu_tanh(Floats x) {
   const Int32s is_moderate = x * x <= kModerateGeluSquare;
   if (!any(~is_moderate)) return moderate[0];
   return is_moderate ? moderate[0] : x * sigmoid(x * fma(x * x, 0.071354814f, 1.5957692f));
+}
+
+MG_INLINE Doubles gelu_tanh(Doubles x) {
+  x = at_least(x, splat(-40.0));
+  return x * sigmoid(x * fma(x * x, 0.07135481627260025, 1.5957691216057308));
 }
 
 }  // namespace mg::cpu::MG_ISA

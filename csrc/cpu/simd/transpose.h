@@ -1,32 +1,25 @@
 // Shuffles that turn rows into columns.
 #pragma once
 
-#include <utility>
-
 #include "cpu/simd/vec.h"
 
 namespace mg::cpu::MG_ISA {
 
-// Lane i of the result is lane kSource(i) of a followed by b.
-template <auto kSource, int... kLane>
-MG_INLINE Floats shuffle(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
-  return __builtin_shufflevector(a, b, kSource(kLane)...);
-}
-template <auto kSource>
-MG_INLINE Floats shuffle(Floats a, Floats b) {
-  return shuffle<kSource>(a, b, std::make_integer_sequence<int, kLanes>{});
-}
-
-constexpr int zipped_low(int i) { return i / 2 + i % 2 * kLanes; }
-constexpr int zipped_high(int i) { return zipped_low(i) + kLanes / 2; }
+template <int kWidth>
+struct Pairs {
+  static constexpr int zipped_low(int i) { return i / 2 + i % 2 * kWidth; }
+  static constexpr int zipped_high(int i) { return zipped_low(i) + kWidth / 2; }
+};
 constexpr int even_lane(int i) { return 2 * i; }
 constexpr int odd_lane(int i) { return 2 * i + 1; }
 
 // The width is no multiple of 3, so in three vectors of triples, the elements of one component lie
 // in different lanes: they can be blended into one vector, and then put in order.
-template <int kComponent>
+template <class V, int kComponent>
 struct Triples {
-  static constexpr int lane_of(int i) { return (3 * i + kComponent) % kLanes; }
+  static constexpr int kWidth = kLanesOf<ElementOf<V>>;
+
+  static constexpr int lane_of(int i) { return (3 * i + kComponent) % kWidth; }
   static constexpr int element_in(int lane) {
     int i = 0;
     while (lane_of(i) != lane) ++i;
@@ -34,15 +27,15 @@ struct Triples {
   }
   template <int kVector>
   static constexpr int blend(int lane) {
-    return (kVector * kLanes + lane) % 3 == kComponent ? lane + kLanes : lane;
+    return (kVector * kWidth + lane) % 3 == kComponent ? lane + kWidth : lane;
   }
 
-  MG_INLINE static Floats gather(const Floats (&v)[3]) {
-    const Floats all = shuffle<blend<2>>(shuffle<blend<1>>(v[0], v[1]), v[2]);
+  MG_INLINE static V gather(const V (&v)[3]) {
+    const V all = shuffle<blend<2>>(shuffle<blend<1>>(v[0], v[1]), v[2]);
     return shuffle<lane_of>(all, all);
   }
-  MG_INLINE static void scatter(Floats component, Floats (&v)[3]) {
-    const Floats all = shuffle<element_in>(component, component);
+  MG_INLINE static void scatter(V component, V (&v)[3]) {
+    const V all = shuffle<element_in>(component, component);
     v[0] = shuffle<blend<0>>(v[0], all);
     v[1] = shuffle<blend<1>>(v[1], all);
     v[2] = shuffle<blend<2>>(v[2], all);
@@ -50,15 +43,16 @@ struct Triples {
 };
 
 // Afterwards the vectors, read in order, hold lane 0 of each, then lane 1... N is a power of two.
-template <int N>
-MG_INLINE void interleave(Floats (&rows)[N]) {
+template <class V, int N>
+MG_INLINE void interleave(V (&rows)[N]) {
   MG_UNROLL
   for (int round = 0; round < __builtin_ctz(N); ++round) {
-    Floats next[N];
+    V next[N];
     MG_UNROLL
     for (int i = 0; i < N / 2; ++i) {
-      next[2 * i] = shuffle<zipped_low>(rows[i], rows[i + N / 2]);
-      next[2 * i + 1] = shuffle<zipped_high>(rows[i], rows[i + N / 2]);
+      next[2 * i] = shuffle<Pairs<kLanesOf<ElementOf<V>>>::zipped_low>(rows[i], rows[i + N / 2]);
+      next[2 * i + 1] =
+          shuffle<Pairs<kLanesOf<ElementOf<V>>>::zipped_high>(rows[i], rows[i + N / 2]);
     }
     MG_UNROLL
     for (int i = 0; i < N; ++i) rows[i] = next[i];
@@ -66,11 +60,11 @@ MG_INLINE void interleave(Floats (&rows)[N]) {
 }
 
 // Undoes interleave.
-template <int N>
-MG_INLINE void deinterleave(Floats (&rows)[N]) {
+template <class V, int N>
+MG_INLINE void deinterleave(V (&rows)[N]) {
   MG_UNROLL
   for (int round = 0; round < __builtin_ctz(N); ++round) {
-    Floats next[N];
+    V next[N];
     MG_UNROLL
     for (int i = 0; i < N / 2; ++i) {
       next[i] = shuffle<even_lane>(rows[2 * i], rows[2 * i + 1]);
@@ -81,18 +75,22 @@ MG_INLINE void deinterleave(Floats (&rows)[N]) {
   }
 }
 
-MG_INLINE void interleave(Floats (&rows)[3]) {
-  const Floats x = rows[0], y = rows[1], z = rows[2];
-  Triples<0>::scatter(x, rows);
-  Triples<1>::scatter(y, rows);
-  Triples<2>::scatter(z, rows);
+template <class V>
+MG_INLINE void interleave(V (&rows)[3]) {
+  const V x = rows[0], y = rows[1], z = rows[2];
+  Triples<V, 0>::scatter(x, rows);
+  Triples<V, 1>::scatter(y, rows);
+  Triples<V, 2>::scatter(z, rows);
 }
-MG_INLINE void deinterleave(Floats (&rows)[3]) {
-  const Floats x = Triples<0>::gather(rows), y = Triples<1>::gather(rows);
-  rows[2] = Triples<2>::gather(rows);
+template <class V>
+MG_INLINE void deinterleave(V (&rows)[3]) {
+  const V x = Triples<V, 0>::gather(rows), y = Triples<V, 1>::gather(rows);
+  rows[2] = Triples<V, 2>::gather(rows);
   rows[0] = x;
   rows[1] = y;
 }
+
+MG_INLINE void transpose(Doubles (&rows)[kLanesOf<double>]) { interleave(rows); }
 
 MG_INLINE void transpose(Floats (&rows)[kLanes]) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
