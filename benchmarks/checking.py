@@ -24,13 +24,13 @@ def outcome(result: Any, arguments: list[Any], fetch: Callable[[Any], NDArray[An
 
 
 def reference(workload: Workload, folder: Path) -> Arrays:
-    """The checked rows of the results, from NumPy in float32 or else from ONNX Runtime."""
+    """The checked rows of the results, from NumPy in float32 or wider, or from ONNX Runtime."""
     arguments = list(workload.inputs())
     if workload.checked_rows > 1:
         by_rows = 1 if workload.function is programs.matmul else len(arguments)
         arguments[:by_rows] = [x[:: workload.checked_rows] for x in arguments[:by_rows]]
     if workload.kind in ("program", "resnet18"):
-        arguments = [x.astype(np.float32, copy=False) for x in arguments]
+        arguments = [x.astype(np.float32) if x.itemsize < 4 else x for x in arguments]
     engine = open_engine("onnxruntime" if workload.kind == "minilm" else "numpy", "cpu", folder)
     return outcome(engine.prepare(workload, arguments)(), arguments, engine.fetch)
 

@@ -89,18 +89,19 @@ class Race:
                 self._export(workload)
             except ImportError as error:
                 self._note(f"onnxruntime has no file for {workload.name}: {error}")
-        return checking.reference(workload, self.folder)
+        return workload.invariants(*checking.reference(workload, self.folder))
 
     def _check(self, name: str, workload: Workload, expected: checking.Arrays) -> Figures:
         figures: Figures = {}
         with _noting_failure(figures):
             first, actual = self._workers[name].ask("first_call", workload.name)
+            actual = workload.invariants(*actual)
             figures.update(first, error=checking.check(actual, expected, workload.tolerance))
             del actual
             if self.device != "cpu":
                 for _ in range(2):  # a CUDA graph is recorded in one call and replayed in the next
                     again = self._workers[name].ask("results", workload.name)
-                    checking.check(again, expected, workload.tolerance)
+                    checking.check(workload.invariants(*again), expected, workload.tolerance)
         return figures
 
     def _time(self, entries: dict[str, Figures]) -> None:

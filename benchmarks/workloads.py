@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import models, programs
+from . import linalg, models, programs
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -46,6 +46,8 @@ class Workload:
     tolerance: float = 1e-4
     # Every nth row of the result is checked.
     checked_rows: int = 1
+    # What is checked of results that libraries may rightly give in different forms.
+    invariants: Callable[..., list[Any]] = lambda *results: list(results)
     write_files: Callable[[Path], str | None] | None = None
     # The workload that this one is ten times the size of.
     tenfold_of: str | None = None
@@ -97,6 +99,31 @@ def _kernel(name: str) -> Workload:
     return Workload(f"jit-{name}", name, inputs, function, None, "kernel", peers, tolerance=1e-3)
 
 
+def _factorisations(peer: str) -> list[Workload]:
+    def workload(name: str, dtype: str, shape: tuple[int, ...], suffix: str) -> Workload:
+        chosen = linalg.FACTORISATIONS[name]
+        return Workload(
+            f"linalg-{name}-{suffix}",
+            f"`{name}`, {' x '.join(map(str, shape))}, {dtype}",
+            lambda: (chosen.matrix(dtype, shape),),
+            chosen.function,
+            0.9,
+            peers=(peer,),
+            tolerance=1e-3 if dtype == "float32" else 1e-9,
+            invariants=chosen.invariants,
+        )
+
+    square, batch = (linalg.ORDER, linalg.ORDER), (100_000, 3, 3)
+    return [
+        *(
+            workload(name, t, square, t)
+            for name in linalg.FACTORISATIONS
+            for t in ("float32", "float64")
+        ),
+        *(workload(name, "float32", batch, "batch") for name in ("solve", "inv", "cholesky")),
+    ]
+
+
 def _scaling(name: str, title: str, make: Callable[[int], tuple[Any, Any]]) -> list[Workload]:
     """A workload of ours alone, and the same at ten times the size."""
     small = Workload(f"scaling-{name}", title, *make(1), peers=(), own_process=True)
@@ -142,6 +169,7 @@ def _cpu() -> list[Workload]:
             own_process=True,
         ),
         *map(_kernel, KERNELS),
+        *_factorisations("numpy"),
         *_scaling("chain", "Chain, from 8M elements", lambda n: (_arrays(n << 23), chain)),
         *_scaling(
             "softmax", "Softmax, from 4096 x 2048", lambda n: (_arrays(n * 4096, 2048), softmax)
@@ -178,7 +206,9 @@ def _gpu(device: str) -> list[Workload]:
         _resnet18("resnet18-float16-batch64", 64, "float16", 1.0, *peers),
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "mlx"),
     ]
-    return workloads if device == "cuda" else [replace(w, target=None) for w in workloads]
+    if device == "cuda":
+        return workloads + _factorisations("torch")
+    return [replace(w, target=None) for w in workloads]
 
 
 def workloads(device: str) -> dict[str, Workload]:

@@ -17,7 +17,11 @@ from ..workloads import Workload
 from . import Call, Engine
 
 OPS = SimpleNamespace(
-    tanh=mg.tanh, exp=mg.exp, softmax=partial(mg.softmax, axis=-1), stack=partial(mg.stack, axis=-1)
+    tanh=mg.tanh,
+    exp=mg.exp,
+    softmax=partial(mg.softmax, axis=-1),
+    stack=partial(mg.stack, axis=-1),
+    linalg=mg.linalg,
 )
 
 
@@ -41,7 +45,10 @@ class Ours(Engine):
         graph = mg.Graph()
         feeds = [graph.placeholder(tuple(x.shape), x.dtype) for x in arguments]
         result = (workload.our_function or workload.function)(OPS, *feeds)
-        return self._call(graph.compile(feeds, result, device=self.device), arguments)
+        executable = graph.compile(feeds, result, device=self.device)
+        if isinstance(result, tuple) and self.device == "cpu":
+            return lambda: [np.asarray(part) for part in executable(*arguments)]
+        return self._call(executable, arguments)
 
     def resnet18(self, workload: Workload, arguments: list[Any]) -> Call:
         from examples import resnet18

@@ -23,7 +23,7 @@ def _windows(x: Array, size: int, stride: int, fill: float) -> Array:
 
 
 class Ops:
-    tanh, exp = np.tanh, np.exp
+    tanh, exp, linalg = np.tanh, np.exp, np.linalg
 
     def __init__(self, weights: models.Weights) -> None:
         self.weights = dict(weights)

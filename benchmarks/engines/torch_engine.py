@@ -19,6 +19,8 @@ from . import Call, Engine
 
 
 class Ops:
+    linalg = torch.linalg
+
     def __init__(self, weights: Any, layout: torch.memory_format = torch.contiguous_format) -> None:
         self.weights = weights
         self.layout = layout
@@ -85,7 +87,9 @@ class Eager(Engine):
         return torch.from_numpy(array).to(self.place_name)
 
     def fetch(self, result: Any) -> NDArray[Any]:
-        return result if self.device == "cpu" else result.float().cpu().numpy()
+        if self.device == "cpu":
+            return result
+        return (result.float() if result.itemsize < 4 else result).cpu().numpy()
 
     def function(self, workload: Workload, ops: Ops, arguments: list[Any]) -> Callable[..., Tensor]:
         return partial(workload.function, ops)

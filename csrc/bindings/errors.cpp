@@ -5,16 +5,17 @@
 namespace mg {
 namespace {
 
-// Both live as long as the process.
+// These live as long as the process.
 PyObject* device_error = nullptr;
 PyObject* axis_error = nullptr;
+PyObject* linalg_error = nullptr;
 
 }  // namespace
 
 nb::handle exception_type(const Error& error) {
   switch (error.kind) {
     case ErrorKind::Type: return PyExc_TypeError;
-    case ErrorKind::LinAlg:
+    case ErrorKind::LinAlg: return linalg_error;
     case ErrorKind::Value: return PyExc_ValueError;
     case ErrorKind::Index: return PyExc_IndexError;
     case ErrorKind::Axis: return axis_error;
@@ -35,6 +36,8 @@ void bind_errors(nb::module_& module) {
   module.attr("DeviceError") = nb::handle(device_error);
   axis_error =
       nb::object(nb::module_::import_("numpy.exceptions").attr("AxisError")).release().ptr();
+  linalg_error =
+      nb::object(nb::module_::import_("numpy.linalg").attr("LinAlgError")).release().ptr();
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

@@ -141,7 +141,18 @@ constexpr CpuOp kOps[] = {
     kernel("avg_pool", has_four_float_axes, prepare_avg_pool),
     kernel("attention", supports_attention, prepare_attention, attention_reads_strided),
 
-    kernel("inverse", supports_inverse, prepare_inverse),
+    kernel("solve", any_type, prepare_solve),
+    kernel("inverse", any_type, prepare_solve),
+    kernel("triangular_solve", any_type, prepare_triangular_solve),
+    kernel("det", any_type, prepare_determinant),
+    kernel("slogdet", any_type, prepare_determinant),
+    kernel("cholesky", any_type, prepare_cholesky),
+    kernel("householder_qr", any_type, prepare_householder_qr),
+    kernel("householder_product", any_type, prepare_householder_product),
+    kernel("lstsq", any_type, prepare_lstsq),
+    kernel("svd", any_type, prepare_svd),
+    kernel("eigh", any_type, prepare_eigh),
+    kernel("eig", any_type, prepare_eig),
 };
 
 using OpIndex = std::unordered_map<std::string_view, const CpuOp*>;

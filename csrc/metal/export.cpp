@@ -3,16 +3,27 @@
 #include <algorithm>
 
 #include "metal/support.h"
+#include "passes/host_fallback.h"
 #include "runtime/region.h"
 
 namespace mg::metal {
 namespace {
 
+bool package_supports(const Node& node, const std::vector<TensorType>& inputs) {
+  return supports_among_others(node, inputs, MacOS::From14);
+}
+
+// A package can hold an inverse, which is decomposed for it if it is complex.
+bool needs_host(const Node& node) {
+  return (node.op->traits & kHostFallback) && !node.is("inverse");
+}
+
 Lowered lower_for_oldest(const Graph& concrete) {
-  const auto oldest_supports = [](const Node& node, const std::vector<TensorType>& inputs) {
-    return supports_among_others(node, inputs, MacOS::From14);
+  const auto stays_whole = [](const Node& node, const std::vector<TensorType>& inputs) {
+    return package_supports(node, inputs) ||
+           (needs_host(node) && runs_on_host(node, inputs, package_supports));
   };
-  return lower(concrete, oldest_supports, {});
+  return lower(concrete, stays_whole, {});
 }
 
 // Those of regions too.
@@ -30,6 +41,19 @@ std::vector<const Node*> all_nodes(const Graph& root) {
 
 std::string describe(const Node& node) {
   return node.origin ? text(*node.origin) : std::string(node.name());
+}
+
+// A sentence for each op of the user's that leaves the GPU.
+std::vector<std::string> host_steps(const Graph& graph) {
+  std::vector<std::string> found;
+  for (const Node* node : all_nodes(graph)) {
+    if (!needs_host(*node)) continue;
+    const std::string sentence =
+        text(describe(*node), ": MPSGraph has no '", node->name(),
+             "', so it is a step on the host, which runs on a Mac but cannot be in a package");
+    if (std::find(found.begin(), found.end(), sentence) == found.end()) found.push_back(sentence);
+  }
+  return found;
 }
 
 bool can_specialise(const Program& program, const std::vector<Argument>& arguments) {
@@ -66,7 +90,11 @@ std::vector<std::string> obstacles(const Program& program, const std::vector<Arg
     }
   }
   try {
-    if (can_specialise(program, arguments)) lower_for_oldest(specialise(program.graph, arguments));
+    const std::vector<std::string> steps =
+        can_specialise(program, arguments)
+            ? host_steps(lower_for_oldest(specialise(program.graph, arguments)).graph)
+            : host_steps(program.graph);
+    found.insert(found.end(), steps.begin(), steps.end());
   } catch (const Error& error) {
     found.push_back(error.what());
   }
@@ -87,6 +115,11 @@ Lowered lower_for_package(const Program& program, const std::vector<Argument>& a
   }
 
   Lowered lowered = lower_for_oldest(frozen(program, arguments));
+  if (const std::vector<std::string> steps = host_steps(lowered.graph); !steps.empty()) {
+    fail(ErrorKind::Value, "export: ", steps[0],
+         "; export the parts before and after it, or write it with linalg.inv, which a package can "
+         "hold");
+  }
   const auto is_empty = [](const TensorType& type) { return type.size() == 0; };
   for (const Node* node : all_nodes(lowered.graph)) {
     if (std::none_of(node->outputs.begin(), node->outputs.end(), is_empty)) continue;

@@ -82,7 +82,8 @@ void CommandBuffer::check_recordable(const Job& job, Hazards& earlier) const {
   job.ticket->queue = this;
   if (job.is_host_driven() || !job.find_blockers(earlier, {}).empty()) {
     fail(ErrorKind::Runtime,
-         "a command buffer whose handle is in use cannot hold cond or while_loop, or pass a staged "
+         "a command buffer whose handle is in use cannot hold cond, while_loop or a step on the "
+         "host, or pass a staged "
          "array from one run to the next; use TensorData on its device, or another command buffer");
   }
 }

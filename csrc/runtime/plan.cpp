@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "passes/host_fallback.h"
+
 namespace mg {
 namespace {
 
@@ -19,7 +21,7 @@ std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const Low
   const SupportsOp supports_op = [&](const Node& node, const std::vector<TensorType>& inputs) {
     return context.device.supports_op(node, inputs);
   };
-  Lowered lowered = lower(concrete, supports_op, lowering);
+  Lowered lowered = lower(concrete, with_host_fallback(supports_op), lowering);
   if (options.verbose) {
     std::fprintf(stderr, "specialised:\n%s\nlowered:\n%s\n", dump(concrete).c_str(),
                  dump(lowered.graph).c_str());

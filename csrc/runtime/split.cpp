@@ -2,6 +2,8 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "passes/host_fallback.h"
+#include "runtime/host_step.h"
 #include "runtime/region.h"
 
 namespace mg {
@@ -57,19 +59,28 @@ class Region::Splitter {
     return node.is("while") || node.is("kernel");
   }
 
-  // A group is one driven node, one `argwhere` (B118), or the other nodes between two of those.
+  bool is_on_host(const Node& node) const {
+    return runs_on_host(node, input_types(node), [&](const Node& asked, const auto& inputs) {
+      return context_.device.supports_op(asked, inputs);
+    });
+  }
+
+  // A group is one driven node, one `argwhere` (B118), or a run of other nodes that are all on the
+  // host or all on the device.
   void group_nodes() {
     const std::vector<bool> is_live = graph_.live_nodes(graph_.results);
     std::vector<size_t> group_of(graph_.nodes.size());
-    bool is_open = false;
+    bool is_open = false, was_on_host = false;
     for (uint32_t id = 0; id < graph_.nodes.size(); ++id) {
       const Node& node = graph_.nodes[id];
       if (!is_live[id]) continue;
       for (const TensorType& type : node.outputs) region_.value_bytes += type.nbytes();
       if (is_leaf(node)) continue;
       const bool is_alone = is_driven(node) || node.is("argwhere");
-      if (!is_open || is_alone) groups_.emplace_back();
+      const bool on_host = is_on_host(node);
+      if (!is_open || is_alone || on_host != was_on_host) groups_.emplace_back();
       is_open = !is_alone;
+      was_on_host = on_host;
       groups_.back().push_back(id);
       group_of[id] = groups_.size() - 1;
       for (const Value input : node.inputs) {
@@ -146,7 +157,10 @@ class Region::Splitter {
         add_output(stage, value, group);
       }
     }
-    stage.step = context_.device.compile(part, options_);
+    const bool on_host = is_on_host(graph_.nodes[groups_[group][0]]);
+    region_.is_host_driven |= on_host;
+    stage.step = on_host ? make_host_step(context_.device, part, options_)
+                         : context_.device.compile(part, options_);
     return stage;
   }
 

@@ -104,7 +104,7 @@ REFUSED = {
     "a + np.random.default_rng(0).normal()": "np.random.default_rng",
     "scipy.ndimage.gaussian_filter(a, 1)": "scipy.ndimage.gaussian_filter",
     "scipy.special.j0(a)": "j0",
-    "np.linalg.svd(a)": "np.linalg.svd",
+    "np.roots(v)": "np.roots",
     "np.unique(i)": "size=",
     "a[a > 0]": "np.where",
     "np.sort(a[a > 0])": "np.sort",

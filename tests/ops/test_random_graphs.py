@@ -182,6 +182,7 @@ ALLOWED = (TypeError, ValueError, IndexError, OverflowError, MemoryError, NotImp
 def public_functions():
     modules = [mg.ops, mg.fft, mg.linalg, mg.random]
     found = {getattr(module, name) for module in modules for name in module.__all__}
+    found = {function for function in found if not isinstance(function, type)}
     return sorted(found, key=lambda function: (function.__module__, function.__name__))
 
 

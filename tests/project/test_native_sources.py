@@ -18,7 +18,7 @@ SOURCES = {
 LAYERS = [["graph"], ["ops"], ["passes"], ["loops"], ["runtime"], ["cpu", "cuda", "metal"]]
 LEVELS = {name: level for level, names in enumerate([*LAYERS, ["bindings"]]) for name in names}
 # Python has these two as parts of Tensor and Graph, not as modules of functions.
-FAMILIES = {path.stem for path in PACKAGE.glob("ops/[a-z]*.py")} | {"indexing", "variables"}
+FAMILIES = {path.stem for path in PACKAGE.glob("ops/[a-z]*")} | {"indexing", "variables"}
 FAMILIES |= {"optim", "kernels"}
 # The passes give a backend these forms of an op, and these attributes of a product.
 OPS = {name + layout for name in _core.op_names() for layout in ("", "_nhwc")}

@@ -17,8 +17,9 @@ Prepare prepare_scan, prepare_sort, prepare_fft;
 Prepare prepare_softmax, prepare_log_softmax;
 Supports supports_softmax;
 
-Prepare prepare_inverse;
-Supports supports_inverse;
+Prepare prepare_solve, prepare_triangular_solve, prepare_determinant, prepare_cholesky;
+Prepare prepare_householder_qr, prepare_householder_product, prepare_lstsq;
+Prepare prepare_svd, prepare_eigh, prepare_eig;
 
 // A shape as (outer, length, inner) around one axis.
 struct AroundAxis {

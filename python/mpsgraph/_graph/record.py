@@ -25,7 +25,13 @@ DEFERRED = -(2**63)
 # A value's key is its node, plus this times its position among the node's outputs.
 OUTPUT_STRIDE = 2**32
 # As the native ErrorKind numbers them.
-_RUN_ERRORS: dict[type, int] = {TypeError: 0, ValueError: 1, IndexError: 2, OverflowError: 4}
+_RUN_ERRORS: dict[type, int] = {
+    TypeError: 0,
+    ValueError: 1,
+    IndexError: 2,
+    OverflowError: 4,
+    np.linalg.LinAlgError: 11,
+}
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _AS_THEY_ARE, _FLOATS, _BOOLS = (str, _core.Payload), (float, np.floating), (bool, np.bool_)

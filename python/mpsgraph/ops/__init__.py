@@ -23,6 +23,7 @@ from .losses import *
 from .maths import *
 from .normalization import *
 from .padding import *
+from .polynomials import *
 from .pooling import *
 from .products import *
 from .quantiles import *

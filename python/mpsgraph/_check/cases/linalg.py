@@ -1,6 +1,7 @@
 """Norms, inverses, determinants and factors, against NumPy and PyTorch."""
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 import mpsgraph as mg
 
@@ -13,6 +14,7 @@ for dtype in ["float32", "complex64", "int32"]:
         lambda xp, t: [
             *(xp.linalg.norm(t, p, 1) for p in (None, 0, 1, 2, 3, -1, np.inf, -np.inf)),
             *(xp.linalg.norm(t, p, (2, 0)) for p in (None, "fro", 1, -1, np.inf, -np.inf)),
+            *(xp.linalg.norm(t, p, (2, 0), True) for p in (2, -2, "nuc")),
             *(xp.linalg.norm(t), xp.linalg.norm(t, keepdims=True), xp.linalg.norm(t[0], 1)),
             *(
                 xp.linalg.vector_norm(t, axis=(0, 1), ord=1),
@@ -94,22 +96,38 @@ torch_case(
     x,
 )
 
-refusal("inv-not-square", mg.linalg.inv, x, error=ValueError, match="square")
-refusal("det-of-a-vector", mg.linalg.det, x[0, 0], error=ValueError, match="square")
-refusal(
-    "norm-spectral",
-    lambda t: mg.linalg.norm(t, 2),
-    x[0],
-    error=NotImplementedError,
-    match="singular",
+torch_case(
+    "norm-gradients-at-zeros",
+    lambda t: [mg.linalg.vector_norm(t, ord=p, axis=1) for p in (0.5, 1, 1.5, 2, 3)],
+    lambda t: [torch.linalg.vector_norm(t, p, 1) for p in (0.5, 1, 1.5, 2, 3)],
+    np.float32([[0, 0, 0], [0, 1, -2]]),
 )
+for dtype in ["float32", "complex64"]:
+    torch_case(
+        f"norm-second-gradients-{dtype}",
+        lambda t: [mg.linalg.norm(t, p, 1) for p in (2, 3, -1)] + [mg.linalg.norm(t, "nuc")],
+        lambda t: [torch.linalg.norm(t, p, 1) for p in (2, 3, -1)] + [torch.linalg.norm(t, "nuc")],
+        sample((2, 3), dtype),
+        order=2 if dtype == "float32" else 1,
+    )
+    # The squares of these overflow or underflow, and the norms and their gradients do not.
+    torch_case(
+        f"norm-extremes-{dtype}",
+        lambda t: [mg.linalg.norm(t, p, 1) for p in (2, 4, -2)],
+        lambda t: [torch.linalg.norm(t, p, 1) for p in (2, 4, -2)],
+        sample((4, 3), dtype) * np.float32([[1e37], [1e20], [1e-25], [1e-36]]),
+        atol=0,
+    )
+
+refusal("inv-not-square", mg.linalg.inv, x, error=LinAlgError, match="square")
+refusal("det-of-a-vector", mg.linalg.det, x[0, 0], error=LinAlgError, match="square")
 singular = np.float32([[1, 2], [2, 4]])
-refusal("inv-singular", mg.linalg.inv, singular, error=ValueError, match="singular", at_run=True)
+refusal("inv-singular", mg.linalg.inv, singular, error=LinAlgError, match="singular", at_run=True)
 refusal(
     "cholesky-indefinite",
     mg.linalg.cholesky,
     -singular,
-    error=ValueError,
+    error=LinAlgError,
     match="definite",
     at_run=True,
 )
