@@ -28,7 +28,6 @@ std::optional<DType> dtype_of(nb::handle descr) {
   if (!nb::cast<bool>(descr.attr("isnative"))) return {};
   const nb::object name = descr.attr("name");
   for (const DTypeInfo& info : kDTypes) {
-    if (is_double(info.dtype)) continue;  // Python does not have these types
     if (info.name != nb::cast<std::string_view>(name)) continue;
     Py_XSETREF(known[static_cast<int>(info.dtype)], descr.inc_ref().ptr());
     return info.dtype;

@@ -54,12 +54,11 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
 
 DType from_dlpack(nb::dlpack::dtype dtype) {
   for (const DTypeInfo& info : kDTypes) {
-    if (is_double(info.dtype)) continue;  // Python does not have these types
     if (to_dlpack(info.dtype) == dtype) return info.dtype;
   }
   fail(ErrorKind::Type, "no dtype has DLPack's type code ", dtype.code, " with ", dtype.bits,
        " bits", dtype.lanes == 1 ? "" : text(" in ", dtype.lanes, " lanes"),
-       "; cast the tensor first (there is no float64)");
+       "; cast the tensor first");
 }
 
 Context& context_of(const Tensor& tensor) {

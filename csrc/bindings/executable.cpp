@@ -9,6 +9,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/gil.h"
+#include "graph/region.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -189,6 +190,21 @@ Values values_of(const std::vector<uint64_t>& keys) {
   return values;
 }
 
+// The first node that gives float64 or complex128 and knows its line, or else any such node.
+std::optional<Node> first_double(const Graph& graph) {
+  std::optional<Node> found;
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, region] : regions_of(node)) {
+      if (std::optional<Node> inner = first_double(*region)) found = std::move(inner);
+    }
+    for (const TensorType& type : node.outputs) {
+      if (is_double(type.dtype)) found = node;
+    }
+    if (found && found->origin && !found->origin->source.empty()) break;
+  }
+  return found;
+}
+
 void bind_program(nb::module_& module) {
   using Keys = const std::vector<uint64_t>&;
   nb::class_<ProgramHandle>(module, "Program")
@@ -207,6 +223,7 @@ void bind_program(nb::module_& module) {
                        ids.push_back(identity_of(*state));
                      return ids;
                    })
+      .def("first_double", [](const ProgramHandle& h) { return first_double(h.program->graph); })
       .def("describe_feed", [](const ProgramHandle& h, size_t i) {
         const Graph& graph = h.program->graph;
         return std::pair(feed_subject(*h.program, i),

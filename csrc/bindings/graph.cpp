@@ -166,6 +166,17 @@ Graph specialised(const Graph& graph) {
   return specialise(graph, arguments);
 }
 
+// Per type: its name, NumPy's kind, its size, its real, complex and compute types, and its digits.
+auto describe_dtypes() {
+  using Name = std::string_view;
+  std::vector<std::tuple<Name, char, size_t, Name, Name, Name, int>> rows;
+  for (const DTypeInfo& t : kDTypes) {
+    rows.emplace_back(t.name, "biufc"[static_cast<int>(t.kind)], t.size, name_of(t.real),
+                      name_of(complex_type(t.dtype)), name_of(t.compute), t.digits);
+  }
+  return rows;
+}
+
 void bind_node(nb::module_& module) {
   nb::class_<Node>(module, "Node", "A copy of one node.")
       .def_prop_ro("op", &Node::name)
@@ -234,6 +245,7 @@ void bind_graph(nb::module_& module) {
          const PythonOrigin& origin) { return infer_types(op, inputs, attrs, origin); },
       "op"_a, "inputs"_a, "attrs"_a, "origin"_a);
   module.def("make_constant", make_constant, "dtype"_a, "shape"_a, "data"_a);
+  module.def("describe_dtypes", describe_dtypes);
   module.def("op_names", [] {
     std::vector<std::string_view> names;
     for (const Op* op : all_ops()) names.push_back(op->name);

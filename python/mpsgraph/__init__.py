@@ -7,6 +7,7 @@ from . import optim as optim
 from . import random as random
 from ._base import types as _types
 from ._base import version as _version
+from ._base.options import HostWarning as HostWarning
 from ._base.options import Options as Options
 from ._base.options import PrecisionWarning as PrecisionWarning
 from ._base.options import RecompileWarning as RecompileWarning
@@ -45,6 +46,6 @@ bool = bool_ = _types.bool_
 int8, int16, int32, int64 = _types.int8, _types.int16, _types.int32, _types.int64
 uint8, uint16, uint32, uint64 = _types.uint8, _types.uint16, _types.uint32, _types.uint64
 float16, bfloat16, float32 = _types.float16, _types.bfloat16, _types.float32
-complex64 = _types.complex64
+float64, complex64, complex128 = _types.float64, _types.complex64, _types.complex128
 
 _old_pickles.install()

@@ -30,7 +30,7 @@ def test_a_dtype_made_again_promotes_like_the_original(g):
         assert mg.result_type(same, 1.0) == (x.astype(same) * 2.0).dtype == mg.bfloat16
 
 
-@pytest.mark.parametrize("wrong", ["float64", np.complex128, "U3", object, "no such type", None])
+@pytest.mark.parametrize("wrong", ["datetime64[s]", "U3", object, "no such type", None])
 def test_types_that_we_lack_are_refused(g, wrong):
     with pytest.raises(TypeError):
         g.placeholder((), wrong)

@@ -42,11 +42,18 @@ def test_it_borrows_and_keeps_the_source_alive():
     assert watched() is None
 
 
-@pytest.mark.parametrize("source", [A.T, A.astype(np.float64), A.astype(">f4"), [1.0, 2.0], 3.0])
+@pytest.mark.parametrize("source", [A.T, A.astype(">f4"), [1.0, 2.0], 3.0])
 def test_copy_false_raises_rather_than_copy(source, device):
     with pytest.raises(ValueError, match="copy=False"):
         mg.TensorData(source, device=device, copy=False)
     assert_array_equal(mg.TensorData(source, device=device), source)
+
+
+def test_copy_false_raises_rather_than_convert(device):
+    source = A.astype(np.float64)
+    with pytest.raises(ValueError, match="copy=False"):
+        mg.TensorData(source, dtype=mg.float32, device=device, copy=False)
+    assert_array_equal(mg.TensorData(source, dtype=mg.float32, device=device), source)
 
 
 def test_raw_bytes_are_checked_for_length():

@@ -42,3 +42,7 @@ class RecompileWarning(UserWarning):
 
 class PrecisionWarning(UserWarning):
     """float64 values are computed in float32, since Metal has no float64."""
+
+
+class HostWarning(UserWarning):
+    """Work that was meant for a GPU runs on the CPU, as float64 does on a Mac."""

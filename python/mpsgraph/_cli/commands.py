@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from .._io import drawing
 from .._io.drawing import describe_type, printable
 from .._runtime import system
-from .._runtime.device import Device
 from .._runtime.timing import duration, time_once, warm_times
 from . import arrays
 from .models import check_names, open_model, what_it_takes
@@ -30,7 +29,7 @@ def run(path: str, inputs: Sequence[str], device: str | None, output: str | None
     """Run a model on arrays from files."""
     if output is not None and not output.endswith((".npy", ".npz")):
         raise ValueError(f"--output must end in .npy or .npz, which {output!r} does not")
-    model = open_model(path, Device(device))
+    model = open_model(path, device)
     feeds = arrays.read_inputs(model, inputs)
     if missing := [name for name in model.inputs if name not in feeds]:
         raise ValueError(f"no input for {missing[0]!r}; {what_it_takes(model)}")
@@ -45,13 +44,12 @@ def bench(
     path: str, inputs: Sequence[str], device: str | None, shapes: NamedShapes, seconds: float
 ) -> None:
     """Time a model, on random values for any input not given."""
-    chosen = Device(device)
-    if not system.is_hardware(chosen):
+    model = open_model(path, device)
+    if not system.is_hardware(chosen := model.device):
         raise ValueError(
             f"{chosen} is {chosen.name!r}, not real hardware, so its timings would mean nothing; "
             "choose another --device"
         )
-    model = open_model(path, chosen)
     given = arrays.read_inputs(model, inputs)
     feeds = given | arrays.random_inputs(model, given, dict(shapes))
     print(f"device: {chosen} ({chosen.name})")
@@ -75,7 +73,7 @@ def show(
         form = "text" if output is None else _FORMS.get(os.path.splitext(output)[1].lower())
     if form is None:
         raise ValueError(f"{output!r} does not end in .txt, .svg or .dot, so give a --format")
-    model = open_model(path, Device("cpu"))
+    model = open_model(path, "cpu")
     check_names(model, dict(shapes))
     graph = model.graph(dict(shapes))
     if form == "svg":

@@ -29,6 +29,7 @@ class Input(NamedTuple):
 class Model(Protocol):
     """What the commands need of a model."""
 
+    device: Device
     inputs: dict[str, Input]
     optional_inputs: set[str]
 
@@ -40,8 +41,9 @@ class Model(Protocol):
 
 
 class _Saved:
-    def __init__(self, path: str, device: Device) -> None:
+    def __init__(self, path: str, device: str | None) -> None:
         self._executable = load(path, device)
+        self.device = self._executable.device
         self._outputs = output_names(self._executable)
         feeds = _core.describe_feeds(self._executable._program)
         self.inputs: dict[str, Input] = {}
@@ -69,11 +71,12 @@ class _Saved:
 
 
 class _Onnx:
-    def __init__(self, path: str, device: Device) -> None:
+    def __init__(self, path: str, device: str | None) -> None:
         from .. import onnx
         from ..onnx._types import dtype_of
 
         self._session = session = onnx.load(path, device)
+        self.device = session.device
         self._outputs = [output.name for output in session.get_outputs()]
         self.inputs = {
             name: Input(
@@ -95,7 +98,7 @@ class _Onnx:
         return self._session.compile(*specs)._program.graph
 
 
-def open_model(path: str, device: Device) -> Model:
+def open_model(path: str, device: str | None) -> Model:
     """The model in a file, whose first bytes say what it is."""
     with open(path, "rb") as file:
         start = file.read(9)

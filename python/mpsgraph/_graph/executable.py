@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .. import _core
 from .._base.options import Options
-from .._runtime.device import Device
+from .._runtime.device import Device, DeviceLike
 from .._runtime.executable import Runnable, Structure
 from .variable import Variable
 
@@ -38,13 +38,14 @@ class Executable(Runnable):
     """
 
     def __init__(
-        self, graph: Graph, signature: Signature, device: Device, options: Options
+        self, graph: Graph, signature: Signature, device: DeviceLike, options: Options
     ) -> None:
         self._graph = graph
         self._signature = signature
         self._compiled_shapes: list[tuple[int, ...]] | None = None  # if given to Graph.compile
         program = _core.Program(graph._nodes, *signature[:3])
-        super().__init__(program, signature.structure, device, options)
+        chosen = graph._placement.of_program(program, device, graph._preferred_device)
+        super().__init__(program, signature.structure, chosen, options)
 
     @property
     def variables(self) -> dict[str, Variable]:

@@ -19,11 +19,12 @@ from .._base.types import DTypeLike, as_dtype, float32
 from .._runtime.device import Device, DeviceLike
 from .._runtime.executable import Structure, checked_command_buffer
 from .._runtime.futures import Future
+from .._runtime.placement import Placement
 from .._runtime.queues import CommandBuffer, EventValues, Queue
 from .executable import Executable, Signature
 from .literals import literal, payload_of
 from .record import LooseNode, record
-from .tensor import Tensor
+from .tensor import NativeType, Tensor
 from .variable import Operation, Variable, as_operations
 
 Feeds: TypeAlias = "Mapping[Any, Any] | None"
@@ -47,6 +48,8 @@ class Graph:
         self.options = Options()
         self._variables: dict[str, Variable] = {}
         self._executables: OrderedDict[object, Executable] = OrderedDict()
+        self._placement = Placement("give that tensor dtype=mg.float32, or mg.complex64")
+        self._preferred_device: Device | None = None  # in place of the default device
 
     def placeholder(
         self, shape: ShapeLike | None, dtype: DTypeLike = float32, name: str | None = None
@@ -83,7 +86,7 @@ class Graph:
     ) -> Tensor:
         """A copy of an array, of a scalar spread over `shape`, or of `bytes`.
 
-        Without `dtype`, float64 becomes float32 and complex128 becomes complex64.
+        Without `dtype`, NumPy's float64 becomes float32 and its complex128 becomes complex64.
         """
         array = literal(value, dtype, shape)
         tensor = record("constant", [], name, graph=self, value=payload_of(array))
@@ -152,13 +155,14 @@ class Graph:
         """An executable that takes one argument for each of `feeds`, placeholders or their names.
 
         It compiles at the first call with each set of shapes. If `feeds` maps placeholders to
-        `TensorSpec`s, it also compiles for those now.
+        `TensorSpec`s, it also compiles for those now. Without `device`, a program with float64
+        runs on the CPU if the default device is Metal, with one `HostWarning`.
         """
         if not isinstance(feeds, Iterable) or isinstance(feeds, Tensor | str):
             raise TypeError(f"feeds is a list of placeholders or a dict of specs, not {feeds!r}")
         signature = self._signature(feeds, targets, operations)
         options = self.options if options is None else options
-        executable = Executable(self, signature, Device(device), options)
+        executable = Executable(self, signature, device, options)
         if isinstance(feeds, Mapping):
             if not all(isinstance(spec, TensorSpec) for spec in feeds.values()):
                 raise TypeError("a dict of feeds for compile maps placeholders to TensorSpecs")
@@ -217,6 +221,17 @@ class Graph:
         queue = checked_command_buffer(command_buffer).queue
         executable, values = self._cached(feeds, targets, operations, device, queue)
         return executable.encode(command_buffer, *values, out=out)
+
+    def _add_node(
+        self,
+        op: str,
+        inputs: list[int],
+        attrs: dict[str, Any],
+        sizes: list[tuple[str, int, int]],
+        origin: tuple[str, str, str],
+    ) -> tuple[int, list[NativeType]]:
+        """Its first output's value, and its outputs' types."""
+        return self._nodes.add(op, inputs, attrs, sizes, origin)
 
     def _adopt(self, tensor: Tensor) -> Tensor:
         """The tensor in this graph, recording it first if it belongs to none."""
@@ -292,9 +307,9 @@ class Graph:
             raise TypeError(
                 f"feeds maps placeholders to arrays; it is not a {type(feeds).__name__}"
             )
-        device = queue.device if device is None and isinstance(queue, Queue) else Device(device)
+        device = queue.device if device is None and isinstance(queue, Queue) else device
         signature = self._signature(feeds, targets, operations)
-        key = (signature, id(device), settings_of(self.options))
+        key = (signature, id(Device(device)), device is None, settings_of(self.options))
         # Each of these calls is atomic, so threads need no lock, which a fork could leave held.
         executable = self._executables.get(key)
         if executable is None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._base.limits import check_limits, refuse_masked
 from .._base.shapes import Shape, ShapeLike
-from .._base.types import DType, DTypeLike, as_dtype, narrowed
+from .._base.types import DType, DTypeLike, as_dtype, narrowed, nearest
 from .._runtime import feeding
 from .extent import Extent
 
@@ -21,6 +21,8 @@ from .extent import Extent
 def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """The value as an array of one of our types, a copy only where it must be."""
     refuse_masked(value, "a constant")
+    if dtype is None and isinstance(value, _core.Array):
+        dtype = value._dtype
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | _core.Array):
         value = feeding.readable(value, "a constant")
         value = value if isinstance(value, np.ndarray) else feeding.to_numpy(value)
@@ -78,7 +80,7 @@ def payload_of(array: NDArray[Any]) -> _core.Payload:
     data = array.reshape(-1).view(np.uint8)
     if array.dtype == np.bool_:
         data = np.minimum(data, 1)  # kernels rely on 0 and 1
-    return _core.make_constant(narrowed(array.dtype).name, array.shape, data)
+    return _core.make_constant(nearest(array.dtype).name, array.shape, data)
 
 
 def number_payload(value: float, dtype: DType) -> _core.Payload:

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .._base.shapes import Shape
-from .._base.types import DType, DTypeLike, as_dtype, bfloat16, bool_, float16, float32, narrowed
+from .._base.types import (
+    DTYPES,
+    NUMPY,
+    PRECISION,
+    DType,
+    DTypeLike,
+    Precision,
+    as_dtype,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    is_double,
+    narrowed,
+    nearest,
+    precision,
+)
 from .extent import Extent
 from .literals import as_array, number_payload, payload_of
 from .record import call_site, checked, graph_of, record
@@ -22,6 +39,15 @@ if TYPE_CHECKING:
 Promotable: TypeAlias = "DType | type[int] | type[float] | type[complex]"
 
 _NUMBERS = (int, float, complex)
+
+
+class WeakTensor(Tensor):
+    """A Python number whose value only a run knows. It takes on the type of what it meets."""
+
+    _is_weak = True
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor._graph, tensor._value, tensor._type, tensor.name, tensor._loose)
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -50,6 +76,8 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
         return value
     if isinstance(value, Extent):
         value = value.tensor
+    elif type(value) is WeakTensor:
+        value, dtype = value.copy(), narrowed(value.dtype.dtype) if dtype is None else dtype
     elif hasattr(value, "__mpsgraph_tensor__"):  # an array that jit is tracing
         value = value.__mpsgraph_tensor__()
     elif isinstance(value, list | tuple | Shape) and _holds_tensors(value):
@@ -67,7 +95,17 @@ def _operand(value: Any) -> Any:
     return as_tensor(value)
 
 
+def _operands(values: Sequence[Any]) -> list[Any]:
+    """Tensors and numbers. An array that meets a float64 tensor keeps all its digits."""
+    if all(type(value) is Tensor or type(value) in _NUMBERS for value in values):
+        return list(values)
+    with precision(NUMPY if is_double(values) else PRECISION.get()):
+        return [_operand(value) for value in values]
+
+
 def _promotable(operand: Any) -> Promotable:
+    if type(operand) is WeakTensor:
+        return {"f": float, "c": complex}.get(operand.dtype.kind, int)
     if isinstance(operand, Tensor):
         return operand.dtype
     return int if isinstance(operand, Extent) else type(operand)
@@ -80,7 +118,8 @@ def _for_numpy(types: Sequence[Promotable]) -> list[Any]:
 
 
 def _from_numpy(dtype: np.dtype[Any], types: Sequence[Promotable]) -> DType:
-    result = narrowed(dtype)
+    has_double = any(isinstance(t, DType) and t.is_double for t in types)
+    result = nearest(dtype) if has_double else narrowed(dtype)
     return bfloat16 if result is float16 and any(t is bfloat16 for t in types) else result
 
 
@@ -89,25 +128,26 @@ def _key(types: Sequence[Promotable]) -> tuple[Any, ...]:
 
 
 def _types(key: tuple[Any, ...]) -> list[Promotable]:
-    return [as_dtype(t) if isinstance(t, str) else t for t in key]
+    return [DTYPES[t] if isinstance(t, str) else t for t in key]
 
 
 @functools.cache
-def _common_type(key: tuple[Any, ...]) -> DType:
+def _common_type(key: tuple[Any, ...], _: Precision) -> DType:
     types = _types(key)
     samples = [t() if isinstance(t, type) else t for t in _for_numpy(types)]
     return _from_numpy(np.result_type(*samples), types)
 
 
 def result_type(*values: Any) -> DType:
-    """NumPy's common type of tensors, arrays, numbers and dtypes, at most float32 or complex64."""
-    types = [
-        narrowed(value)
-        if isinstance(value, DType | np.dtype | type | str)
-        else _promotable(_operand(value))
-        for value in values
-    ]
-    return _common_type(tuple(dict.fromkeys(_key(types))))
+    """NumPy's common type of tensors, arrays, numbers and dtypes.
+
+    It is float64 or complex128 only if one of the tensors or dtypes is.
+    """
+    is_type = [isinstance(value, DType | np.dtype | type | str) for value in values]
+    types: list[Promotable] = [as_dtype(v) for v in itertools.compress(values, is_type)]
+    others = [value for value, is_named in zip(values, is_type, strict=True) if not is_named]
+    types += map(_promotable, _operands(others))
+    return _common_type(tuple(dict.fromkeys(_key(types))), PRECISION.get())
 
 
 def _fitting(operand: Any, dtype: DType) -> Any:
@@ -133,18 +173,18 @@ def _convert(
 
 def promote(*values: Any) -> list[Tensor]:
     """The values as tensors of their common type."""
-    operands = [_operand(value) for value in values]
+    operands = _operands(values)
     return _convert(operands, [result_type(*operands)] * len(operands)) if operands else []
 
 
 def promote_inexact(*values: Any) -> list[Tensor]:
-    """Like `promote`, but bool and integers become float32."""
-    operands = [_operand(value) for value in values]
+    """Like `promote`, but bool and integers become the default float."""
+    operands = _operands(values)
     return _convert(operands, [result_type(*operands, 0.0)] * len(operands))
 
 
 @functools.cache
-def _loop_types(ufunc: np.ufunc, key: tuple[Any, ...]) -> list[DType]:
+def _loop_types(ufunc: np.ufunc, key: tuple[Any, ...], _: Precision) -> list[DType]:
     types = _types(key)
     given = _for_numpy(types)
     if all(isinstance(t, type) for t in given):
@@ -159,9 +199,9 @@ def _loop_types(ufunc: np.ufunc, key: tuple[Any, ...]) -> list[DType]:
 
 def promote_for(ufunc: np.ufunc, *values: Any) -> list[Tensor]:
     """The values as tensors of the types in which NumPy would compute `ufunc` on them."""
-    operands = list(map(_operand, values))
-    key: Any = tuple([o._type[0] if isinstance(o, Tensor) else _promotable(o) for o in operands])
-    dtypes = _loop_types(ufunc, key)
+    operands = _operands(values)
+    key = _key([_promotable(operand) for operand in operands])
+    dtypes = _loop_types(ufunc, key, PRECISION.get())
     if key == tuple([dtype.name for dtype in dtypes]):
         return operands
     return _convert(operands, dtypes, ufunc.__name__)
@@ -169,4 +209,7 @@ def promote_for(ufunc: np.ufunc, *values: Any) -> list[Tensor]:
 
 def as_condition(value: Any) -> Tensor:
     """The value's truth, as a bool tensor."""
-    return as_tensor(as_tensor(value), bool_)
+    if isinstance(value, Tensor | Extent) or _holds_tensors(value):
+        return as_tensor(value, bool_)
+    with precision(NUMPY):  # float32 would take 1e-300 for zero
+        return as_tensor(as_array(value).astype(bool))

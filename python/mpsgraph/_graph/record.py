@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
+from .._base.callers import call_site as call_site
 from .._base.types import DType
 from .extent import Extent
 from .scope import OPEN_SCOPES
@@ -33,7 +32,6 @@ _RUN_ERRORS: dict[type, int] = {
     np.linalg.LinAlgError: 11,
 }
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _AS_THEY_ARE, _FLOATS, _BOOLS = (str, _core.Payload), (float, np.floating), (bool, np.bool_)
 
 
@@ -46,27 +44,6 @@ class LooseNode:
         self.needs = needs
         # Records it in a graph, given `needs` there, and returns its first output's value.
         self.record = record
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_public(file: str) -> bool | None:
-    """Whether a file of ours defines public functions; None for anyone else's."""
-    # `mpsgraph check` calls the package as a user does.
-    if not file.startswith(_PACKAGE) or file.startswith(f"{_PACKAGE}_check{os.sep}"):
-        return None
-    return not any(part.startswith("_") for part in file.removeprefix(_PACKAGE).split(os.sep))
-
-
-def call_site(op: str) -> tuple[str, str]:
-    """The outermost public function of ours that the user called, and the user's `file:line`."""
-    frame = sys._getframe(1)
-    code = frame.f_code
-    while (is_public := _is_public(code.co_filename)) is not None and (outer := frame.f_back):
-        if is_public and code.co_name[0].isalpha():
-            op = code.co_name
-        frame, code = outer, outer.f_code
-    source = f"{code.co_filename}:{frame.f_lineno}"
-    return op, source if source.isascii() else source.encode(errors="replace").decode()
 
 
 def _convert(
@@ -123,7 +100,7 @@ def _add(
     for scope in OPEN_SCOPES.get():
         scope.first_node(graph)
     deferred = [(*size[:2], values.pop(i - len(sizes))) for i, size in enumerate(sizes)]
-    return graph._nodes.add(op, values, attrs, deferred, origin)
+    return graph._add_node(op, values, attrs, deferred, origin)
 
 
 def record_many(

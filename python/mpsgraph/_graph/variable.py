@@ -95,7 +95,8 @@ class Variable(Tensor):
         elif not isinstance(value, Tensor):
             operand = self._operand(value)
             value = self._graph.constant(
-                operand if isinstance(operand, np.ndarray) else feeding.to_numpy(operand)
+                operand if isinstance(operand, np.ndarray) else feeding.to_numpy(operand),
+                self.dtype,
             )
         return Operation(self, record("assign", [self, value], name, **attrs))
 

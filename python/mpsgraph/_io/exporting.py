@@ -15,6 +15,7 @@ from .._base.shapes import Shape, TensorSpec, described
 from .._graph.executable import Executable, FeedShapes
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
+from .._runtime.placement import first_double
 
 _SUFFIX = ".mpsgraphpackage"
 # The first version of each platform that reads packages.
@@ -76,6 +77,8 @@ def check(executable: Executable, device: Device | str, shapes: FeedShapes) -> l
     """See `Executable.check`."""
     if not re.fullmatch(r"metal(:[0-9]+)?", str(device)):
         raise ValueError(f"check knows the limits of 'metal' only, not of {str(device)!r}")
+    if double := first_double(executable._program):
+        return [f"{double}."]
     return _core.metal_obstacles(executable._program, [f.shape for f in _feeds(executable, shapes)])
 
 
@@ -127,6 +130,7 @@ def export(
                 "unknown extents; give them in shapes="
             )
     device = executable.device if executable.device.kind == "metal" else Device("metal")
+    executable._graph._placement.of_program(executable._program, device)  # refuses float64
 
     # The older package stays until the new one is complete, and then leaves with this folder.
     with tempfile.TemporaryDirectory(dir=package.absolute().parent, prefix=".export-") as folder:

@@ -25,6 +25,9 @@ _DTYPES: dict[str, Any] = {
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IU" for bits in (8, 16, 32, 64)},
 }
+# safetensors has no complex128. This key of the metadata lists the float64 tensors that stand for
+# one, with the two parts along a last axis.
+_PAIRS = "complex128"
 # The library's own limit, which also bounds a saved graph's text.
 MAX_HEADER_BYTES = 100_000_000
 
@@ -35,6 +38,9 @@ def encode(arrays: Mapping[str, NDArray[Any]], metadata: dict[str, str] | None =
         raise ValueError("a safetensors file cannot hold a tensor named '__metadata__'")
     # The library writes an array's memory as it lies, whatever its strides.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    if pairs := sorted(name for name, array in arrays.items() if array.dtype == np.complex128):
+        contiguous |= {name: contiguous[name][..., None].view(np.float64) for name in pairs}
+        metadata = {**(metadata or {}), _PAIRS: json.dumps(pairs)}
     try:
         return safetensors.numpy.save(contiguous, metadata)
     except safetensors.SafetensorError as error:
@@ -70,6 +76,13 @@ def read_arrays(data: bytes, subject: str) -> Arrays:
         if entry["dtype"] not in _DTYPES:
             raise ValueError(f"{subject}: {name!r} has the unsupported type {entry['dtype']}")
         arrays[name] = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    try:
+        for name in json.loads(read_metadata(data, subject).get(_PAIRS, "[]")):
+            if arrays[name].dtype != np.float64 or arrays[name].shape[-1] != 2:
+                raise ValueError(name)
+            arrays[name] = arrays[name].view(np.complex128)[..., 0]
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise ValueError(f"{subject} is damaged: its complex128 tensors cannot be read") from None
     return arrays
 
 

@@ -57,7 +57,7 @@ def to_bytes(executable: Executable, structure: Structure) -> bytes:
     return files.encode(arrays, {**metadata, "checksum": _checksum(text, arrays)})
 
 
-def _restore(description: Any, arrays: files.Arrays, device: Device) -> Executable:
+def _restore(description: Any, arrays: files.Arrays) -> tuple[Graph, Signature, Options]:
     graph = Graph()
     feeds: list[int] = []
 
@@ -66,7 +66,8 @@ def _restore(description: Any, arrays: files.Arrays, device: Device) -> Executab
         if len(feeds) < description["feed_count"]:
             feeds.append(graph._placeholder(entry["shape"], entry["dtype"], name, line)._value)
             return feeds[-1]
-        return graph._variable(arrays.pop(f"variables/{name}"), None, None, name, line)._value
+        value = arrays.pop(f"variables/{name}")
+        return graph._variable(value, value.dtype, None, name, line)._value
 
     results = restore(description, arrays, graph._nodes, declare)
     count, structure = description["target_count"], description["structure"]
@@ -75,7 +76,8 @@ def _restore(description: Any, arrays: files.Arrays, device: Device) -> Executab
     if not 0 <= count <= len(results) or count != counts.get(structure, len(set(structure))):
         raise ValueError("its targets do not match their structure")
     signature = Signature(tuple(feeds), tuple(results[:count]), tuple(results[count:]), structure)
-    return Executable(graph, signature, device, Options(**description["options"]))
+    _core.Program(graph._nodes, *signature[:3])  # for its checks
+    return graph, signature, Options(**description["options"])
 
 
 def from_bytes(data: bytes, subject: str, device: DeviceLike) -> Executable:
@@ -97,22 +99,24 @@ def from_bytes(data: bytes, subject: str, device: DeviceLike) -> Executable:
     arrays, text = files.read_arrays(data, subject), metadata.get("graph", "")
     if metadata.get("checksum") != _checksum(text, arrays):
         raise ValueError(f"{subject} is damaged: its checksum does not match")
-    chosen = Device(device)
     try:
-        return _restore(json.loads(text), arrays, chosen)
+        graph, signature, options = _restore(json.loads(text), arrays)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         raise ValueError(f"{subject} is damaged: its graph is not valid: {e}") from e
+    return Executable(graph, signature, device, options)
 
 
 def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
     """Pickles name this function, so it keeps its name and its arguments."""
     try:
-        chosen = Device(device)
+        present = Device(device)
     except _core.DeviceError:
-        chosen = Device(None)
+        present = None
+    loaded = from_bytes(data, "the pickle", present)
+    chosen = loaded.device
+    if present is None:
         message = f"an executable was pickled for {device}, which is missing here; using {chosen}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    loaded = from_bytes(data, "the pickle", chosen)
     signature = loaded._signature._replace(structure=structure)
     executable = Executable(loaded._graph, signature, chosen, loaded.options)
     # A worker gets one copy per task. Each has its own variables, and the first one's plans.

@@ -13,7 +13,19 @@ import numpy as np
 
 from .. import _core
 from .._base.shapes import TensorSpec
-from .._base.types import DTYPES, as_dtype, float32, int32
+from .._base.types import (
+    DTYPES,
+    NUMPY,
+    PRECISION,
+    DType,
+    default_float,
+    float32,
+    int32,
+    is_double,
+    narrowed,
+    nearest,
+    precision,
+)
 from .._graph.executable import Executable
 from .._graph.extent import Extent
 from .._graph.graph import Graph
@@ -26,6 +38,7 @@ from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
 from .._runtime.executable import checked_command_buffer
 from .._runtime.futures import Future
+from .._runtime.placement import Placement
 from .._runtime.queues import CommandBuffer, EventValues, Queue
 from .numpy_body import NumpyBody, parameter_names
 from .source import ARRAY, SCALAR, Argument, Source
@@ -40,8 +53,7 @@ _DTYPE_CODES = {name: code for code, name in enumerate(DTYPES)}
 _NUMBERS = (int, float, complex, np.generic)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # NumPy is slow to name a dtype, so these spare each call that.
-_READY = {dtype.dtype for name, dtype in DTYPES.items() if name != "bfloat16"}
-_dtype_of = functools.lru_cache(as_dtype)
+_READY = {t.dtype for t in DTYPES.values() if t.name != "bfloat16" and not t.is_double}
 
 
 class KernelCacheInfo(NamedTuple):
@@ -89,19 +101,34 @@ def _scalar(value: Any) -> Any:
         return as_tensor(value, int32)
     if type(value) is int and -(2**31) <= value < 2**31:
         return np.asarray(value, np.int32)
-    if type(value) is float and abs(value) <= _FLOAT32_MAX:
+    if type(value) is float and abs(value) <= _FLOAT32_MAX and default_float() is float32:
         return np.asarray(value, np.float32)
     return value
 
 
+def _dtype_of(dtype: Any) -> DType:
+    return DTYPES[dtype.name] if isinstance(dtype, DType) else nearest(np.dtype(dtype))
+
+
 def as_data(value: Any, subject: str) -> Any:
-    """Any array-like as an ndarray or our own data, of one of our types."""
+    """Any array-like as an ndarray or our own data, of the type that a constant would have."""
     is_ready = type(value) is np.ndarray and value.dtype in _READY
     if is_ready or isinstance(value, TensorData | SpatialTensor):
         return value
     operand = feeding.readable(value, subject)
-    operand = feeding.cast(operand, feeding.dtype_for(operand), subject)
+    operand = feeding.cast(operand, narrowed(feeding.dtype_for(operand).dtype), subject)
     return TensorData._of(operand) if isinstance(operand, _core.Array) else operand
+
+
+def _spec_of_out(out: Any) -> Any:
+    """An array that is to be written keeps its type, which thus counts as named."""
+    if out is None or isinstance(out, TensorData | SpatialTensor):
+        return out
+    if type(out) is np.ndarray and out.dtype in _READY:
+        return out
+    operand = feeding.readable(out, "out")
+    shape = operand.shape if isinstance(operand, np.ndarray) else operand._shape
+    return TensorSpec(shape, feeding.dtype_for(operand))
 
 
 def device_for(values: Iterable[Any], queue: Queue | None, device: DeviceLike) -> Device:
@@ -162,6 +189,10 @@ class Kernel:
         self._latest_launch: _Launch | None = None
         self._latest_kind = "metal"
 
+    @functools.cached_property
+    def _placement(self) -> Placement:
+        return Placement("give the kernel float32 data")
+
     @property
     def sources(self) -> dict[str, str]:
         """The whole "metal" and "cuda" source, for the latest call's types, or for float32."""
@@ -211,7 +242,7 @@ class Kernel:
             return executable._call(*feeds, out=outs, queue=queue)
         if out is not None or queue is not None or device is not None:
             raise TypeError(f"kernel {self.name!r} on tensors takes no out, queue or device")
-        values, arguments = self._bind(inputs, named, lambda value, _: as_tensor(value))
+        values, arguments = self._bind(inputs, named, lambda value, _: as_tensor(value), out_specs)
         outs = [None] * len(self.outputs)
         launch = self._launch(values, arguments, outs, out_specs, grid, threadgroup, None)
         return self._record(values, launch)
@@ -255,9 +286,19 @@ class Kernel:
         return f"<Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
     def _bind(
-        self, inputs: Sequence[Any], named: dict[str, Any], convert: Callable[[Any, str], Any]
+        self,
+        inputs: Sequence[Any],
+        named: dict[str, Any],
+        convert: Callable[[Any, str], Any],
+        outputs: Any,
     ) -> tuple[list[Any], list[Argument]]:
-        """The inputs and then the other scalars, converted, and how the body sees each."""
+        """The inputs and then the other scalars, converted, and how the body sees each.
+
+        Arrays and numbers keep all their digits if another input or an output is float64.
+        """
+        if PRECISION.get() is not NUMPY and is_double((*inputs, *named.values(), outputs)):
+            with precision(NUMPY):
+                return self._bind(inputs, named, convert, outputs)
         given = dict(zip(self.inputs, inputs, strict=False)) | named
         if len(given) != len(inputs) + len(named) or any(n not in given for n in self.inputs):
             raise TypeError(
@@ -314,7 +355,7 @@ class Kernel:
         for index, spec in enumerate(self._listed(out_specs, "out_specs")):
             name, out = self.outputs[index], outs[index]
             if spec is None and out is not None:
-                spec = as_data(out, "out")
+                spec = _spec_of_out(out)
             if spec is None and not values:
                 raise TypeError(f"kernel {self.name!r} has no inputs, so it needs out_specs")
             like = values[first] if spec is None else spec
@@ -385,12 +426,16 @@ class Kernel:
         device: DeviceLike,
     ) -> tuple[Executable, list[Any], Any]:
         """An executable of this one node, with its feeds and its `out`."""
-        values, arguments = self._bind(inputs, named, as_data)
         outs = self._listed(out, "arrays in out")
+        outputs = (out_specs, *map(_spec_of_out, outs))
+        values, arguments = self._bind(inputs, named, as_data, outputs)
+        is_named = device is not None or queue is not None
         device = device_for(values + outs, queue, device)
         launch = self._launch(values, arguments, outs, out_specs, grid, threadgroup, device)
+        shapes = tuple(tuple(value.shape) for value in values)
+        executable = self._executable(launch, shapes, device, is_named)
+        device = executable.device
         self._latest_kind = device.kind
-        executable = self._executable(launch, tuple(tuple(v.shape) for v in values), device)
         bound = values + outs
         for index, argument in enumerate(launch.arguments):
             if argument.is_spatial:
@@ -409,18 +454,19 @@ class Kernel:
         return tensor if device.kind == "cpu" else _Stored(tensor)
 
     def _executable(
-        self, launch: _Launch, shapes: tuple[tuple[int, ...], ...], device: Device
+        self, launch: _Launch, shapes: tuple[tuple[int, ...], ...], device: Device, is_named: bool
     ) -> Executable:
-        key = (launch, shapes, id(device))
+        key = (launch, shapes, id(device), is_named)
         executable = self._executables.get(key)
         if executable is None:
             graph = Graph()
+            graph._placement, graph._preferred_device = self._placement, device
             feeds = [
                 graph.placeholder(shape, argument.dtype, argument.name)
                 for shape, argument in zip(shapes, launch.arguments, strict=False)
             ]
             signature = graph._signature(feeds, self._record(feeds, launch, graph), None)
-            fresh = _KernelExecutable(graph, signature, device, graph.options)
+            fresh = _KernelExecutable(graph, signature, device if is_named else None, graph.options)
             executable = self._executables.setdefault(key, fresh)
         with contextlib.suppress(KeyError):  # another thread has just evicted it
             self._executables.move_to_end(key)

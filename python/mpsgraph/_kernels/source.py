@@ -21,6 +21,7 @@ _C_TYPES = {
     "bool": "bool",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{"float16": "half", "bfloat16": "bfloat", "float32": "float", "complex64": "float2"},
+    **{"float64": "double", "complex128": "double2"},
 }
 _TEXTURE_TYPES = {
     "image_buffer": "texture_buffer",

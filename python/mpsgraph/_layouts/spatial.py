@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._base.types import DType, DTypeLike, float32
+from .._base.types import DType, DTypeLike, as_dtype, float32
 from .._runtime import feeding
 from .._runtime.data import Buffer
 from .._runtime.device import Device, DeviceLike
 from .._runtime.packing import Arrangement
+from .._runtime.placement import device_for_data
 from .._runtime.queues import checked_handle, seconds
 from .storage import BHWDC, FLAT, LINEAR, SpatialDescriptor
 
@@ -120,7 +121,7 @@ class SpatialTensor:
         storage: str | None = None,
         device: DeviceLike = None,
     ) -> None:
-        device = Device(device)
+        device = device_for_data(as_dtype(dtype), device, "SpatialTensor")
         storage = device.fastest_storage if storage is None else storage
         self._descriptor = SpatialDescriptor(shape, dtype, storage)
         self._placement = _allocated(self._descriptor, device)
@@ -152,6 +153,7 @@ class SpatialTensor:
         least that the device allows.
         """
         d = _checked(descriptor)
+        device_for_data(d.dtype, getattr(buffer, "device", "cpu"), "SpatialTensor")
         made = cls._of(d, _over(d, buffer, operator.index(offset), row_alignment))
         made._row_alignment = row_alignment
         return made
@@ -166,7 +168,8 @@ class SpatialTensor:
         owner: object = None,
     ) -> Self:
         """Another library's memory, as `.handle` gives it. `owner` is kept alive while in use."""
-        d, device = _checked(descriptor), Device(device)
+        d = _checked(descriptor)
+        device = device_for_data(d.dtype, Device(device), "SpatialTensor")
         if not _is_texture(d, device):
             buffer = Buffer.from_handle(handle, d.nbytes, device, owner=owner)
             return cls._of(d, _in_buffer(d, buffer))

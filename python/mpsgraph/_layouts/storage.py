@@ -44,7 +44,7 @@ STORAGES = {
 }
 LINEAR = ("buffer", "image_buffer")
 FLAT = ("texture_2d", "single_texture_2d")
-_NO_TEXTURE_FORMAT = ("int64", "uint64", "bfloat16", "complex64")
+_NO_TEXTURE_FORMAT = ("int64", "uint64", "bfloat16", "float64", "complex64", "complex128")
 
 
 def _checked_shape(shape: Iterable[int]) -> BHWDC:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._base.shapes import Shape, ShapeLike
-from .._base.types import DTYPES, DType, DTypeLike, as_dtype, float32
+from .._base.types import DTYPES, DType, DTypeLike, as_dtype, float32, narrowed
 from . import dlpack, feeding, packing
 from .device import Device, DeviceLike, device_of
 from .host_values import HostValues
+from .placement import device_for_data
 from .queues import checked_handle, seconds
 
 
@@ -138,11 +139,10 @@ def _source_array(
         return _reinterpreted(_core.as_array(raw), shape, dtype or DTYPES["uint8"]), is_own
     operand, is_copy = feeding.read(source, "TensorData")
     is_python = isinstance(source, int | float | complex | list | tuple | np.generic)
-    typed = feeding.as_feed(
-        source if is_python and dtype else operand,
-        dtype or feeding.dtype_for(operand),
-        "TensorData",
-    )
+    own = feeding.dtype_for(operand)
+    if is_python and not isinstance(source, np.generic):  # Python's numbers have no type
+        own = narrowed(own.dtype)
+    typed = feeding.as_feed(source if is_python and dtype else operand, dtype or own, "TensorData")
     is_borrowed = typed is operand and not is_python and not is_copy
     if is_python and shape is not None:
         typed = feeding.spread(typed, _extents(shape))
@@ -162,7 +162,8 @@ def _plain_array(
     extents = tuple(array._shape) if shape is None else _extents(shape)
     if math.prod(extents) != math.prod(array._shape):
         raise ValueError(f"data of shape {tuple(array._shape)} does not fill shape {extents}")
-    target = device_of(array._context) if device is None else Device(device)
+    home = device_of(array._context) if device is None else device
+    target = device_for_data(DTYPES[array._dtype], home, "TensorData")
     can_share = is_borrowed and not copy and not array._is_packed
     shared = array._shared_with(target._context) if can_share else None
     if shared is None and copy is False:
@@ -213,7 +214,8 @@ class TensorData(_Memory, HostValues):
     It borrows `source` when it can, and keeps it alive. `source` is anything that can be fed, or
     raw bytes (`bytes`, `bytearray`, `Buffer`) of exactly the size of `shape` and `dtype`.
     `copy=True` always copies and `copy=False` raises `ValueError` rather than copy. Without
-    `device`, the data stays where the source is.
+    `device`, the data stays where the source is. Without `dtype`, an array keeps its type and
+    Python's floats become float32.
 
     `layout` says that the source is "NCHW" or "NHWC", or packs an NCHW source as "NC4HW4". Raw
     bytes are taken as packed already.
@@ -251,9 +253,10 @@ class TensorData(_Memory, HostValues):
         layout: str | None = None,
     ) -> Self:
         """New data with arbitrary contents. On the CPU and on Metal, NumPy can share it."""
-        context, kind, extents = Device(device)._context, as_dtype(dtype), _extents(shape)
+        kind, extents = as_dtype(dtype), _extents(shape)
+        device = device_for_data(kind, device, "TensorData.empty")
         if layout != "NC4HW4":
-            return cls._of(_core.allocate(context, kind.name, extents))._label(layout)
+            return cls._of(_core.allocate(device._context, kind.name, extents))._label(layout)
         arrangement = packing.nc4hw4(extents, kind)
         memory = TensorData.empty((arrangement.stored_size,), kind, device).fill(False)
         return cls._of(arrangement.over(memory))
@@ -328,7 +331,7 @@ class TensorData(_Memory, HostValues):
 
     def to(self, device: DeviceLike = None, layout: str | None = None) -> Self:
         """This data on `device` and in `layout`: itself if it is so already, else a copy."""
-        target = self.device if device is None else Device(device)
+        target = self.device if device is None else device_for_data(self.dtype, device, "the data")
         if layout is None or layout == self.layout:
             return self if target is self.device else self._copy_on(target)
         packing.check_layout(layout, self.shape)

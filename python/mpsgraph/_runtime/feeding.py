@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._base.limits import check_limits, refuse_masked
 from .._base.shapes import Symbolic, UnknownExtent
-from .._base.types import DTYPES, DType, narrowed
+from .._base.types import DTYPES, DType, nearest
 from . import dlpack
 
 # It may have any strides and alignment, and the runtime stages what a device cannot bind.
@@ -98,7 +98,7 @@ def dtype_for(operand: Operand) -> DType:
     """Its own type, or the nearest that we have."""
     if isinstance(operand, _core.Array):
         return DTYPES[operand._dtype]
-    return DTYPES["int64"] if operand.dtype == object else narrowed(operand.dtype)
+    return DTYPES["int64"] if operand.dtype == object else nearest(operand.dtype)
 
 
 def has_dtype(operand: Operand, dtype: DType) -> bool:

@@ -15,6 +15,7 @@ from .._base.types import DTYPES, DType
 _ELEMENT_TYPES: dict[int, DType] = {
     getattr(onnx.TensorProto, "FLOAT" if name == "float32" else name.upper()): dtype
     for name, dtype in DTYPES.items()
+    if not dtype.is_double
 }
 DOUBLE = onnx.TensorProto.DOUBLE
 

@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 import typing as _typing
 
-from . import _methods  # noqa: F401
+from . import _methods, _widening, fft, linalg, random  # noqa: F401
 from .activations import *
 from .arrangement import *
 from .attention import *
@@ -37,6 +37,8 @@ from .special_functions import *
 from .statistics import *
 from .vision import *
 from .window_functions import *
+
+_widening.install(__name__)
 
 if not _typing.TYPE_CHECKING:  # a type checker follows the imports above
     __all__ = sorted(name for name, value in globals().items() if callable(value))

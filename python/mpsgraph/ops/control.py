@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._base.trees import Structure, flatten, flatten_as, unflatten
-from .._base.types import int64
+from .._base.types import NUMPY, PRECISION, DType, int64, is_double, precision
 from .._graph.extent import Extent
-from .._graph.promotion import as_condition, as_tensor, promote, result_type
+from .._graph.promotion import WeakTensor, as_condition, as_tensor, promote, result_type
 from .._graph.record import graph_of, loose_tensors, record, record_many
 from .._graph.scope import LoopTypes, Scope, entered
 from .._graph.tensor import Tensor, TensorLike
@@ -21,7 +23,16 @@ __all__ = ["cond", "fori_loop", "while_loop"]
 
 
 def _is_weak(value: Any) -> bool:
-    return isinstance(value, Extent) or type(value) in (int, float, complex)
+    """Whether the user has named no type for it."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype in (np.float64, np.complex128)
+    return isinstance(value, Extent) or type(value) in (int, float, complex, WeakTensor)
+
+
+def _as_tensors(leaves: list[Any], dtypes: Mapping[int, DType]) -> list[Tensor]:
+    """Arrays and numbers keep all their digits beside a float64 tensor."""
+    with precision(NUMPY if is_double(leaves) else PRECISION.get()):
+        return [as_tensor(leaf, dtypes.get(i)) for i, leaf in enumerate(leaves)]
 
 
 def _like(value: Any, other: Any) -> Tensor:
@@ -82,7 +93,7 @@ def cond(
     """
     predicate = as_condition(pred)
     leaves, structure = flatten(operands)
-    tensors = [as_tensor(leaf) for leaf in leaves]
+    tensors = _as_tensors(leaves, {})
     scope = Scope()
     with entered(scope):
         yes, returned = flatten(true_fun(*unflatten(structure, (t.copy() for t in tensors))))
@@ -111,7 +122,7 @@ def _loop(
 
     # A Python number that starts a carry takes on the type that the body gives it.
     while True:
-        starts = [as_tensor(leaf, types.carries.get(i)) for i, leaf in enumerate(given)]
+        starts = _as_tensors(given, types.carries)
         carries = [_parameter(start) for start in starts]
         scope, types.count = Scope(iteration, types), 0
         with entered(scope):

@@ -6,10 +6,11 @@ from typing import overload
 
 import numpy as np
 
-from .._base.types import float32, uint8, uint64
-from .._graph.promotion import as_condition, as_tensor, promote, promote_for, result_type
+from .._base.types import uint8
+from .._graph.promotion import as_condition, promote, promote_for
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
+from ._comparing import compare
 from .elementwise import _binary, _unary, abs, astype
 
 __all__ = [
@@ -53,56 +54,34 @@ isfinite = _unary("isfinite", "Whether it is neither NaN nor infinite.")
 signbit = _unary("signbit", "Whether the sign bit is set, as it is for -0.0.")
 
 
-def _comparable(x: TensorLike, other: TensorLike) -> TensorLike:
-    """A Python integer beyond the other's integer type compares as an infinity does."""
-    if type(x) is not int or (dtype := result_type(other, 0)).kind not in "iu":
-        return x
-    limits = np.iinfo(dtype.dtype)
-    return x if limits.min <= x <= limits.max else np.float32(np.inf if x > 0 else -np.inf)
-
-
-def _compare(op: str, x1: TensorLike, x2: TensorLike, name: str | None) -> Tensor:
-    x1, x2 = (x if isinstance(x, int | float) else as_tensor(x) for x in (x1, x2))
-    x1, x2 = _comparable(x1, x2), _comparable(x2, x1)
-    kinds = result_type(x1).kind + result_type(x2).kind
-    if kinds not in ("iu", "ui") or result_type(x1, x2) is not float32:
-        return record(op, promote(x1, x2), name)
-    # uint64 and a signed type have no common integer type, and float32 would round them.
-    a, b = as_tensor(x1), as_tensor(x2)
-    is_negative = (a if kinds == "iu" else b) < 0
-    answer = op == "not_equal" or (op != "equal" and kinds == "iu")
-    unsigned = record(op, [as_tensor(a, uint64), as_tensor(b, uint64)])
-    return where(is_negative, answer, unsigned, name=name)
-
-
 def equal(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 == x2`."""
-    return _compare("equal", x1, x2, name)
+    return compare("equal", x1, x2, name)
 
 
 def not_equal(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 != x2`."""
-    return _compare("not_equal", x1, x2, name)
+    return compare("not_equal", x1, x2, name)
 
 
 def less(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 < x2`."""
-    return _compare("less", x1, x2, name)
+    return compare("less", x1, x2, name)
 
 
 def less_equal(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 <= x2`."""
-    return _compare("less_equal", x1, x2, name)
+    return compare("less_equal", x1, x2, name)
 
 
 def greater(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 > x2`."""
-    return _compare("less", x2, x1, name)
+    return compare("less", x2, x1, name)
 
 
 def greater_equal(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`x1 >= x2`."""
-    return _compare("less_equal", x2, x1, name)
+    return compare("less_equal", x2, x1, name)
 
 
 def logical_and(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:

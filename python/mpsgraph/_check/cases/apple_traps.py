@@ -146,7 +146,6 @@ trap("b69-scalars", lambda m, x: [x + 1, x.reshape(1, 1).sum()], sample(()))
 for name, function, error, match in [
     ("b4-extents", lambda x: x + x.T, ValueError, "broadcast"),
     ("b6-rank", lambda x: x.reshape((1,) * 15 + (2, 3)), ValueError, "16"),
-    ("b14-float64", lambda x: x.astype("float64"), TypeError, "float64"),
     ("b19-axis", lambda x: x.sum(2), (ValueError, IndexError), "axis"),
     ("b20-volume", lambda x: x.reshape(4, -1), ValueError, "reshape"),
     ("b23-extents", lambda x: mg.concatenate([x, x[:, :1]]), ValueError, "concatenate"),

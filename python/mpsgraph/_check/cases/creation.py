@@ -79,7 +79,6 @@ refusal(
     match="different graphs",
 )
 refusal("zeros-negative", lambda: mg.zeros((2, -2)), error=ValueError, match="negative")
-refusal("zeros-float64", lambda: mg.zeros(2, np.float64), error=TypeError, match="float32")
 refusal("arange-step-zero", lambda: mg.arange(0, 3, 0), error=ValueError, match="zero")
 refusal("arange-too-long", lambda: mg.arange(0, 1e12, 0.5), error=ValueError, match="too large")
 refusal("linspace-negative", lambda: mg.linspace(0, 1, -1), error=ValueError, match="negative")

@@ -253,7 +253,6 @@ refusal(
 refusal("subtract-bools", mg.subtract, flags, flags, error=TypeError, match="subtract.*bool")
 refusal("order-complex", mg.less, z, z, error=TypeError, match="less.*complex64")
 refusal("scalar-too-large", lambda x: x + 300, extremes("uint8"), error=OverflowError, match="300")
-refusal("cast-float64", lambda x: x.astype(np.float64), sample(2), error=TypeError, match="float64")
 refusal("add-text", lambda x: x + "1", sample(2), error=TypeError, match="not str")
 refusal(
     "negative-power",

@@ -1,0 +1,30 @@
+"""Finds the user's line that called us."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_public(file: str) -> bool | None:
+    """Whether a file of ours defines public functions; None for anyone else's."""
+    # `mpsgraph check` calls the package as a user does.
+    if not file.startswith(_PACKAGE) or file.startswith(f"{_PACKAGE}_check{os.sep}"):
+        return None
+    return not any(part.startswith("_") for part in file.removeprefix(_PACKAGE).split(os.sep))
+
+
+def call_site(op: str) -> tuple[str, str]:
+    """The outermost public function of ours that the user called, and the user's `file:line`."""
+    frame = sys._getframe(1)
+    code = frame.f_code
+    while (is_public := _is_public(code.co_filename)) is not None and (outer := frame.f_back):
+        if is_public and code.co_name[0].isalpha():
+            op = code.co_name
+        frame, code = outer, outer.f_code
+    source = f"{code.co_filename}:{frame.f_lineno}"
+    return op, source if source.isascii() else source.encode(errors="replace").decode()
