@@ -9,7 +9,6 @@ from ._base import types as _types
 from ._base import version as _version
 from ._base.options import HostWarning as HostWarning
 from ._base.options import Options as Options
-from ._base.options import PrecisionWarning as PrecisionWarning
 from ._base.options import RecompileWarning as RecompileWarning
 from ._base.shapes import Shape as Shape
 from ._base.shapes import TensorSpec as TensorSpec

@@ -2,7 +2,6 @@
 
 import dataclasses
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -75,20 +74,6 @@ def test_arguments_that_share_memory(device):
     assert_array_equal(x, [1, 3, 5, 7, 9, 11])
     with pytest.raises(ValueError, match="read-only"):
         once(np.broadcast_to(x, 6), X)
-
-
-def test_float64_warns_once_and_keeps_unchanged_elements():
-    @mg.jit
-    def f(x):
-        x[0] = 1
-
-    x = np.full(3, 0.1)
-    with pytest.warns(mg.PrecisionWarning) as caught:
-        f(x), f(x[:2])
-    assert len(caught) == 1 and caught[0].filename == __file__
-    assert_array_equal(x, [1, 0.1, 0.1])
-    with warnings.catch_warnings(action="error"):
-        assert_allclose(mg.jit(lambda x, s: x * (1 - s))(X, 1 - 1e-9), X * 1e-9, rtol=1e-6)
 
 
 def test_tensor_data_gives_tensor_data(device):

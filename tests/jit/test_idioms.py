@@ -10,9 +10,8 @@ import scipy.special
 from numpy import linalg, mean, r_
 
 import mpsgraph as mg
+from compare import as_computed, precision_for
 from mpsgraph._base.trees import flatten
-
-pytestmark = pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
 
 # Statements on a, b (4 x 6), v (6), d (6, float64), i (6, int32), u (6, uint8), z (6, complex) and
 # the float s. The last one is the result.
@@ -152,7 +151,7 @@ def arguments(seed):
 @pytest.mark.parametrize("text", TRACED.strip().splitlines())
 def test_equals_numpy(text, device):
     function = program(text)
-    jitted = mg.jit(function, device=device)
+    jitted = mg.jit(function, device=device, precision=precision_for(device))
     for seed in range(2):
         ours, theirs = arguments(seed), arguments(seed)
         found = flatten((jitted(*ours), ours))
@@ -161,6 +160,7 @@ def test_equals_numpy(text, device):
         assert found[1] == expected[1]
         for place, (x, y) in enumerate(zip(found[0], expected[0], strict=True)):
             if isinstance(y, np.ndarray | np.inexact | float):
+                y = as_computed(y, like=x, device=device)
                 assert type(x) is type(y), place
                 rtol = 2e-3 if np.asarray(y).dtype == np.float16 else 1e-4
                 np.testing.assert_allclose(x, y, rtol, 1e-5, strict=True, err_msg=f"at {place}")
@@ -175,7 +175,7 @@ def test_raises_as_numpy_does(text, device):
         function(*arguments(0))
     kind = next(kind for kind in expected.type.__mro__ if kind.__module__ == "builtins")
     with pytest.raises(kind):
-        mg.jit(function, device=device)(*given)
+        mg.jit(function, device=device, precision=precision_for(device))(*given)
     np.testing.assert_equal(given, arguments(0))
 
 

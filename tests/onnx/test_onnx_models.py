@@ -203,7 +203,7 @@ def test_everything_unsupported_is_named_at_once():
         mpsgraph.onnx.load(model)
     with pytest.raises(NotImplementedError, match="opset 6"):
         mpsgraph.onnx.load(parsed("(float[2] x) => (float[2] y) { y = Add(x, x) }", 6))
-    with pytest.warns(mg.PrecisionWarning):
+    with pytest.warns(RuntimeWarning, match="float64"):
         mpsgraph.onnx.load(
             parsed("(float[2] x) => (float[2] y) { d = Cast<to=11>(x) y = Cast<to=1>(d) }")
         )
@@ -232,7 +232,7 @@ def test_external_data_stays_inside_the_models_folder(tmp_path, location):
         mpsgraph.onnx.load(model)
 
 
-@pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
+@pytest.mark.filterwarnings("ignore:the model's float64")
 def test_damaged_models_raise(request):
     whole, rng = dense().SerializeToString(), random.Random(0)
     for data in [b"", b"not a model", whole[:1], whole[:100], whole[:-30]]:

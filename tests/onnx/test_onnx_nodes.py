@@ -61,7 +61,7 @@ def check(model, data_sets, rtol, atol, device):
                 np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.filterwarnings("ignore::mpsgraph.PrecisionWarning")
+@pytest.mark.filterwarnings("ignore:the model's float64")
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(device, shard, node_cases):
     chosen, refused, wrong = node_cases[shard::SHARDS], [], {}

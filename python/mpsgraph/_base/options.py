@@ -40,9 +40,5 @@ class RecompileWarning(UserWarning):
     """An executable is spending its time compiling, as most calls bring new shapes."""
 
 
-class PrecisionWarning(UserWarning):
-    """float64 values are computed in float32, since Metal has no float64."""
-
-
 class HostWarning(UserWarning):
     """Work that was meant for a GPU runs on the CPU, as float64 does on a Mac."""

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._base.shapes import TensorSpec
-from .._base.types import narrowed
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .array import Traced, TracedArray
 from .memory import from_numpy, from_tensor, weak
 from .snapshots import ATOMS, is_plain_class, snapshot
-from .trace import Trace, escaped, is_numeric
+from .trace import Trace, escaped, is_numeric, tensor_type
 from .values import check_plain
 
 # The tags of a signature's nodes.
@@ -215,11 +214,11 @@ class Rebuilt:
             if is_attribute:
                 trace.attributes.add(slot)
             self.placeholders.append(number.placeholder)
-            return weak(number.placeholder, float, None if trace.stands_alone else number)
+            return weak(number.placeholder, float, None if trace.floats else number)
         tag, shape, dtype = node[:3]
         if -1 in shape:
             raise ValueError(f"jit traces for fixed shapes, not {shape}")
-        placeholder = trace.feeds[slot] = trace.graph.placeholder(shape, narrowed(dtype))
+        placeholder = trace.graph.input(slot, shape, tensor_type(dtype))
         self.placeholders.append(placeholder)
         array = from_tensor(placeholder.copy(), dtype.newbyteorder("="), is_scalar=tag == SCALAR)
         if tag == ARRAY and array.size and not self._call.inputs[slot].flags.c_contiguous:

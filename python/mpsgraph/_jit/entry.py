@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .._graph.tensor import Tensor
 
@@ -23,6 +23,7 @@ def jit(
     device: DeviceLike = None,
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
+    precision: Literal["float32"] | None = None,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -30,6 +31,7 @@ def jit(
     device: DeviceLike = None,
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
+    precision: Literal["float32"] | None = None,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -37,18 +39,24 @@ def jit(
     device: DeviceLike = None,
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
+    precision: Literal["float32"] | None = None,
 ) -> Any:
     """Compiles a function written with `np.*`. It gives NumPy's result, or raises `TraceError`.
 
     Arrays and Python floats are inputs. Other arguments, and those that `static` gives the names or
     positions of, join the signature by value. It traces and compiles once for each signature.
     The default device is that of the `TensorData` arguments, else `default_device()`.
+
+    It computes in the types that NumPy would. Metal has no float64, so there such a function runs
+    on the CPU, with one `HostWarning`. `precision="float32"` narrows it instead, on any device.
     """
     if function is None:
-        return functools.partial(jit, device=device, static=static, options=options)
+        return functools.partial(
+            jit, device=device, static=static, options=options, precision=precision
+        )
     from .function import jitted
 
-    return jitted(function, device, static, options)
+    return jitted(function, device, static, options, precision)
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -3,3 +3,7 @@
 
 class TraceError(TypeError, NotImplementedError):
     """A jitted function does something that cannot be traced."""
+
+
+class FloatsNeeded(TraceError):
+    """The function must be traced again, with the arithmetic on its floats in the graph."""

@@ -15,18 +15,22 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from .._base import trees
-from .._base.options import Options, PrecisionWarning, RecompileWarning
+from .._base.options import Options, RecompileWarning
 from .._base.shapes import TensorSpec
+from .._base.types import NUMPY, PRECISION, DType, float32, float64, precision_named
 from .._graph.executable import Executable
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
 from .._runtime.executable import CacheInfo, Profile
+from .._runtime.placement import Placement, has_float64
 from . import pickling
 from .arguments import Call, Overlaps, Rebuilt, may_overlap
 from .capture.globals import with_traced_globals
 from .capture.hooks import hooked
 from .capture.watch import Watch, Watched
+from .errors import FloatsNeeded
+from .feeds import Feeds, TraceGraph
 from .memory import read
 from .results import Results, Run
 from .snapshots import is_plain_class
@@ -38,13 +42,14 @@ MAX_CACHED_TRACES = 64
 # This many traces with fewer calls served by the cache earn a RecompileWarning.
 STEADY_RETRACING = 32
 _NO_OVERLAPS: Overlaps = frozenset()
+_STAYING = 'give its arrays dtype=np.float32, or pass precision="float32" to mg.jit'
 
 
 class Entry(NamedTuple):
     """One trace, compiled."""
 
     executable: Executable
-    feeds: list[int]  # slots
+    feeds: Feeds
     arithmetic: list[tuple[Callable[..., Any], list[tuple[int | None, Any]]]]
     make: Callable[[Run], Any]
     changes: list[Callable[[Run], Any]]
@@ -95,9 +100,11 @@ class Jitted:
         device: DeviceLike,
         static: tuple[str | int, ...],
         options: Options | None,
+        precision: str | None = None,  # which the first release's pickles lack
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._settings = (None if device is None else str(device), static, options)
+        self._settings = (None if device is None else str(device), static, options, precision)
+        self._precision, self._placement = precision_named(precision), Placement(_STAYING)
         self._static = _static_places(function, static)
         self._entries: OrderedDict[Any, Entry] = OrderedDict()
         self._lock = threading.RLock()
@@ -122,7 +129,7 @@ class Jitted:
                 raise ValueError("assignment destination is read-only")
             for watched in entry.with_arrays:
                 _check_apart(target, watched)
-        outputs = entry.executable(*[values[slot] for slot in entry.feeds])
+        outputs = entry.executable(*entry.feeds.of(values))
         run = Run(values, call.containers, outputs, {})
         for change in entry.changes:
             change(run)
@@ -185,15 +192,16 @@ class Jitted:
         call: Call,
         overlaps: Overlaps,
         finish: Callable[[Any, Rebuilt], Any],
-        stands_alone: bool = False,
+        floats: DType | None = None,
     ) -> tuple[Trace, Any, Watch]:
         """Runs the function on traced arrays, and then `finish` on its result."""
         classes = {type(c) for c in call.containers if is_plain_class(type(c))}
 
         def attempt(convert: Callable[[Any], Any]) -> tuple[Trace, Any, Watch]:
             watch = Watch(self.__wrapped__, [call.constants, classes])
-            trace, outer, finished = Trace(len(call.inputs), stands_alone), THREAD.trace, None
-            THREAD.trace = trace
+            trace = Trace(self._graph(call, floats), len(call.inputs), self._precision, floats)
+            outer, finished = THREAD.trace, None
+            THREAD.trace, token = trace, PRECISION.set(self._precision)
             try:
                 arguments = Rebuilt(call, trace, overlaps)
                 with hooked(watch.variables.values()):
@@ -207,6 +215,7 @@ class Jitted:
                     raise
             finally:
                 THREAD.trace = outer
+                PRECISION.reset(token)
             return trace, finished, watch
 
         trace, finished, watch = attempt(lambda function: function)
@@ -218,33 +227,47 @@ class Jitted:
                 raise first
         if trace.refusal is not None:
             raise trace.refusal
-        if trace.narrowed_at is not None:
-            message = (
-                f"{self!r} computes in float32 what NumPy computes in float64; give its arrays "
-                "dtype=np.float32 to say that this is enough"
-            )
-            self._warn_once(PrecisionWarning, message, trace.narrowed_at)
         return trace, finished, watch
 
-    def _compiled(self, call: Call, trace: Trace, feeds: list[Tensor], targets: Any) -> Executable:
-        device, _, options = self._settings
-        chosen = Device(_data_device(call) if device is None else device)
-        return trace.graph.compile(feeds, targets, device=chosen, options=options)
+    def _run_with_floats_in_graph(
+        self, call: Call, overlaps: Overlaps, finish: Callable[[Any, Rebuilt], Any]
+    ) -> tuple[Trace, Any, Watch]:
+        """The floats are float32 unless there is float64 without them, so that Metal can run it."""
+        kinds = [getattr(value, "dtype", None) for value in call.inputs]
+        is_double = any(kind == name for kind in kinds for name in ("float64", "complex128"))
+        if self._precision is not NUMPY or not is_double:
+            traced = self._run_traced(call, overlaps, finish, float32)
+            if not traced[0].graph.doubles or float not in map(type, call.inputs):
+                return traced
+        return self._run_traced(call, overlaps, finish, float64)
+
+    def _graph(self, call: Call, floats: DType | None) -> TraceGraph:
+        named, _, options, _ = self._settings
+        device = Device(_data_device(call) if named is None else named)
+        graph = TraceGraph(floats is None, floats is None and not has_float64(device))
+        graph._placement, graph._preferred_device = self._placement, device
+        graph.options = Options() if options is None else options
+        return graph
 
     def _trace(self, call: Call, overlaps: Overlaps) -> Entry:
         if any(type(value) is TensorSpec for value in call.inputs):
             raise TypeError(f"{self!r} needs data; a TensorSpec is for its .compile")
         device = _data_device(call) and Device(self._settings[0] or _data_device(call))
-        trace, results, watch = self._run_traced(
-            call, overlaps, lambda result, arguments: Results(result, arguments, device)
-        )
+
+        def finish(result: Any, arguments: Rebuilt) -> Results:
+            return Results(result, arguments, device)
+
+        try:
+            trace, results, watch = self._run_traced(call, overlaps, finish)
+        except FloatsNeeded:
+            trace, results, watch = self._run_with_floats_in_graph(call, overlaps, finish)
         for watched in watch.sampled:
             message = (
                 f"{self!r} may miss a change to {watched.name}, which is too large to compare at "
                 "each call; pass it as an argument, or set .flags.writeable = False on its array"
             )
             self._warn_once(RuntimeWarning, message, watched.place)
-        executable = self._compiled(call, trace, list(trace.feeds.values()), results.outputs)
+        executable, feeds = trace.graph.compiled(results.outputs, self._settings[0])
         arithmetic: list[Any] = [
             (function, [(o.slot, None) if type(o) is Number else (None, o) for o in operands])
             for function, operands in trace.arithmetic
@@ -252,7 +275,7 @@ class Jitted:
         pinned = sorted(trace.pinned)
         return Entry(
             executable,
-            list(trace.feeds),
+            feeds,
             arithmetic,
             results.make,
             results.changes,
@@ -267,7 +290,8 @@ class Jitted:
         """An `Executable` for arguments like these, of which any array may be a `TensorSpec`.
 
         It takes the arrays and floats, in order, and gives the result's arrays: one, a list or a
-        dict. The function must leave its arguments unchanged.
+        dict. The function must leave its arguments unchanged. The floats are float32 feeds, unless
+        the function computes in float64.
         """
 
         def finish(result: Any, arguments: Rebuilt) -> tuple[list[Tensor], Any]:
@@ -281,8 +305,8 @@ class Jitted:
             return arguments.placeholders, targets[0] if structure is None else targets
 
         call = Call(args, kwargs, self._static)
-        trace, (feeds, targets), _ = self._run_traced(call, _NO_OVERLAPS, finish, True)
-        executable = self._compiled(call, trace, feeds, targets)
+        trace, (feeds, targets), _ = self._run_with_floats_in_graph(call, _NO_OVERLAPS, finish)
+        executable = trace.graph.compile(feeds, targets, device=self._settings[0])
         executable._prepare([(feed.dtype.name, tuple(feed.shape)) for feed in feeds])
         return executable
 
@@ -290,8 +314,7 @@ class Jitted:
         """Times each step of one run with these arguments, which stay unchanged."""
         call = Call(args, kwargs, self._static)
         entry = self._entry(call)
-        values = entry.values(call)
-        return entry.executable.profile(*[values[slot] for slot in entry.feeds])
+        return entry.executable.profile(*entry.feeds.of(entry.values(call)))
 
     def cache_info(self) -> CacheInfo:
         """Calls that found their trace, compiles, and the traces now kept with their bytes."""
@@ -343,9 +366,10 @@ class Bound(Jitted):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """As for a function. The object's arrays become constants."""
-        device, static, options = self._method._settings
+        device, static, options, precision = self._method._settings
         shifted = tuple(p - 1 if isinstance(p, int) else p for p in static if p not in (0, "self"))
-        return Jitted(self.__wrapped__, device, shifted, options).compile(*args, **kwargs)
+        function = Jitted(self.__wrapped__, device, shifted, options, precision)
+        return function.compile(*args, **kwargs)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         return self._method.profile(self.__self__, *args, **kwargs)
@@ -362,6 +386,7 @@ def jitted(
     device: DeviceLike,
     static: str | int | Iterable[str | int],
     options: Options | None,
+    precision: str | None,
 ) -> Jitted:
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
@@ -370,8 +395,9 @@ def jitted(
         function = function.__call__
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         shifted = tuple(place + 1 if isinstance(place, int) else place for place in places)
-        return Bound(Jitted(function.__func__, device, shifted, options), function.__self__)
-    return Jitted(function, device, places, options)
+        method = Jitted(function.__func__, device, shifted, options, precision)
+        return Bound(method, function.__self__)
+    return Jitted(function, device, places, options, precision)
 
 
 _ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()

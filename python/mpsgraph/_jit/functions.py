@@ -8,43 +8,19 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._base.types import narrowed
 from .._graph.tensor import Tensor
 from . import masked
-from .array import Traced, TracedArray, concrete, is_symbolic, leaves_of, map_leaves
+from .array import Traced, TracedArray, is_symbolic, map_leaves
 from .memory import check_writable, from_tensor, is_in_c_order, read, weak, write
 from .numpy_ops import call_op, name_of, named, op_for, unsupported
-from .trace import LARGE_CONSTANT, current, is_wide, refusal
+from .trace import refusal, tensor_type
 from .ufuncs import store
-from .values import array_of, check_plain, common_type, tensor_of
+from .values import array_of, common_type, for_op, tensor_of
 from .views import picked
 
 # They change their first argument.
 MUTATORS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 
-# Arguments that have no say in the result's type.
-_NOT_DATA = {
-    *("axes", "axis", "bins", "condition", "condlist", "constant_values", "ddof", "decimals"),
-    *("end_values", "indices", "initial", "k", "kth", "n", "nan", "neginf", "new_shape", "obj"),
-    *("offset", "ord", "pad_width", "posinf", "range", "repeats", "reps", "s", "shift", "where"),
-}
-_ALWAYS_WIDE = {
-    *(np.bincount, np.corrcoef, np.cov, np.histogram2d, np.histogramdd, np.interp, np.vander),
-    *(np.fft.fftfreq, np.fft.rfftfreq),
-}
-_TYPED_AS_FIRST = {np.insert, np.choose, np.ediff1d, np.gradient, np.pad}
-# They convert Python's numbers to float64 or int64 arrays before they promote.
-_STRONG = {
-    np.append,
-    np.diff,
-    np.dot,
-    np.hstack,
-    np.vstack,
-    np.stack,
-    np.column_stack,
-    np.outer,
-    np.kron,
-}
 # Given operands in C order, their results are in C order too.
 _KEEP_C_ORDER = {
     *(np.clip, np.concatenate, np.cumsum, np.dot, np.hstack, np.max, np.mean, np.min, np.outer),
@@ -54,58 +30,12 @@ SIZED_BY_DATA = {np.argwhere, np.unique, np.compress, np.extract}
 _NEVER_SCALAR = {np.where, np.tensordot, np.select}
 
 
-def for_op(leaf: Any) -> Any:
-    """An argument as our ops take it. Small constants stay arrays, as they may be sizes."""
-    leaf = concrete(leaf)
-    if type(leaf) is TracedArray:
-        return read(leaf)
-    check_plain(leaf)
-    if type(leaf) is np.ndarray and leaf.size >= LARGE_CONSTANT and leaf.dtype.kind in "fc":
-        return current().constant(leaf)
-    return leaf
-
-
-def _inexact_type(function: Any, arguments: dict[Any, Any]) -> np.dtype[Any]:
-    """The precision that NumPy gives the function's floating-point results."""
-    if arguments.get("dtype") is not None:
-        dtype: np.dtype[Any] = np.dtype(arguments["dtype"])
-        return dtype
-    if function in _ALWAYS_WIDE:
-        return np.dtype(float)
-    given = [value for name, value in arguments.items() if name not in _NOT_DATA]
-    if function in _TYPED_AS_FIRST:
-        given = [arguments["choices"]] if function is np.choose else given[:1]
-    data: list[Any] = []
-    for value in given[1:] if function is np.where and len(given) == 3 else given:
-        is_strong = function in _STRONG or (
-            type(value) in (list, tuple) and function is not np.select
-        )
-        if type(value) is list and not value and function in _STRONG:
-            data.append(np.float64(0))
-        for leaf in leaves_of(value):
-            if isinstance(leaf, Tensor | np.ndarray | np.number | float | complex):
-                data.append(array_of(leaf).dtype.type() if is_strong else leaf)
-            elif type(leaf) is int and is_strong and function is not np.einsum:
-                data.append(np.int64(0))
-    return common_type(*data, 0.0)
-
-
-def _result_type(tensor: Tensor, inexact: np.dtype[Any], has_weak: bool) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(tensor.dtype)
-    if dtype.kind in "fc" and is_wide(inexact) and dtype.itemsize >= 4:
-        return np.result_type(dtype, np.float64)
-    return inexact if dtype.kind == "f" and has_weak and inexact.itemsize == 2 else dtype
-
-
 def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any]) -> Any:
-    """Calls our op, and gives its results NumPy's types."""
+    """Calls our op, and makes traced arrays of its results."""
     out = arguments.pop("out", None)
-    inexact = _inexact_type(function, arguments)
-    leaves = leaves_of(arguments)
-    has_weak = any(type(leaf) is TracedArray and leaf._is_weak for leaf in leaves)
-    is_known = function in _KEEP_C_ORDER and is_in_c_order(leaves)
+    is_known = function in _KEEP_C_ORDER and is_in_c_order(arguments)
     if arguments.get("dtype") is not None:
-        arguments["dtype"] = narrowed(arguments["dtype"])
+        arguments["dtype"] = tensor_type(arguments["dtype"])
     try:
         results = call_op(function, op, map_leaves(for_op, arguments))
     except TypeError as error:
@@ -119,8 +49,9 @@ def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any])
             return result
         if function in (np.allclose, np.array_equal):
             return weak(result, bool)
-        dtype, is_scalar = _result_type(result, inexact, has_weak), function not in _NEVER_SCALAR
-        return from_tensor(result, dtype, is_scalar=is_scalar, is_layout_known=is_known)
+        return from_tensor(
+            result, is_scalar=function not in _NEVER_SCALAR, is_layout_known=is_known
+        )
 
     results = map_leaves(wrap, results)
     if out is None:

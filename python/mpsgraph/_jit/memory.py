@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.types import narrowed
 from .._graph.promotion import as_tensor
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .array import TracedArray, leaves_of
-from .trace import THREAD, Number, current, escaped, is_numeric, refusal
+from .trace import THREAD, Number, current, escaped, is_numeric, refusal, tensor_type
 
 UNKNOWN_ALIAS = "NumPy may or may not have made one a view of the other; .copy() one of them"
 
@@ -103,7 +102,7 @@ def from_tensor(
     if tensor.shape.is_dynamic:
         raise refusal("a result whose size depends on data", "use a mask, or an mg op with size=")
     shape = tuple(tensor.shape)
-    current().note(dtype)
+    current().check_size()
     is_layout_known = is_layout_known or sum(extent > 1 for extent in shape) < 2
     array = TracedArray(Storage(cast(tensor, dtype), is_layout_known), shape, dtype, None)
     array._is_scalar = is_scalar and not shape
@@ -171,8 +170,8 @@ def is_in_c_order(tree: Any) -> bool:
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
-    """The tensor in the type that stands for NumPy's `dtype`."""
-    return as_tensor(tensor, narrowed(dtype))
+    """The tensor in our type for NumPy's `dtype`."""
+    return as_tensor(tensor, tensor_type(dtype))
 
 
 def read(array: TracedArray) -> Tensor:
@@ -181,8 +180,6 @@ def read(array: TracedArray) -> Tensor:
     storage.check_readable()
     if array._is_concrete:
         return trace.constant(array._shadow)
-    if array._number is not None:
-        trace.feeds[array._number.slot] = array._number.placeholder
     pending = []
     while array._parent is not None and not (array._cached and array._cached[0] == storage.version):
         pending.append(array)
@@ -228,7 +225,7 @@ def write(array: TracedArray, tensor: Tensor) -> None:
     storage = array._storage
     if storage.tensor is None:
         storage.check_not_lent()
-    current().note(array.dtype)
+    current().check_size()
     tensor = cast(tensor, array.dtype)
     updates = []
     while array._parent is not None and array._view is not None:

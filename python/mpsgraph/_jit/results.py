@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.types import narrowed
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device
+from .._runtime.placement import has_float64
 from .arguments import Rebuilt, contents, empty_like, is_container, refill
 from .array import Traced, TracedArray, is_symbolic
 from .memory import Storage, from_tensor, lineage, read
-from .trace import is_numeric, is_wide, refusal
+from .trace import is_numeric, refusal, tensor_type
 
 
 class Run(NamedTuple):
@@ -38,7 +38,7 @@ def _write_back(slot: int, index: int, run: Run) -> None:
     target, new = run.values[slot], run.outputs[index]
     if type(target) is TensorData:
         target.copy_from(new)
-    elif is_wide(target.dtype):  # the elements that are unchanged keep their precision
+    elif target.itemsize > new.dtype.itemsize:  # if narrowed, unchanged elements keep their digits
         new = np.asarray(new)
         with np.errstate(over="ignore"):
             bits = f"u{new.itemsize}"
@@ -146,7 +146,9 @@ class Results:
         array, device = array.copy(), self._data_device
         if device is None or not is_numeric(array.dtype):
             return lambda run: array.copy()
-        return lambda run: TensorData(array, dtype=narrowed(array.dtype), device=device, copy=True)
+        dtype = tensor_type(array.dtype)
+        home = device if has_float64(device) or not dtype.is_double else "cpu"
+        return lambda run: TensorData(array, dtype=dtype, device=home, copy=True)
 
     def _array(self, array: TracedArray) -> Maker:
         storage, (root, views) = array._storage, lineage(array)
@@ -159,11 +161,11 @@ class Results:
             return lambda run: functools.reduce(lambda x, step: step(x), steps, whole(run))
         if array._is_concrete:
             return self._constant(array._shadow)
-        index, dtype = self._output(array), array.dtype
+        index = self._output(array)
         if self._data_device is not None:
             return lambda run: run.outputs[index]
         if array._is_weak:
             return lambda run: np.asarray(run.outputs[index]).item()
         if array._is_scalar:
-            return lambda run: np.asarray(run.outputs[index], dtype)[()]
-        return lambda run: np.asarray(run.outputs[index], dtype)
+            return lambda run: np.asarray(run.outputs[index])[()]
+        return lambda run: np.asarray(run.outputs[index])

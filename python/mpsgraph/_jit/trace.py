@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from .. import ops
 from .._base.limits import check_limits
-from .._base.types import narrowed
-from .._graph.graph import Graph
+from .._base.types import FLOAT32, PRECISION, DType, Precision, as_dtype, nearest
 from .._graph.promotion import as_tensor
 from .._graph.tensor import Tensor
 from .errors import TraceError
+from .feeds import TraceGraph
 
 MAX_NODES = 200_000
 # A constant of at least this many elements is worth recording only once.
@@ -42,9 +42,12 @@ def is_library(module: str | None) -> bool:
     return top in _LIBRARIES
 
 
-def is_wide(dtype: np.dtype[Any]) -> bool:
-    """Whether the type is computed in a narrower one."""
-    return dtype.itemsize > {"f": 4, "c": 8}.get(dtype.kind, dtype.itemsize)
+def tensor_type(dtype: Any) -> DType:
+    """Our type for NumPy's: the same one, unless the function is narrowed to float32."""
+    ours = nearest(dtype := np.dtype(dtype))
+    if ours.itemsize < dtype.itemsize and PRECISION.get() is not FLOAT32:
+        raise refusal(f"an array of {dtype}", "use float64, which is the widest float")
+    return as_dtype(ours)
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
@@ -71,21 +74,22 @@ class Number:
 class Trace:
     """What one run of a function on traced arrays has recorded."""
 
-    def __init__(self, input_count: int, stands_alone: bool) -> None:
-        self.stands_alone = stands_alone  # no Python runs beside its graph, to compute Numbers
-        self.graph = Graph()
+    def __init__(
+        self, graph: TraceGraph, input_count: int, precision: Precision, floats: DType | None
+    ) -> None:
+        self.graph, self.precision = graph, precision
+        # The type of the float inputs if the graph does their arithmetic, so that none is a Number.
+        self.floats = floats
         self.input_count = input_count
-        self.feeds: dict[int, Tensor] = {}  # by slot
         self.arithmetic: list[tuple[Callable[..., Any], Sequence[Any]]] = []
         self.pinned: set[int] = set()  # the float inputs whose values the trace has used
         self.attributes: set[int] = set()  # the float inputs that are attributes of objects
-        self.narrowed_at: tuple[str, int] | None = None
         self.refusal: TraceError | None = None
         self.met_ndarray = False  # whether an ordinary array was asked to take data
         self._constants: dict[Any, tuple[bytes, Tensor]] = {}
 
     def number(self, slot: int, value: Any, sources: frozenset[int]) -> Number:
-        placeholder = self.graph.placeholder((), narrowed(type(value)))
+        placeholder = self.graph.number(slot, self.floats or tensor_type(type(value)))
         return Number(slot, value, sources, placeholder)
 
     def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Number:
@@ -95,10 +99,7 @@ class Trace:
         self.arithmetic.append((function, operands))
         return self.number(self.input_count + len(self.arithmetic) - 1, value, sources)
 
-    def note(self, dtype: np.dtype[Any]) -> None:
-        """Notes that the graph computes a value that has this type in NumPy."""
-        if self.narrowed_at is None and is_wide(dtype):
-            self.narrowed_at = user_line()
+    def check_size(self) -> None:
         if self.refusal is None and len(self.graph._nodes) > MAX_NODES:
             raise refusal(
                 f"a function of over {MAX_NODES} ops",
@@ -107,16 +108,17 @@ class Trace:
 
     def constant(self, array: NDArray[Any]) -> Tensor:
         """The array's present values."""
-        if array.size < LARGE_CONSTANT or type(array) is not np.ndarray:
-            return as_tensor(array)
         if not is_numeric(array.dtype):
             return as_tensor(array)
-        check_limits(array, narrowed(array.dtype), "constant")
+        dtype = tensor_type(array.dtype)
+        if array.size < LARGE_CONSTANT or type(array) is not np.ndarray:
+            return as_tensor(array, dtype)
+        check_limits(array, dtype, "constant")
         if _is_uniform(array):
-            return ops.broadcast_to(array[(0,) * array.ndim], array.shape)
-        content, key = array.tobytes(), (array.ctypes.data, array.shape, array.dtype)
+            return ops.full(array.shape, array[(0,) * array.ndim], dtype)
+        content, key = array.tobytes(), (array.ctypes.data, array.shape, array.dtype, dtype)
         if key not in self._constants or self._constants[key][0] != content:
-            self._constants[key] = content, as_tensor(array)
+            self._constants[key] = content, as_tensor(array, dtype)
         return self._constants[key][1].copy()
 
 
@@ -161,9 +163,14 @@ def complaint(what: str, advice: str, place: tuple[str, int] | None = None) -> s
     return message + (f"\n    {source}" if source else "")
 
 
-def refusal(what: str, advice: str, place: tuple[str, int] | None = None) -> TraceError:
+def refusal(
+    what: str,
+    advice: str,
+    place: tuple[str, int] | None = None,
+    kind: type[TraceError] = TraceError,
+) -> TraceError:
     """The error to raise. The trace fails with it even if the function catches it."""
-    error = TraceError(complaint(what, advice, place))
+    error = kind(complaint(what, advice, place))
     if THREAD.trace is not None:
         THREAD.trace.refusal = error
     return error

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._base.types import narrowed
+from .._base.types import FLOAT32, float32, precision
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from . import numpy_ops
 from .array import Traced, TracedArray, concrete, is_symbolic, map_leaves
 from .memory import cast, check_writable, from_tensor, is_in_c_order, read, weak, write
 from .numpy_ops import name_of, op_for, unsupported
-from .trace import Number, current
-from .values import PYTHON_NUMBERS, array_of, operand_of, tensor_of, type_of
+from .trace import Number, current, tensor_type
+from .values import PYTHON_NUMBERS, array_of, for_op, operand_of, tensor_of, type_of
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
@@ -37,9 +39,8 @@ def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, 
         return Traced._dispatch(ufunc, operands, {})
     if (result := on_numbers(operator, operands)) is not None:
         return result
-    narrowed_at = current().narrowed_at
-    result = Traced._dispatch(ufunc, operands, {})
-    current().narrowed_at = narrowed_at
+    with precision(FLOAT32 if current().floats is float32 else current().precision):
+        result = Traced._dispatch(ufunc, operands, {})
     return weak(read(result), result.dtype)
 
 
@@ -84,6 +85,24 @@ def store(out: Any, result: Tensor, dtype: Any, where: Any = True) -> Any:
     return out
 
 
+def _compares_exactly(operands: list[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy, comparing in `dtype`, answers as our exact comparison does.
+
+    Ours needs no float64 for the likes of `image > 0.5`.
+    """
+    if dtype.kind in "iu":
+        return True
+    if dtype != np.float64 or not any(np.result_type(type_of(o)).kind == "f" for o in operands):
+        return False
+    if not any(type_of(o) in (np.int64, np.uint64) for o in operands):
+        return True
+    # NumPy rounds integers past 2**53, which shows only beside a float that is as large.
+    (real,) = (o for o in operands if np.result_type(type_of(o)).kind == "f")
+    if type(real) is TracedArray and real._number is not None:
+        real = real._number.value
+    return not is_symbolic(real) and not np.any(np.abs(concrete(real)) >= np.float64(2**53))
+
+
 def _elementwise(ufunc: np.ufunc, *args: Any, out: Any = None, **options: Any) -> Any:
     op = op_for(ufunc)
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
@@ -94,14 +113,10 @@ def _elementwise(ufunc: np.ufunc, *args: Any, out: Any = None, **options: Any) -
     if options.keys() - {"subok", "axis"}:
         raise unsupported(f"{name_of(ufunc)} with {', '.join(options)}=")
     options.pop("subok", None)
-    for dtype in loop:
-        current().note(dtype)
-    # An integer stays as it is, since NumPy compares with one that does not fit the loop's type.
-    is_comparison = loop[-1].kind == "b" and any(type(o) is TracedArray for o in operands)
-    tensors = [
-        o if is_comparison and type(o) is int and dtype.kind in "iu" else tensor_of(o, dtype)
-        for o, dtype in zip(operands, loop, strict=False)
-    ]
+    if ufunc in _COMPARISONS and _compares_exactly(operands, loop[0]):
+        tensors = list(map(for_op, operands))
+    else:
+        tensors = [tensor_of(o, dtype) for o, dtype in zip(operands, loop, strict=False)]
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] == 2:
         op, tensors = ops.square, tensors[:1]  # as NumPy does, for complex numbers too
     results = op(*tensors, **options)
@@ -133,7 +148,7 @@ def _folded(method: str) -> Callable[..., Any]:
         dtype = getattr(ufunc, method)(np.ones(1, array.dtype), dtype=given).dtype
         rest = map_leaves(lambda v: read(v) if type(v) is TracedArray else v, rest)
         tensor = tensor_of(array, dtype)
-        result = getattr(numpy_ops, method)(ufunc, tensor, axis, narrowed(dtype), **rest)
+        result = getattr(numpy_ops, method)(ufunc, tensor, axis, tensor_type(dtype), **rest)
         if out is not None:
             return store(out, result, dtype)
         return from_tensor(result, dtype, is_scalar=True, is_layout_known=is_in_c_order(array))

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from .._base.types import narrowed
+from .._graph.promotion import WeakTensor
 from .._graph.tensor import Tensor
 from .array import Traced, TracedArray, concrete, is_symbolic
 from .memory import cast, from_numpy, from_tensor, read
-from .trace import current, is_numeric, refusal
+from .trace import LARGE_CONSTANT, current, is_numeric, refusal
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
@@ -48,6 +50,18 @@ def tensor_of(value: Any, dtype: Any) -> Tensor:
     if array._is_concrete:
         return current().constant(np.asarray(array._shadow, dtype))
     return cast(read(array), dtype)
+
+
+def for_op(leaf: Any) -> Any:
+    """An argument as our ops take it. Small constants stay arrays, as they may be sizes."""
+    leaf = concrete(leaf)
+    if type(leaf) is TracedArray:
+        is_weak = leaf._is_weak and leaf.dtype != bool
+        return WeakTensor(read(leaf)) if is_weak else read(leaf)
+    check_plain(leaf)
+    is_large = type(leaf) is np.ndarray and leaf.size >= LARGE_CONSTANT and leaf.dtype.kind in "fc"
+    # If it is to be narrowed, that is for the op to do, which knows what it meets.
+    return current().constant(leaf) if is_large and narrowed(leaf.dtype) == leaf.dtype else leaf
 
 
 def type_of(value: Any) -> Any:

@@ -10,11 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from .. import ops
-from .._base.types import narrowed
 from .._graph.tensor import Tensor
 from .array import TracedArray
 from .memory import View, from_numpy, from_tensor, read, view_of
-from .trace import is_wide, refusal
+from .trace import is_numeric, refusal, tensor_type
 
 
 def picked(a: TracedArray, on_numpy: Callable[[Any], Any], get: Callable[[Tensor], Tensor]) -> Any:
@@ -132,11 +131,14 @@ def reinterpreted(a: TracedArray, dtype: np.dtype[Any]) -> Any:
     """`a.view(dtype)`."""
     if dtype == a.dtype:
         return a[...]
-    if dtype.itemsize != a.itemsize or is_wide(dtype) or is_wide(a.dtype):
+    if dtype.itemsize != a.itemsize or not all(
+        is_numeric(kind) and tensor_type(kind).itemsize == a.itemsize for kind in (dtype, a.dtype)
+    ):
         if a._is_concrete:
             return from_numpy(a._shadow.view(dtype), [a])
-        raise refusal(f".view({dtype}) of {a.dtype}", "use types of one size, other than float64")
-    new, old = narrowed(dtype), narrowed(a.dtype)
+        advice = 'use types of one size, and no float64 under precision="float32"'
+        raise refusal(f".view({dtype}) of {a.dtype}", advice)
+    new, old = tensor_type(dtype), tensor_type(a.dtype)
     return view_of(
         a, View(lambda x: x.view(dtype), lambda t: t.view(new), lambda _, t: t.view(old))
     )

@@ -11,7 +11,6 @@ import onnx
 from onnx import AttributeProto, defs
 
 from .. import _core
-from .._base.options import PrecisionWarning
 from .._graph.record import record
 from .._graph.tensor import Tensor
 from ._order import in_order
@@ -265,5 +264,5 @@ def parse(source: Source) -> tuple[Body, Parser]:
         raise ValueError(f"the ONNX model is damaged: {error}") from None
     parser.raise_if_unsupported()
     if parser.has_double:
-        warnings.warn("the model's float64 values are computed in float32", PrecisionWarning, 4)
+        warnings.warn("the model's float64 values are computed in float32", RuntimeWarning, 4)
     return body, parser

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.types import NUMPY, DType, int64, precision, uint8
+from .._base.types import FLOAT32, NUMPY, PRECISION, DType, int64, precision, uint8
 from .._graph.extent import Extent
 from .._graph.literals import as_array
 from .._graph.promotion import WeakTensor, _holds_tensors, as_tensor, promote, result_type
@@ -137,7 +137,8 @@ def _key_in(x: Any, dtype: DType) -> Key:
 def _with_tensor(x: Tensor, other: Any) -> tuple[Key, Key] | None:
     """The keys, if it is `other` that has to take on the type of `x`."""
     if isinstance(other, np.ndarray):
-        is_rounded = not x.dtype.is_double
+        is_narrowed = x.dtype.kind in "fc" and PRECISION.get() is FLOAT32
+        is_rounded = not (x.dtype.is_double or is_narrowed)
     elif other.dtype.is_double and not x.dtype.is_double and _is_small(other):
         is_rounded = x.dtype.kind != "c"  # so that the data is not widened for one number's sake
     else:

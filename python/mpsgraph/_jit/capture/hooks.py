@@ -19,14 +19,16 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ..._base.types import GRAPH, NUMPY, precision
 from ..._graph.tensor import Tensor
 from ..array import TracedArray, is_symbolic, leaves_of, map_leaves
 from ..dispatch import call
-from ..functions import for_op, through_op
+from ..errors import FloatsNeeded
+from ..functions import through_op
 from ..memory import from_tensor
 from ..numpy_ops import named
-from ..trace import THREAD, is_library, is_wide, refusal
-from ..values import array_of
+from ..trace import THREAD, current, is_library, refusal
+from ..values import array_of, for_op
 from .builtins import BUILTINS
 from .bytecode import attribute_loads
 from .watch import (
@@ -114,27 +116,38 @@ def _call_scipy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _call_ours(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls an mg op. Its results, and what it passes to callbacks, are traced arrays."""
-    if function is ops.gradients and not all(map(is_symbolic, leaves_of(args[1:]))):
-        raise refusal("mg.gradients by a constant", "pass that array as an argument")
-    seen: list[Any] = []
+    """Calls an mg op, which has the types that it has in a Graph.
+
+    Its results, and what it passes to callbacks, are traced arrays.
+    """
+    trace = current()
+    if function is ops.gradients:
+        sources = leaves_of((args[1:], kwargs.get("tensors", ())))
+        if not all(map(is_symbolic, sources)):
+            raise refusal("mg.gradients by a constant", "pass that array as an argument")
+        if any(type(source) is TracedArray and source._number for source in sources):
+            raise refusal("mg.gradients by a float", "pass a NumPy scalar", kind=FloatsNeeded)
+
+    def traced(callback: Callable[..., Any], *values: Any) -> Any:
+        with precision(trace.precision):
+            return map_leaves(inward, callback(*map_leaves(outward, values)))
 
     def inward(leaf: Any) -> Any:
-        if function in _CONTROL_FLOW and callable(leaf):
-            return lambda *values: map_leaves(inward, leaf(*map_leaves(outward, values)))
-        if type(leaf) is TracedArray and not leaf._is_weak:
-            seen.append(leaf.dtype)
-        return for_op(leaf)
+        if function not in _CONTROL_FLOW:
+            return for_op(leaf)
+        if callable(leaf):
+            return functools.partial(traced, leaf)
+        is_array = (
+            isinstance(leaf := for_op(leaf), np.ndarray | np.inexact) and leaf.dtype.kind in "fc"
+        )
+        return trace.constant(np.asarray(leaf)) if is_array else leaf  # it keeps its float64
 
     def outward(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        dtype = np.dtype(leaf.dtype)
-        if leaf.dtype in ("float32", "complex64") and any(map(is_wide, seen)):
-            dtype = np.result_type(dtype, np.float64)
-        return from_tensor(leaf, dtype, is_scalar=True)
+        return from_tensor(leaf, is_scalar=True) if isinstance(leaf, Tensor) else leaf
 
-    return map_leaves(outward, function(*map_leaves(inward, args), **map_leaves(inward, kwargs)))
+    with precision(GRAPH if trace.precision is NUMPY else trace.precision):
+        results = function(*map_leaves(inward, args), **map_leaves(inward, kwargs))
+    return map_leaves(outward, results)
 
 
 def _needs_proxy(module: str, name: str, value: Any, is_called: bool) -> bool:
