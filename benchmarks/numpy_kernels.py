@@ -24,9 +24,16 @@ class Kernel:
     make: Callable[[int], tuple[Any, ...]]
     sizes: dict[str, int]
 
-    def inputs(self, size: Literal["test", "benchmark"]) -> tuple[Any, ...]:
-        """The same values each time, in new arrays."""
-        return self.make(self.sizes[size])
+    def inputs(self, size: Literal["test", "benchmark"], double: bool = False) -> tuple[Any, ...]:
+        """The same values each time, in new arrays: of float32, or with `double` of float64."""
+        arguments = self.make(self.sizes[size])
+        return tuple(map(_doubled, arguments)) if double else arguments
+
+
+def _doubled(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray) and argument.dtype.kind in "fc":
+        return argument.astype(np.promote_types(argument.dtype, np.float64))
+    return argument
 
 
 KERNELS: dict[str, Kernel] = {}
@@ -158,7 +165,7 @@ def sobel_edges(image: Array, threshold: float) -> Array:
 
 @kernel(lambda n: (uniform(n, n, 3), 4, 1.5), 12, 800)
 def gaussian_blur(image: Array, radius: int, sigma: float) -> Array:
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1, dtype=np.float32) / sigma) ** 2)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1, dtype=image.dtype) / sigma) ** 2)
     taps /= taps.sum()
     for _ in range(2):
         padded = np.pad(image, ((radius, radius), (0, 0), (0, 0)), mode="reflect")
@@ -179,7 +186,7 @@ def equalise_histogram(image: Array) -> Array:
 @kernel(lambda n: (uniform(n, low=-1.0), 256), 1024, 1_000_000)
 def spectrogram(signal: Array, width: int) -> Array:
     frames = np.lib.stride_tricks.sliding_window_view(signal, width)[:: width // 2]
-    spectrum = np.fft.rfft(frames * np.hanning(width).astype(np.float32), axis=1)
+    spectrum = np.fft.rfft(frames * np.hanning(width).astype(signal.dtype), axis=1)
     return np.log1p(np.abs(spectrum) ** 2)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .workloads import FIRST_CALL_TARGET, KERNEL_TARGET, OURS
+from .workloads import FIRST_CALL_TARGET, FLOAT64_KERNELS, KERNEL_TARGET, OURS
 
 Run = dict[str, Any]  # one device's results
 Row = dict[str, Any]  # one workload's
@@ -63,21 +63,28 @@ def _score(
     return Score(title, show(ours), f"{peer}, {show(values[peer])}", values[peer] / ours, target)
 
 
-def _kernel_score(rows: list[Row], peer: str) -> Score | None:
+def _kernels(rows: list[Row], double: bool) -> list[Row]:
+    kernels = [row for row in rows if row["kind"] == "kernel"]
+    return [row for row in kernels if row["name"].startswith(FLOAT64_KERNELS) == double]
+
+
+def _kernel_score(rows: list[Row], peer: str, subject: str = "`jit` kernels") -> Score | None:
     found = [score for row in rows if (score := _score(row, "", None, peer=peer))]
     if not found:
         return None
     mean = statistics.geometric_mean(score.ratio for score in found)
-    title = f"`jit` kernels over {peer}, geometric mean of {len(found)}"
+    title = f"{subject} over {peer}, geometric mean of {len(found)}"
     return Score(title, "", peer, mean, KERNEL_TARGET if peer == "numpy" else None)
 
 
 def scores(run: Run) -> list[Score]:
     """The lines of the table of targets."""
-    kernels = [row for row in run["rows"] if row["kind"] == "kernel"]
+    kernels = _kernels(run["rows"], double=False)
     rows = [row for row in run["rows"] if row["kind"] != "kernel"]
     found = [_score(row, row["title"], row["target"]) for row in rows]
     found += [_kernel_score(kernels, peer) for peer in ("numpy", "jax", "numba")]
+    doubles = _kernels(run["rows"], double=True)
+    found.append(_kernel_score(doubles, "numpy", "`jit` kernels in float64"))
     for row in rows:
         if row["name"] == "resnet18-float16":
             title = "First call of ResNet-18"
@@ -154,7 +161,7 @@ def markdown(run: Run, with_targets: bool = True) -> str:
     """All the tables of one device. The targets are for the project, so the manual has none."""
     versions = ", ".join(f"{name} {v}" for name, v in run["versions"].items() if "-" not in name)
     raced = [row for row in run["rows"] if not row["name"].startswith("scaling")]
-    kernels = [row for row in raced if row["kind"] == "kernel"]
+    kernels, doubles = _kernels(raced, double=False), _kernels(raced, double=True)
     others = [row for row in raced if row["kind"] != "kernel"]
     imports = run.get("import_seconds")
     parts = [
@@ -164,6 +171,7 @@ def markdown(run: Run, with_targets: bool = True) -> str:
         _by_engine("Warm call", others, median_and_spread),
         _by_engine("First call, peak memory", others, _first_call_and_memory),
         _by_engine("`jit` kernel, warm call", kernels, median_and_spread),
+        _by_engine("`jit` kernel in float64, warm call", doubles, median_and_spread),
         _scaling(run),
         f"`import mpsgraph` adds {duration(imports)} to NumPy's import." if imports else "",
     ]

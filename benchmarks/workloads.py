@@ -22,6 +22,7 @@ ENGINES = {
     "metal": (OURS, "torch", "torch-compile", "mlx"),
 }
 KERNEL_TARGET = 3.0  # of the geometric mean, over NumPy
+FLOAT64_KERNELS = "jit64-"  # how the names of the kernels in float64 begin
 FIRST_CALL_TARGET = 5.0  # for ResNet-18 on CUDA, over torch.compile
 
 _PROGRAM_PEERS = ("numpy", "torch", "torch-compile", "jax", "onnxruntime", "mlx")
@@ -122,6 +123,14 @@ def _factorisations(peer: str) -> list[Workload]:
         ),
         *(workload(name, "float32", batch, "batch") for name in ("solve", "inv", "cholesky")),
     ]
+def _float64_kernel(name: str) -> Workload:
+    return replace(
+        _kernel(name),
+        name=f"{FLOAT64_KERNELS}{name}",
+        inputs=partial(KERNELS[name].inputs, "benchmark", double=True),
+        peers=("numpy",),
+        tolerance=1e-11,
+    )
 
 
 def _scaling(name: str, title: str, make: Callable[[int], tuple[Any, Any]]) -> list[Workload]:
@@ -170,6 +179,7 @@ def _cpu() -> list[Workload]:
         ),
         *map(_kernel, KERNELS),
         *_factorisations("numpy"),
+        *map(_float64_kernel, KERNELS),
         *_scaling("chain", "Chain, from 8M elements", lambda n: (_arrays(n << 23), chain)),
         *_scaling(
             "softmax", "Softmax, from 4096 x 2048", lambda n: (_arrays(n * 4096, 2048), softmax)

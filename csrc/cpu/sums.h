@@ -11,7 +11,7 @@ struct Compensated {
   V sum, error;
 
   Compensated() = default;
-  __attribute__((always_inline)) constexpr Compensated(V first, V lost = {})
+  __attribute__((always_inline)) constexpr Compensated(V first, V lost = V{})
       : sum(first), error(lost) {}
 
   __attribute__((always_inline)) Compensated& operator+=(V term) {
