@@ -1,5 +1,6 @@
 // Checks the CPU backend's vector routines against plain C++, without Python, so that it can run
 // under an emulator. See scripts/test-neon.
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -7,7 +8,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "cpu/kernels/activations_softmax.h"
 #include "cpu/kernels/fft.h"
+#include "cpu/kernels/scans.h"
 #include "cpu/loops/routines.h"
 
 using namespace mg::cpu;
@@ -213,6 +216,33 @@ void check_fft(int64_t lanes) {
   expect(same, "fft", lanes);
 }
 
+template <class T>
+void check_scans(int64_t rows, int64_t columns) {
+  const std::vector<T> x = counting<T>(rows * columns);
+  std::vector<T> down(x.size()), across(x.size()), wanted_down = x, wanted_across = x;
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    if (i >= columns) wanted_down[i] += wanted_down[i - columns];
+    if (i % columns) wanted_across[i] += wanted_across[i - 1];
+  }
+  const ScanRoutines<T> sums = scan_routines<T>(Combiner::Add);
+  sums.columns(x.data(), down.data(), rows, columns, columns);
+  const int64_t done = sums.rows(x.data(), across.data(), columns, rows);
+  std::fill(wanted_across.begin() + done * columns, wanted_across.end(), 0);
+  expect(down == wanted_down && across == wanted_across, "scans", rows * 1000 + columns);
+}
+
+template <class T, class Wide>
+void check_softmax(int64_t length) {
+  std::vector<T> x = counting<T>(length), found(length);
+  Wide total = 0;
+  for (T& value : x) total += std::exp(Wide{value /= 16});
+  softmax_rows(x.data(), found.data(), 1, length, false);
+  double worst = 0;
+  for (int64_t i = 0; i < length; ++i)
+    worst = std::fmax(worst, ulps(found[i], std::exp(Wide{x[i]}) / total));
+  expect(worst <= 6, "softmax", worst);
+}
+
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
 
 // `Wide` is the type of the references.
@@ -221,6 +251,8 @@ void check_type() {
   check_functions<T, Wide>();
   for (int64_t rows : kSizes) {
     check_fft<T>(rows);
+    check_softmax<T, Wide>(rows);
+    for (int64_t columns : kSizes) check_scans<T>(rows, columns);
     for (int64_t columns : kSizes)
       check_transpose<T>(rows, columns), check_reductions<T>(rows, columns);
   }

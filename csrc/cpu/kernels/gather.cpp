@@ -21,6 +21,11 @@ struct Indices {
   int64_t operator[](int64_t i) const {
     return std::min<uint64_t>(wide ? as<int64_t>(data)[i] : as<int32_t>(data)[i], length - 1);
   }
+
+  bool are_equal(int64_t first, int64_t count) const {
+    const size_t size = wide ? sizeof(int64_t) : sizeof(int32_t);
+    return std::memcmp(data + first * size, data + (first + 1) * size, (count - 1) * size) == 0;
+  }
 };
 
 bool is_one_value(const Shape& shape, const Access& access) {
@@ -93,12 +98,17 @@ void gather(const Indexed& at, Inputs in, Outputs out, Patch patch) {
                  });
 }
 
-template <class T, class Combine>
+template <class T>
+T replaced(T, T update) {
+  return update;
+}
+
+template <class T, T (*kCombine)(T, T)>
 void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
   for_each_along(
       at, at.indices(in), patch,
       [target = as<T>(out[0]), updates = as<T>(in[2]), step = at.update_step](
-          int64_t from, int64_t to) { target[to] = Combine{}(target[to], updates[from * step]); });
+          int64_t from, int64_t to) { target[to] = kCombine(target[to], updates[from * step]); });
 }
 
 // Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
@@ -172,7 +182,14 @@ class ScatterAdd final : public Kernel {
     };
     for (int64_t row = 0; strip.width == 1 && row < count; ++row) one(row, 0);
     for (int64_t row = 0; strip.width > 1 && row < count; ++row) {
-      for (int64_t i = 0; i < strip.width; ++i) one(row, i);
+      const int64_t first = strip.first_update + row * inner;
+      if (step == 1 && strip.indices.are_equal(first, strip.width)) {
+        const int64_t target = strip.indices[first];  // of a whole row, as in a gradient of take
+        for (int64_t i = 0; i < strip.width; ++i)
+          visit(row * strip.width + i, target, i, strip.updates[first + i]);
+      } else {
+        for (int64_t i = 0; i < strip.width; ++i) one(row, i);
+      }
     }
   }
 
@@ -259,13 +276,12 @@ std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
       return std::make_unique<ScatterAdd<T>>(at);
     });
   }
-  const auto choose = []<class T, class Combine>(T, Combine) -> Along {
-    return scatter<T, Combine>;
-  };
-  const auto replace = [](auto, auto update) { return update; };
-  const Along apply = combine == "set"
-                          ? with_bits(at.dtype, [&](auto zero) { return choose(zero, replace); })
-                          : with_combiner(at.dtype, combine, choose);
+  const Along apply =
+      combine == "set"
+          ? with_bits(at.dtype, []<class T>(T) -> Along { return scatter<T, replaced<T>>; })
+          : with_combiner(at.dtype, combine, []<class T, Combiner kCombiner>() -> Along {
+              return scatter<T, combined<kCombiner, T>>;
+            });
   if (combine == "add" && is_integer(at.dtype) && at.x.outer * at.x.inner == 1 &&
       at.index_count > 8 * at.x.length * thread_count() && task_count(at.index_count, 8) > 1) {
     return prepare_counting(at, apply);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/kernel.h"
+#include "cpu/kernels/combiner.h"
 #include "cpu/pool.h"
 
 namespace mg::cpu {
@@ -69,28 +70,23 @@ class LineShares {
   size_t line_bytes_;
 };
 
-struct Add {
-  template <class T>
-  T operator()(T a, T b) const {
-    return a + b;
-  }
-};
-
-// Returns visit(T{}, combine) for `add`, `multiply`, `minimum` or `maximum` on a plain number.
+// Returns visit.operator()<T, kCombiner>() for the combiner of that name, on a plain number.
 template <class Visit>
 auto with_combiner(DType dtype, std::string_view name, Visit visit) {
-  const auto arithmetic = [&](auto combine) {
-    return with_arithmetic(dtype, [&](auto zero) { return visit(zero, combine); });
-  };
-  const auto ordering = [&](auto combine) {
-    return with_number(dtype, [&](auto zero) { return visit(zero, combine); });
-  };
-  if (name == "add") return arithmetic(Add{});
-  if (name == "multiply")
-    return arithmetic([](auto a, auto b) -> decltype(a) { return 1u * a * b; });
-  if (name == "minimum")
-    return ordering([](auto a, auto b) { return b != b ? b : std::min(a, b); });
-  return ordering([](auto a, auto b) { return b != b ? b : std::max(a, b); });
+  if (name == "add") {
+    return with_arithmetic(
+        dtype, [&]<class T>(T) { return visit.template operator()<T, Combiner::Add>(); });
+  }
+  if (name == "multiply") {
+    return with_arithmetic(
+        dtype, [&]<class T>(T) { return visit.template operator()<T, Combiner::Multiply>(); });
+  }
+  if (name == "minimum") {
+    return with_number(
+        dtype, [&]<class T>(T) { return visit.template operator()<T, Combiner::Minimum>(); });
+  }
+  return with_number(dtype,
+                     [&]<class T>(T) { return visit.template operator()<T, Combiner::Maximum>(); });
 }
 
 }  // namespace mg::cpu

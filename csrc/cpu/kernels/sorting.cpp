@@ -52,19 +52,40 @@ Entry<Key>* sort_entries(Entry<Key>* entries, Entry<Key>* spare, int64_t length)
     }
     return spare;
   }
-  uint32_t counts[sizeof(Key)][256] = {};
-  for (int64_t i = 0; i < length; ++i) {
-#pragma GCC unroll 8
-    for (size_t byte = 0; byte < sizeof(Key); ++byte)
-      ++counts[byte][uint8_t(entries[i].key >> 8 * byte)];
+  // Wide keys are sorted by the leading 32 bits of their range, which leaves few ties to settle.
+  constexpr int kDigits = std::min<int>(sizeof(Key), 4);
+  Key least = 0;
+  int dropped = 0;
+  if constexpr (sizeof(Key) > kDigits) {
+    Key most = least = entries[0].key;
+    for (int64_t i = 1; i < length; ++i) {
+      least = std::min(least, entries[i].key);
+      most = std::max(most, entries[i].key);
+    }
+    if (least == most) return entries;
+    dropped = std::max(0, int(std::bit_width(most - least)) - 8 * kDigits);
   }
-  for (size_t byte = 0; byte < sizeof(Key); ++byte) {
-    const auto digit = [shift = 8 * byte](Entry<Key> entry) { return uint8_t(entry.key >> shift); };
+  const auto leading = [=](Entry<Key> entry) { return uint32_t((entry.key - least) >> dropped); };
+  uint32_t counts[kDigits][256] = {};
+  for (int64_t i = 0; i < length; ++i) {
+    const uint32_t bits = leading(entries[i]);
+#pragma GCC unroll 4
+    for (int byte = 0; byte < kDigits; ++byte) ++counts[byte][uint8_t(bits >> 8 * byte)];
+  }
+  for (int byte = 0; byte < kDigits; ++byte) {
+    const auto digit = [=](Entry<Key> entry) { return uint8_t(leading(entry) >> 8 * byte); };
     uint32_t* next = counts[byte];
     if (next[digit(entries[0])] == length) continue;
     counts_to_starts(counts[byte]);
     for (int64_t i = 0; i < length; ++i) spare[next[digit(entries[i])]++] = entries[i];
     std::swap(entries, spare);
+  }
+  for (int64_t first = 0, end; dropped > 0 && first < length; first = end) {
+    for (end = first + 1; end < length && leading(entries[end]) == leading(entries[first]);) ++end;
+    if (end - first > 1 &&
+        sort_entries(entries + first, spare + first, end - first) != entries + first) {
+      std::copy(spare + first, spare + end, entries + first);
+    }
   }
   return entries;
 }
