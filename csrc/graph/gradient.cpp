@@ -28,13 +28,11 @@ bool has_gradient(const Node& node) {
                                 : "has no gradient");
 }
 
-Exprs differentiate_decomposition(Vjp& vjp, const Node& node) {
-  return differentiate(vjp, [&](const Exprs& inputs) {
-    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, node.outputs};
-    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
-    if (outputs.empty()) refuse_missing(node);
-    return outputs;
-  });
+// Intermediates of 16 bits would overflow or cancel where the gradient itself does not.
+Exprs input_gradients(Vjp& vjp) {
+  const auto rule = vjp.op.gradient ? vjp.op.gradient : differentiate_decomposition;
+  const bool widens = !vjp.op.gradient || (vjp.op.traits & kElementwise);
+  return widens && !(vjp.op.traits & kKeepsPrecision) ? in_compute_type(vjp, rule) : rule(vjp);
 }
 
 class Backward {
@@ -56,16 +54,22 @@ class Backward {
   void accumulate(Expr target, Expr grad) {
     if (!grad || !varies(target.value())) return;
     if (is_complex(grad.dtype()) && !is_complex(target.dtype())) grad = apply("real", grad);
-    grad = sum_to(cast(grad, target.dtype()), target.shape());
+    // 16-bit gradients are added up in float32, and rounded when their node has its turn.
+    const DType wide = compute_type(target.dtype());
+    grad = sum_to(grad.dtype() == target.dtype() ? grad : cast(grad, wide), target.shape());
     Expr& slot = slot_of(target);
-    slot = slot ? slot + grad : grad;
+    slot = slot ? widened(slot) + widened(grad) : grad;
   }
 
   // Latest node first, so that each has all of its gradient when its turn comes.
   void run() {
     const OriginPtr outer = builder_.origin;
-    for (const auto& [id, grads] : grads_) {  // a step adds only earlier nodes
-      for (uint32_t i = 0; i < grads.size(); ++i) add_parts({&builder_, {id, i}});
+    for (auto& [id, grads] : grads_) {  // a step adds only earlier nodes
+      for (uint32_t i = 0; i < grads.size(); ++i) {
+        const Expr output(&builder_, {id, i});
+        add_parts(output);
+        if (grads[i]) grads[i] = cast(grads[i], output.dtype());
+      }
       const Expr x(&builder_, {id, 0});
       if (is_small_part(x) && varies(x.input(0).value())) {
         slot_of(x.input(0));
@@ -121,8 +125,7 @@ class Backward {
       if (!grads[i]) grads[i] = full_like(outputs[i], 0);
     }
     Vjp vjp{builder_, *node.op, inputs, node.attrs, outputs, grads, needs};
-    const Exprs results =
-        node.op->gradient ? node.op->gradient(vjp) : differentiate_decomposition(vjp, node);
+    const Exprs results = input_gradients(vjp);
     for (size_t i = 0; i < results.size(); ++i) accumulate(inputs[i], results[i]);
   }
 
@@ -174,6 +177,28 @@ Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward)
     if (vjp.needs[i]) results[i] = grads[next++];
   }
   return results;
+}
+
+Exprs in_compute_type(Vjp& vjp, const std::function<Exprs(Vjp&)>& rule) {
+  const auto is_narrow = [](const Expr& x) { return is_half(x.dtype()); };
+  if (std::none_of(vjp.inputs.begin(), vjp.inputs.end(), is_narrow)) return rule(vjp);
+  Exprs inputs = vjp.inputs, grads = vjp.grads;
+  for (Expr& input : inputs) input = widened(input);
+  for (Expr& grad : grads) grad = widened(grad);
+  const Exprs outputs = vjp.builder.add(vjp.op, inputs, vjp.attrs);
+  Vjp wide{vjp.builder, vjp.op, inputs, vjp.attrs, outputs, grads, vjp.needs};
+  return rule(wide);
+}
+
+Exprs differentiate_decomposition(Vjp& vjp) {
+  std::vector<TensorType> types;
+  for (const Expr& output : vjp.outputs) types.push_back(output.type());
+  return differentiate(vjp, [&](const Exprs& inputs) {
+    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, types};
+    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
+    if (outputs.empty()) refuse_missing(vjp.output().node());
+    return outputs;
+  });
 }
 
 void check_differentiable(const Graph& recorded, Value loss, const Values& sources) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "graph/gradient.h"
 #include "ops/elementwise.h"
 
 namespace mg {
@@ -17,20 +18,20 @@ constexpr double kGeluScale = 2 * sqrt2 * inv_sqrtpi;
 Expr normal_cdf(Expr x) { return apply("erfc", x * (-1 / sqrt2)) * 0.5; }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-Expr approximate_cdf(Expr x) {
-  return apply("sigmoid", x * (x * x * (kGeluScale * kGeluCubic) + kGeluScale));
-}
+Expr approximate_logit(Expr x) { return x * (x * x * (kGeluScale * kGeluCubic) + kGeluScale); }
+Expr approximate_cdf(Expr x) { return apply("sigmoid", approximate_logit(x)); }
+
+// Past these bounds both densities are 0 in every type, and x or its powers may be infinite.
+Expr within_tails(Expr x) { return minimum(maximum(x, -40), 40); }
 
 Exprs gelu_gradient(Vjp& s) {
-  const Expr x = cast(s[0], DType::Float32);
-  const Expr density = exp(x * x * -0.5) * (inv_sqrtpi / sqrt2);
-  return {cast(s.grad(), x.dtype()) * (normal_cdf(x) + x * density)};
+  const Expr x = within_tails(s[0]);
+  return chain(s, normal_cdf(x) + x * exp(x * x * -0.5) * (inv_sqrtpi / sqrt2));
 }
 
 Exprs gelu_tanh_gradient(Vjp& s) {
-  const Expr x = cast(s[0], DType::Float32), cdf = approximate_cdf(x);
-  const Expr density = cdf * (1 - cdf) * (x * x * (3 * kGeluScale * kGeluCubic) + kGeluScale);
-  return {cast(s.grad(), x.dtype()) * (cdf + x * density)};
+  const Expr x = within_tails(s[0]), steepness = x * x * (3 * kGeluScale * kGeluCubic) + kGeluScale;
+  return chain(s, approximate_cdf(x) + x * sigmoid_derivative(approximate_logit(x)) * steepness);
 }
 
 void leaky_relu_rule(Rule& r) {
@@ -69,12 +70,18 @@ Exprs decompose_log_softmax(Call& c) {
   return {shifted - apply("log1p", rest + ties)};
 }
 
+// A shift of the incoming gradient changes nothing. This one keeps a confident row from cancelling.
 Exprs softmax_gradient(Vjp& s) {
-  return {s.output() * (s.grad() - sum(s.grad() * s.output(), axis_of(s.attrs)))};
+  const Expr y = s.output();
+  const Expr grad = s.grad() - sum(where(y > 0.75, s.grad(), 0), axis_of(s.attrs));
+  return {y * (grad - sum(grad * y, axis_of(s.attrs)))};
 }
 
+// A confident row's largest element gets 1 - exp(y) from expm1, since it would cancel.
 Exprs log_softmax_gradient(Vjp& s) {
-  return {s.grad() - exp(s.output()) * sum(s.grad(), axis_of(s.attrs))};
+  const Expr y = s.output(), total = sum(s.grad(), axis_of(s.attrs));
+  const Expr doubt = -apply("expm1", reduce("max", y, axis_of(s.attrs)));
+  return {where(y > -0.25, (s.grad() - total) + doubt * total, s.grad() - exp(y) * total)};
 }
 
 void cross_entropy_rule(Rule& r) {
@@ -93,6 +100,12 @@ Exprs decompose_cross_entropy(Call& c) {
 
 }  // namespace
 
+Expr sigmoid_derivative(Expr x) {
+  const Expr is_negative = (is_complex(x.dtype()) ? apply("real", x) : x) < 0;
+  const Expr small = exp(where(is_negative, x, -x)), total = small + 1;
+  return small / (total * total);
+}
+
 Ops activations_ops() {
   constexpr auto kOfFloats = elementwise_rule<1, kFloats>;
   return {
@@ -103,14 +116,15 @@ Ops activations_ops() {
        [](Call& c) { return Exprs{where(c[0] > 0, c[0], c[0] * c.attrs.real("slope"))}; }},
       {"sigmoid", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{1 / (exp(-c[0]) + 1)}; },
-       [](Vjp& s) { return chain(s, s.output() * (1 - s.output())); }},
+       [](Vjp& s) { return chain(s, sigmoid_derivative(s[0])); }},
       {"gelu", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; }, gelu_gradient},
       {"gelu_tanh", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{c[0] * approximate_cdf(c[0])}; }, gelu_tanh_gradient},
-      {"softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_softmax, softmax_gradient},
+      {"softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_softmax,
+       [](Vjp& s) { return in_compute_type(s, softmax_gradient); }},
       {"log_softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_log_softmax,
-       log_softmax_gradient},
+       [](Vjp& s) { return in_compute_type(s, log_softmax_gradient); }},
       // softmax_cross_entropy(logits, probabilities; axis): one loss per row; the axis goes.
       {"softmax_cross_entropy(axis)", cross_entropy_rule, 0, nullptr, decompose_cross_entropy},
   };

@@ -26,14 +26,20 @@ Exprs simplify_abs(Call& c) {
 
 void abs_rule(Rule& r) {
   r.expect_inputs(1);
-  r.output(is_complex(r.dtype()) ? DType::Float32 : r.dtype());
+  r.output(real_type(r.dtype()));
   r.set_shape(r.shape());
 }
 
 Exprs decompose_copysign(Call& c) {
-  auto bits = [](Expr x) { return apply("bitcast", Exprs{x}, {{"dtype", DType::Int32}}); };
-  const Expr joined = (bits(c[0]) & INT32_MAX) | (bits(c[1]) & INT32_MIN);
-  return {apply("bitcast", Exprs{joined}, {{"dtype", DType::Float32}})};
+  const Expr magnitude = as_signed_bits(c[0]);
+  const Expr sign_bit = scalar_like(magnitude, -std::ldexp(1, 8 * itemsize(c.dtype()) - 1));
+  const Expr joined = (magnitude & ~sign_bit) | (as_signed_bits(c[1]) & sign_bit);
+  return {apply("bitcast", Exprs{joined}, {{"dtype", c.dtype()}})};
+}
+
+Exprs copysign_gradient(Vjp& s) {
+  const Expr keeps = equal(apply("signbit", s[0]), apply("signbit", s[1]));
+  return {where(equal(s[0], 0), 0, where(keeps, s.grad(), -s.grad()))};
 }
 
 // Whether C's remainder is on the other side of zero from Python's.
@@ -57,14 +63,26 @@ Exprs decompose_floor_divide(Call& c) {
 }
 
 Expr power_by_squaring(Expr base, uint64_t exponent) {
-  Expr result = full_like(base, 1);
+  Expr result;
   for (; exponent > 0; exponent >>= 1, base = base * base) {
-    if (exponent & 1) result = result * base;
+    if (exponent & 1) result = result ? result * base : base;
   }
-  return result;
+  return result ? result : full_like(base, 1);
+}
+
+// Small whole powers are products, as in NumPy, so that the square of i is exactly -1.
+Exprs simplify_complex_power(Call& c) {
+  double exponent, imaginary;
+  if (!is_uniform(apply("real", c[1]), exponent) || !is_uniform(apply("imag", c[1]), imaginary) ||
+      imaginary != 0 || std::abs(exponent) >= 100 || exponent != std::floor(exponent)) {
+    return {};
+  }
+  const Expr base = broadcast_to(c[0], c.shape());
+  return {power_by_squaring(exponent < 0 ? 1 / base : base, uint64_t(std::abs(exponent)))};
 }
 
 Exprs simplify_power(Call& c) {
+  if (is_complex(c.dtype())) return simplify_complex_power(c);
   double exponent;
   if (!is_uniform(c[1], exponent)) return {};
   const Expr base = broadcast_to(c[0], c.shape());
@@ -75,8 +93,7 @@ Exprs simplify_power(Call& c) {
   if (exponent == 0.5) return {sqrt(base)};
   if (exponent == -1) return {1 / base};
   if (exponent < 0 || exponent > 4 || exponent != std::floor(exponent)) return {};
-  const Expr wide = is_half(c.dtype()) ? cast(base, DType::Float32) : base;
-  return {cast(power_by_squaring(wide, uint64_t(exponent)), c.dtype())};
+  return {cast(power_by_squaring(widened(base), uint64_t(exponent)), c.dtype())};
 }
 
 Exprs decompose_power(Call& c) {
@@ -125,7 +142,7 @@ Exprs divide_gradient(Vjp& s) {
 Exprs sign_gradient(Vjp& s) {
   if (!is_complex(s[0].dtype())) return zero_gradient(s);
   const Expr unit = s.output(), size = cast(abs(s[0]), unit.dtype());
-  return {where(equal(size, 0), 0, (s.grad() - conj(s.grad()) * unit * unit) / (size * 2))};
+  return {where(equal(size, 0), 0, (s.grad() - conj(s.grad()) * unit * unit) / size * 0.5)};
 }
 
 Op rounding(std::string_view name) {
@@ -136,10 +153,10 @@ Op rounding(std::string_view name) {
 
 Ops elementwise_ops() {
   return {
-      {"add", elementwise_rule<2, kAnyDType>, kElementwise, as_or, decompose_complex,
-       [](Vjp& s) { return Exprs{s.grad(), s.grad()}; }},
-      {"subtract", elementwise_rule<2, kNumbers>, kElementwise, nullptr, decompose_complex,
-       [](Vjp& s) { return Exprs{s.grad(), -s.grad()}; }},
+      {"add", elementwise_rule<2, kAnyDType>, kElementwise | kKeepsPrecision, as_or,
+       decompose_complex, [](Vjp& s) { return Exprs{s.grad(), s.grad()}; }},
+      {"subtract", elementwise_rule<2, kNumbers>, kElementwise | kKeepsPrecision, nullptr,
+       decompose_complex, [](Vjp& s) { return Exprs{s.grad(), -s.grad()}; }},
       {"multiply", elementwise_rule<2, kAnyDType>, kElementwise, simplify_multiply,
        decompose_complex,
        [](Vjp& s) { return Exprs{s.grad() * conj(s[1]), s.grad() * conj(s[0])}; }},
@@ -153,19 +170,20 @@ Ops elementwise_ops() {
        [](Vjp& s) { return Exprs{s.grad(), -s.grad() * apply("trunc", s[0] / s[1])}; }},
       {"power", elementwise_rule<2, kNumbers>, kElementwise, simplify_power, decompose_power,
        power_gradient},
-      {"negative", elementwise_rule<1, kNumbers>, kElementwise, nullptr, decompose_complex,
-       [](Vjp& s) { return Exprs{-s.grad()}; }},
+      {"negative", elementwise_rule<1, kNumbers>, kElementwise | kKeepsPrecision, nullptr,
+       decompose_complex, [](Vjp& s) { return Exprs{-s.grad()}; }},
       {"abs", abs_rule, kElementwise, simplify_abs, decompose_complex,
        [](Vjp& s) { return Exprs{cast(s.grad(), s[0].dtype()) * apply("sign", s[0])}; }},
       {"sign", elementwise_rule<1, kNumbers>, kElementwise, nullptr, decompose_complex,
        sign_gradient},
       {"copysign", elementwise_rule<2, kFloats>, kElementwise, nullptr, decompose_copysign,
-       [](Vjp& s) { return chain(s, where(equal(s[0], 0), 0, s.output() / s[0])); }},
+       copysign_gradient},
       {"square", elementwise_rule<1, kNumbers>, kElementwise | kKeepsPrecision, nullptr,
-       [](Call& c) { return Exprs{c[0] * c[0]}; }, [](Vjp& s) { return chain(s, s[0] * 2); }},
+       [](Call& c) { return Exprs{c[0] * c[0]}; },
+       [](Vjp& s) { return Exprs{s.grad() * conj(s[0]) * 2}; }},
       {"reciprocal", elementwise_rule<1, kInexact>, kElementwise | kKeepsPrecision, nullptr,
        [](Call& c) { return Exprs{1 / c[0]}; },
-       [](Vjp& s) { return chain(s, -(s.output() * s.output())); }},
+       [](Vjp& s) { return Exprs{-s.grad() * conj(s.output()) * conj(s.output())}; }},
       {"maximum", elementwise_rule<2, kOrdered>, kElementwise, as_or, nullptr, extremum_gradient},
       {"minimum", elementwise_rule<2, kOrdered>, kElementwise, as_and, nullptr, extremum_gradient},
       {"clip", elementwise_rule<3, kOrdered>, kElementwise | kKeepsPrecision, nullptr,

@@ -41,6 +41,15 @@ inline Exprs chain(const Vjp& s, Expr derivative) { return {s.grad() * conj(deri
 inline Exprs zero_gradient(Vjp& s) { return Exprs(s.inputs.size()); }
 inline Exprs unchanged_gradient(Vjp& s) { return {s.grad()}; }
 
+// A float32 or float64 as the signed integer with the same bits.
+inline Expr as_signed_bits(Expr x) {
+  const DType integer = is_double(x.dtype()) ? DType::Int64 : DType::Int32;
+  return apply("bitcast", Exprs{x}, {{"dtype", integer}});
+}
+
+// The derivative of the sigmoid, with its relative accuracy in both tails. x may be complex.
+Expr sigmoid_derivative(Expr x);
+
 // An op on complex numbers in terms of their parts; {} for other types (elementwise_complex.cpp).
 Exprs decompose_complex(Call& c);
 

@@ -24,20 +24,24 @@ Exprs simplify_cast(Call& c) {
   const DType to = c.dtype();
   if (x.dtype() == to) return {x};
   if (is_complex(to)) {
-    const Expr real = cast(x, DType::Float32);
-    return {apply("complex", real, scalar_like(real, 0))};
+    const bool has_parts = is_complex(x.dtype());
+    const Expr real = cast(has_parts ? apply("real", x) : x, real_type(to));
+    return {apply("complex", real,
+                  has_parts ? cast(apply("imag", x), real_type(to)) : scalar_like(real, 0))};
   }
   if (is_complex(x.dtype()))
     return {to == DType::Bool ? not_equal(x, 0) : cast(apply("real", x), to)};
-  const bool undoes_widening = x.is("cast") && x.dtype() == DType::Float32 && is_half(to);
-  return undoes_widening && x.input(0).dtype() == to ? Exprs{x.input(0)} : Exprs{};
+  const bool undoes_widening = x.is("cast") && x.input(0).dtype() == to && is_float(to) &&
+                               is_float(x.dtype()) && itemsize(x.dtype()) > itemsize(to);
+  return undoes_widening ? Exprs{x.input(0)} : Exprs{};
 }
 
 }  // namespace
 
 Ops elementwise_cast_ops() {
   return {
-      {"cast(dtype)", cast_rule, kElementwise, simplify_cast, nullptr, unchanged_gradient},
+      {"cast(dtype)", cast_rule, kElementwise | kKeepsPrecision, simplify_cast, nullptr,
+       unchanged_gradient},
       {"bitcast(dtype)", bitcast_rule, kElementwise,
        [](Call& c) { return c[0].dtype() == c.dtype() ? Exprs{c[0]} : Exprs{}; }},
   };

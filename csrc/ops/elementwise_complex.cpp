@@ -14,44 +14,91 @@ Expr times_i(Expr z) { return join(-im(z), re(z)); }
 Expr over_i(Expr z) { return join(im(z), -re(z)); }
 Expr scaled(Expr z, Operand factor) { return join(re(z) * factor, im(z) * factor); }
 
-// Scaled by the larger part, so that the squares neither overflow nor vanish.
+double largest_part(Expr z) { return largest_finite(z.dtype()); }
+Expr larger_part(Expr z) { return maximum(abs(re(z)), abs(im(z))); }
+
+// |z| is larger * sqrt(1 + ratio^2), in which nothing overflows or vanishes.
+struct Sides {
+  explicit Sides(Expr z) {
+    const Expr a = abs(re(z)), b = abs(im(z));
+    larger = where(equal(a, INFINITY) | equal(b, INFINITY), INFINITY, maximum(a, b));
+    ratio = where(equal(larger, 0) | equal(larger, INFINITY), 0, minimum(a, b) / larger);
+  }
+  Expr larger, ratio;
+};
+
 Expr magnitude(Expr z) {
-  const Expr a = abs(re(z)), b = abs(im(z));
-  const Expr large = maximum(a, b), ratio = minimum(a, b) / large;
-  const Expr finite = where(equal(large, 0), 0, large * sqrt(1 + ratio * ratio));
-  return where(equal(a, INFINITY) | equal(b, INFINITY), INFINITY, finite);
+  const Sides sides(z);
+  return sides.larger * sqrt(1 + sides.ratio * sides.ratio);
 }
 
-// Smith's method, which divides by the larger part first.
+Expr direction(Expr z) {
+  const Expr larger = larger_part(z);
+  const auto shrunk = [&](Expr part) {
+    return where(equal(abs(part), INFINITY), apply("sign", part), part / larger);
+  };
+  const Expr a = shrunk(re(z)), b = shrunk(im(z));
+  return where(equal(larger, 0), 0, scaled(join(a, b), apply("rsqrt", a * a + b * b)));
+}
+
+// Smith's method, which divides by the larger part first. Its sums can reach twice that part.
 Expr divide(Expr x, Expr y) {
+  const auto headroom = [](Expr z) {
+    return where(larger_part(z) > largest_part(z) / 2, scalar_like(re(z), 0.5), 1);
+  };
+  const Expr of_x = headroom(x), of_y = headroom(y);
+  x = scaled(x, of_x);
+  y = scaled(y, of_y);
   const Expr wide = abs(re(y)) >= abs(im(y));
   const Expr large = where(wide, re(y), im(y)), small = where(wide, im(y), re(y));
   const Expr ratio = where(equal(large, 0), 0, small / large), scale = large + small * ratio;
   const Expr a = where(wide, re(x), im(x)), b = where(wide, im(x), re(x));
   const Expr cross = (b - a * ratio) / scale;
-  return join((a + b * ratio) / scale, where(wide, cross, -cross));
+  return scaled(join((a + b * ratio) / scale, where(wide, cross, -cross)), of_y / of_x);
 }
 
 Expr square_root(Expr z) {
-  const Expr large = sqrt(abs(re(z)) * 0.5 + magnitude(z) * 0.5);
-  const Expr small = where(equal(large, 0), 0, abs(im(z)) / (large * 2));
+  const double epsilon = epsilon_of(z.dtype());
+  // Keeps the sum below from overflowing, and from losing digits among the subnormal numbers.
+  const Expr root = where(larger_part(z) > 1, scalar_like(re(z), 0.5), 1 / epsilon);
+  const Expr moved = scaled(z, root * root);
+  const Expr large = sqrt((abs(re(moved)) + magnitude(moved)) * 0.5) / root;
+  const Expr small = where(equal(im(z), 0), 0,
+                           where(equal(abs(im(z)), INFINITY), INFINITY, abs(im(z)) / (large * 2)));
   const Expr right = re(z) >= 0;
   return join(where(right, large, small), with_sign_of(where(right, small, large), im(z)));
 }
 
-Expr exponential(Expr z) {
-  const Expr size = exp(re(z));
-  return join(size * apply("cos", im(z)),
-              where(equal(im(z), 0), im(z), size * apply("sin", im(z))));
+// Past this, a function that grows like exp is taken at half its argument and applied twice, since
+// a small sine or cosine may keep the product finite.
+constexpr double kLargeExponent = 40;
+
+// (along * cos(angle) + i * across * sin(angle)) * again
+Expr polar(Expr along, Expr across, Expr again, Expr angle) {
+  const Expr sine = apply("sin", angle);
+  return join(along * apply("cos", angle) * again,
+              where(equal(sine, 0), sine * apply("sign", across), across * sine * again));
 }
+
+// `op` is exp or exp2.
+Expr exponential(std::string_view op, Expr exponent, Expr angle) {
+  const Expr is_large = exponent > kLargeExponent;
+  const Expr size = apply(op, where(is_large, exponent * 0.5, exponent));
+  return polar(size, size, where(is_large, size, 1), angle);
+}
+Expr exponential(Expr z) { return exponential("exp", re(z), im(z)); }
 
 Expr exponential_minus_one(Expr z) {
-  const Expr half_sine = apply("sin", im(z) * 0.5);
-  return join(apply("expm1", re(z)) * apply("cos", im(z)) - 2 * half_sine * half_sine,
-              exp(re(z)) * apply("sin", im(z)));
+  const Expr plain = exponential(z), half_sine = apply("sin", im(z) * 0.5);
+  const Expr near_zero = apply("expm1", re(z)) * apply("cos", im(z)) - 2 * half_sine * half_sine;
+  return join(where(abs(re(z)) < 1, near_zero, re(plain) - 1), im(plain));
 }
 
-Expr logarithm(Expr z) { return join(log(magnitude(z)), apply("arctan2", im(z), re(z))); }
+Expr logarithm(Expr z) {
+  const Sides sides(z);
+  return join(log(sides.larger) + apply("log1p", sides.ratio * sides.ratio) * 0.5,
+              apply("arctan2", im(z), re(z)));
+}
 
 Expr logarithm_of_one_plus(Expr z) {
   const Expr plain = logarithm(join(re(z) + 1, im(z)));
@@ -60,8 +107,8 @@ Expr logarithm_of_one_plus(Expr z) {
 }
 
 Expr hyperbolic(Expr z, std::string_view first, std::string_view second) {
-  return join(apply(first, re(z)) * apply("cos", im(z)),
-              apply(second, re(z)) * apply("sin", im(z)));
+  const Expr is_large = abs(re(z)) > kLargeExponent, x = where(is_large, re(z) * 0.5, re(z));
+  return polar(apply(first, x), apply(second, x), where(is_large, apply("cosh", x) * 2, 1), im(z));
 }
 Expr sinh(Expr z) { return hyperbolic(z, "sinh", "cosh"); }
 Expr cosh(Expr z) { return hyperbolic(z, "cosh", "sinh"); }
@@ -73,16 +120,23 @@ Expr complex_tanh(Expr z) {
 }
 
 // The inverse functions use Kahan's products of roots, which are right on the branch cuts.
+// Far from zero, dividing z by 4 only takes log(4) from the imaginary part, and avoids overflow.
 struct Roots {
-  explicit Roots(Expr z)
-      : minus(square_root(join(1 - re(z), -im(z)))), plus(square_root(join(1 + re(z), im(z)))) {}
-  Expr cross() const { return apply("arcsinh", re(minus) * im(plus) - im(minus) * re(plus)); }
-  Expr minus, plus;  // of 1 - z and 1 + z
+  explicit Roots(Expr given) : is_huge(larger_part(given) > largest_part(given) / 4) {
+    z = where(is_huge, scaled(given, 0.25), given);
+    minus = square_root(join(1 - re(z), -im(z)));
+    plus = square_root(join(1 + re(z), im(z)));
+  }
+  Expr cross() const {
+    const Expr part = apply("arcsinh", re(minus) * im(plus) - im(minus) * re(plus));
+    return where(is_huge, part + apply("sign", part) * std::log(4.0), part);
+  }
+  Expr is_huge, z, minus, plus;  // the roots are of 1 - z and 1 + z
 };
 
 Expr arcsin(Expr z) {
   const Roots r(z);
-  return join(apply("arctan2", re(z), re(r.minus) * re(r.plus) - im(r.minus) * im(r.plus)),
+  return join(apply("arctan2", re(r.z), re(r.minus) * re(r.plus) - im(r.minus) * im(r.plus)),
               r.cross());
 }
 
@@ -96,20 +150,28 @@ Expr arccosh(Expr z) {
   return join(abs(im(angle)), with_sign_of(re(angle), im(z)));
 }
 
-Expr arctanh(Expr z) { return scaled(logarithm_of_one_plus(z) - logarithm_of_one_plus(-z), 0.5); }
+// Away from the poles the real parts of the two logarithms cancel, so their ratio is taken first.
+Expr arctanh(Expr z) {
+  const Expr plain = scaled(logarithm_of_one_plus(z) - logarithm_of_one_plus(-z), 0.5);
+  const Expr x = abs(re(z)), distance = magnitude(join(1 - x, im(z)));
+  const Expr excess = where(equal(distance, INFINITY), 0, x / distance * 4 / distance);
+  const Expr away = with_sign_of(apply("log1p", excess) * 0.25, re(z));
+  return join(where(distance > 0.5, away, re(plain)), im(plain));
+}
 
 Expr power(Expr x, Expr y) {
-  return where(equal(y, 0), 1, where(equal(x, 0), 0, exponential(y * logarithm(x))));
+  const Expr part = where(re(y) > 0, scalar_like(re(y), 0), NAN), of_zero = join(part, part);
+  return where(equal(y, 0), 1, where(equal(x, 0), of_zero, exponential(y * logarithm(x))));
 }
 
 Expr unary(std::string_view op, Expr z) {
   using std::numbers::ln10, std::numbers::ln2;
   if (op == "negative") return join(-re(z), -im(z));
   if (op == "abs") return magnitude(z);
-  if (op == "sign") return where(equal(z, 0), 0, scaled(z, 1 / magnitude(z)));
+  if (op == "sign") return direction(z);
   if (op == "sqrt") return square_root(z);
   if (op == "exp") return exponential(z);
-  if (op == "exp2") return exponential(scaled(z, ln2));
+  if (op == "exp2") return exponential(op, re(z), im(z) * ln2);
   if (op == "expm1") return exponential_minus_one(z);
   if (op == "log") return logarithm(z);
   if (op == "log2") return scaled(logarithm(z), 1 / ln2);
@@ -144,14 +206,15 @@ Expr of_two(std::string_view op, Expr x, Expr y) {
 void part_rule(Rule& r) {
   r.expect_inputs(1);
   r.expect_dtype(0, kComplex);
-  r.output(DType::Float32);
+  r.output(real_type(r.dtype()));
   r.set_shape(r.shape());
 }
 
 void complex_rule(Rule& r) {
   r.expect_inputs(2);
-  if (r.common_dtype(kFloats) != DType::Float32) r.refuse(ErrorKind::Type, "parts must be float32");
-  r.output(DType::Complex64);
+  if (is_half(r.common_dtype(kFloats)))
+    r.refuse(ErrorKind::Type, "parts must be float32 or float64");
+  r.output(complex_type(r.dtype()));
   set_broadcast_shape(r);
 }
 

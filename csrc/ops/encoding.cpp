@@ -7,9 +7,10 @@ namespace mg {
 namespace {
 
 // The scale and the zero point are each a scalar, or a vector along `axis`.
-void check_parameters(Rule& r, DType stored) {
-  if (r.dtype(1) != DType::Float32 || r.dtype(2) != stored) {
-    r.refuse(ErrorKind::Type, text("the scale must be float32, and the zero point ", stored));
+void check_parameters(Rule& r, DType real, DType stored) {
+  if (r.dtype(1) != compute_type(real) || r.dtype(2) != stored) {
+    r.refuse(ErrorKind::Type,
+             text("the scale must be ", compute_type(real), ", and the zero point ", stored));
   }
   r.set_shape(r.shape());
   r.attrs.integer("axis");
@@ -29,7 +30,7 @@ void quantize_rule(Rule& r) {
     r.refuse(ErrorKind::Type, text("dtype must be an 8- or 16-bit integer type, not ", stored));
   }
   r.output(stored);
-  check_parameters(r, stored);
+  check_parameters(r, r.dtype(), stored);
 }
 
 void dequantize_rule(Rule& r) {
@@ -37,11 +38,11 @@ void dequantize_rule(Rule& r) {
   r.expect_dtype(0, kIntegers);
   if (!is_float(r.attrs.dtype())) r.refuse(ErrorKind::Type, "dtype must be a float type");
   r.output(r.attrs.dtype());
-  check_parameters(r, r.dtype());
+  check_parameters(r, r.attrs.dtype(), r.dtype());
 }
 
 Expr parameter(Call& c, size_t input) {
-  const Expr values = cast(c[input], DType::Float32);
+  const Expr values = c[input];
   if (values.rank() == 0) return values;
   return per_channel(values, c[0].rank() + 1 - c.attrs.integer("axis"));
 }
@@ -49,13 +50,22 @@ Expr parameter(Call& c, size_t input) {
 Exprs decompose_quantize(Call& c) {
   const double levels = std::ldexp(1, 8 * itemsize(c.dtype()));
   const double lowest = is_signed(c.dtype()) ? -levels / 2 : 0;
-  const Expr steps = apply("rint", cast(c[0], DType::Float32) / parameter(c, 1));
-  const Expr level = where(apply("isnan", steps), 0, steps) + parameter(c, 2);
+  const Expr steps = apply("rint", widened(c[0]) / parameter(c, 1));
+  const Expr level = where(apply("isnan", steps), 0, steps) + cast(parameter(c, 2), steps.dtype());
   return {cast(minimum(maximum(level, lowest), lowest + levels - 1), c.dtype())};
 }
 
+// a - b, rounded once: wide integers are subtracted before they become floats.
+Expr integer_difference(Expr a, Expr b, DType real) {
+  if (itemsize(a.dtype()) <= 2) return cast(a, real) - cast(b, real);
+  const DType natural = itemsize(a.dtype()) == 4 ? DType::UInt32 : DType::UInt64;
+  const Expr distance = cast(cast(maximum(a, b) - minimum(a, b), natural), real);
+  return where(a < b, -distance, distance);
+}
+
 Exprs decompose_dequantize(Call& c) {
-  return {cast((cast(c[0], DType::Float32) - parameter(c, 2)) * parameter(c, 1), c.dtype())};
+  const Expr scale = parameter(c, 1);
+  return {cast(integer_difference(c[0], parameter(c, 2), scale.dtype()) * scale, c.dtype())};
 }
 
 void one_hot_rule(Rule& r) {

@@ -7,10 +7,10 @@ namespace {
 
 Expr fft(Expr z, bool inverse) { return apply("fft", Exprs{z}, {{"inverse", inverse}}); }
 
-Shape signal_shape(Rule& r, DType given, DType result) {
+Shape signal_shape(Rule& r, unsigned allowed, DType (*result)(DType)) {
   r.expect_inputs(1);
-  if (r.dtype() != given) r.refuse(ErrorKind::Type, text("the input must be ", given));
-  r.output(result);
+  if (is_half(r.common_dtype(allowed))) r.refuse(ErrorKind::Type, "needs float32 or float64");
+  r.output(result(r.dtype()));
   r.require(r.rank() > 0, "needs at least one axis");
   r.require(r.shape().back() != 0, "needs at least one point");
   return r.shape();
@@ -18,23 +18,23 @@ Shape signal_shape(Rule& r, DType given, DType result) {
 
 void fft_rule(Rule& r) {
   r.attrs.set({"inverse", r.attrs.flag("inverse")});
-  r.set_shape(signal_shape(r, DType::Complex64, DType::Complex64));
+  r.set_shape(signal_shape(r, kComplex, complex_type));
 }
 
 void rfft_rule(Rule& r) {
-  Shape shape = signal_shape(r, DType::Float32, DType::Complex64);
+  Shape shape = signal_shape(r, kFloats, complex_type);
   if (is_known(shape.back())) shape.back() = shape.back() / 2 + 1;
   r.set_shape(shape);
 }
 
 Exprs decompose_rfft(Call& c) {
-  return {slice(fft(cast(c[0], DType::Complex64), false), -1, 0, c.shape().back())};
+  return {slice(fft(cast(c[0], c.dtype()), false), -1, 0, c.shape().back())};
 }
 
 void irfft_rule(Rule& r) {
   const int64_t n = r.extent("n");
   r.require(n != 0, "needs at least one point");
-  Shape shape = signal_shape(r, DType::Complex64, DType::Float32);
+  Shape shape = signal_shape(r, kComplex, real_type);
   if (is_known(n)) r.same_extent(shape.back(), n / 2 + 1, "the frequencies and n // 2 + 1");
   shape.back() = n;
   r.set_shape(shape);
@@ -53,7 +53,7 @@ Ops fft_ops() {
       {"fft(inverse)", fft_rule, 0,
        [](Call& c) { return c[0].extent(-1) == 1 ? c.inputs : Exprs{}; }, nullptr,
        [](Vjp& s) { return Exprs{fft(s.grad(), !s.attrs.flag("inverse"))}; }},
-      // rfft(x): the first n / 2 + 1 frequencies of n float32 points.
+      // rfft(x): the first n / 2 + 1 frequencies of n real points.
       {"rfft", rfft_rule, 0, nullptr, decompose_rfft},
       // irfft(z; n): n points from those. The imaginary parts that must be zero are ignored.
       {"irfft(n)", irfft_rule, 0, nullptr, decompose_irfft},

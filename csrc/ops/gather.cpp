@@ -129,6 +129,9 @@ Exprs simplify_scatter(Call& c) {
     return {scatter(c[0], broadcast_to(indices, shape), updates, axis, combine)};
   }
   if (combine == "set") return {};
+  if (is_half(c.dtype()) && (combine == "add" || combine == "multiply")) {
+    return {cast(scatter(widened(c[0]), c[1], widened(c[2]), axis, combine), c.dtype())};
+  }
   if (c.dtype() == DType::Bool) {
     const bool is_or = combine == "add" || combine == "maximum";
     return {cast(scatter(cast(c[0], DType::Int32), c[1], cast(c[2], DType::Int32), axis,
@@ -146,22 +149,23 @@ Exprs scatter_gradient(Vjp& s) {
   const int64_t axis = s.attrs.integer("axis");
   const std::string& combine = s.attrs.text("combine");
   const Expr x = s[0], at = s[1], updates = s[2], g = s.grad();
+  const auto counted = [](Expr flags) { return cast(flags, DType::Int32); };
   if (combine == "add") return {g, {}, gather(g, at, axis)};
   if (combine == "set") {
     return {scatter(g, at, full_like(updates, 0), axis, "set"), {}, gather(g, at, axis)};
   }
   if (combine == "multiply") {
     const Expr is_zero = equal(updates, 0), nonzero = where(is_zero, 1, updates);
-    const Expr flags = cast(is_zero, x.dtype());
-    const Expr zeros = gather(scatter(full_like(x, 0), at, flags, axis, "add"), at, axis);
+    const Expr flags = counted(is_zero), none = counted(full_like(x, 0));
+    const Expr zeros = gather(scatter(none, at, flags, axis, "add"), at, axis);
     const Expr others = gather(g * scatter(x, at, nonzero, axis, combine), at, axis) / nonzero;
     return {scatter(g, at, updates, axis, combine), {}, where(equal(zeros, flags), others, 0)};
   }
   // Ties share the gradient evenly.
-  const Expr stayed = cast(equal(x, s.output()), x.dtype());
-  const Expr won = cast(equal(updates, gather(s.output(), at, axis)), x.dtype());
-  const Expr share = g / scatter(stayed, at, won, axis, "add");
-  return {stayed * share, {}, won * gather(share, at, axis)};
+  const Expr stayed = equal(x, s.output()), won = equal(updates, gather(s.output(), at, axis));
+  const Expr ties = scatter(counted(stayed), at, counted(won), axis, "add");
+  const Expr share = widened(g) / cast(ties, compute_type(x.dtype()));
+  return {where(stayed, share, 0), {}, where(won, gather(share, at, axis), 0)};
 }
 
 void wrap_index_rule(Rule& r) {

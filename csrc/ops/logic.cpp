@@ -41,9 +41,7 @@ Exprs decompose_isfinite(Call& c) {
   return {apply("isfinite", apply("real", c[0])) & apply("isfinite", apply("imag", c[0]))};
 }
 
-Exprs decompose_signbit(Call& c) {
-  return {apply("bitcast", Exprs{c[0]}, {{"dtype", DType::Int32}}) < 0};
-}
+Exprs decompose_signbit(Call& c) { return {as_signed_bits(c[0]) < 0}; }
 
 // Adds neighbouring groups of bits, doubling their width each time.
 Exprs decompose_population_count(Call& c) {
@@ -83,7 +81,7 @@ Ops logic_ops() {
       // The number of set bits, in the operand's type.
       {"population_count", elementwise_rule<1, kIntegers>, kElementwise, nullptr,
        decompose_population_count},
-      {"where", where_rule, kElementwise, simplify_where, decompose_where,
+      {"where", where_rule, kElementwise | kKeepsPrecision, simplify_where, decompose_where,
        [](Vjp& s) { return Exprs{{}, where(s[0], s.grad(), 0), where(s[0], 0, s.grad())}; }},
   };
 }

@@ -1,4 +1,8 @@
 // Normalisation by given statistics per channel, or by each row's own.
+#include <cmath>
+
+#include "graph/gradient.h"
+#include "ops/reduction.h"
 #include "ops/window.h"
 
 namespace mg {
@@ -38,12 +42,38 @@ void layer_norm_rule(Rule& r) {
   r.set_shape(r.shape());
 }
 
-Exprs decompose_layer_norm(Call& c) {
-  Ints axes = all_axes(c[0].rank());
-  axes.erase(axes.begin(), axes.end() - c.attrs.integer("rank"));
-  const Expr centred = c[0] - reduce("mean", c[0], axes);
-  const Expr variance = reduce("mean", centred * centred, axes);
-  return {centred * apply("rsqrt", variance + c.attrs.real("eps")) * c[1] + c[2]};
+// Each row less its mean, over its deviation.
+struct Standardised {
+  Standardised(Expr x, const Attrs& attrs) : axes(all_axes(x.rank())) {
+    axes.erase(axes.begin(), axes.end() - attrs.integer("rank"));
+    // A row whose squares would overflow, or vanish with no eps, is scaled by a power of 2.
+    const double eps = attrs.real("eps");
+    const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
+    const Expr peak = reduce("max", abs(x), axes);
+    scale = where(peak > std::ldexp(1, safe), scalar_like(x, std::ldexp(1, safe - range)), 1);
+    if (eps == 0) {
+      scale = where(peak < std::ldexp(1, 16 - safe), std::ldexp(1, range - safe - 8), scale);
+    }
+    const Deviations deviations(x * scale - rough_mean(x, axes) * scale, axes);
+    const Expr variance = deviations.sum_of_squares / double(x.size() / peak.size());
+    const Expr least = maximum(scale * eps * scale, std::min(eps, smallest_normal(x.dtype())));
+    factor = apply("rsqrt", variance + least);
+    values = deviations.values * factor;
+  }
+
+  Ints axes;
+  Expr values, scale, factor;  // the product of the last two is one over the deviation
+};
+
+Exprs decompose_layer_norm(Call& c) { return {Standardised(c[0], c.attrs).values * c[1] + c[2]}; }
+
+Exprs layer_norm_gradient(Vjp& s) {
+  const Standardised rows(s[0], s.attrs);
+  const Expr grad = s.grad() * s[1];
+  const Expr along_ones = reduce("mean", grad, rows.axes);
+  const Expr along_values = rows.values * reduce("mean", grad * rows.values, rows.axes);
+  return {(grad - along_ones - along_values) * (rows.factor * rows.scale), s.grad() * rows.values,
+          s.grad()};
 }
 
 }  // namespace
@@ -52,7 +82,8 @@ Ops normalization_ops() {
   return {
       // batch_norm(x, mean, variance, weight, bias; eps): the last four run along axis 1.
       {"batch_norm(eps)", batch_norm_rule, 0, nullptr, decompose_batch_norm},
-      {"layer_norm(rank, eps)", layer_norm_rule, 0, nullptr, decompose_layer_norm},
+      {"layer_norm(rank, eps)", layer_norm_rule, 0, nullptr, decompose_layer_norm,
+       [](Vjp& s) { return in_compute_type(s, layer_norm_gradient); }},
   };
 }
 

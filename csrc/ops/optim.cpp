@@ -5,16 +5,17 @@
 namespace mg {
 namespace {
 
-// `Tensors` inputs of one shape, then `Scalars`, all float32.
+// `Tensors` inputs of one shape, then `Scalars`, all float32 or all float64.
 template <size_t Tensors, size_t Scalars, size_t Outputs>
 void update_rule(Rule& r) {
   r.expect_inputs(Tensors + Scalars);
+  const DType dtype = r.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
   for (size_t i = 0; i < Tensors + Scalars; ++i) {
-    const TensorType wanted{DType::Float32, i < Tensors ? r.shape() : Shape{}};
+    const TensorType wanted{dtype, i < Tensors ? r.shape() : Shape{}};
     r.require(r.type(i).is_compatible(wanted), "input ", i, " must be ", wanted);
   }
   for (size_t i = 0; i < Outputs; ++i) {
-    r.output(DType::Float32);
+    r.output(dtype);
     r.set_shape(r.shape(), i);
   }
 }

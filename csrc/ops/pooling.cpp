@@ -160,7 +160,7 @@ Exprs simplify_avg_pool(Call& c) {
   Window w = explicit_window(c);
   if (c.attrs.has("divisor")) {
     const double factor = double(element_count(w.kernel)) / double(c.attrs.integer("divisor"));
-    const Expr mean = avg_pool(cast(c[0], DType::Float32), w, true);
+    const Expr mean = avg_pool(widened(c[0]), w, true);
     return {reshape(cast(mean * factor, c.dtype()), c.shape())};
   }
   const Window given(c.attrs);
@@ -229,8 +229,9 @@ void adaptive_pool_rule(Rule& r) {
 Expr uneven_pool(Expr x, const Shape& size, const std::string& result) {
   const Taps taps_of = adaptive_taps(size);
   if (result == "mean") {
-    const Expr ones = full(x.builder(), {DType::Float32, joined({1, 1}, spatial(x.shape()))}, 1);
-    const Expr total = pooled("sum", cast(x, DType::Float32), taps_of);
+    const Expr ones =
+        full(x.builder(), {compute_type(x.dtype()), joined({1, 1}, spatial(x.shape()))}, 1);
+    const Expr total = pooled("sum", widened(x), taps_of);
     return cast(total / pooled("sum", ones, taps_of), x.dtype());
   }
   const Expr positions = maximum_positions(x, taps_of);

@@ -1,8 +1,10 @@
 // Reductions. Without `axes` they reduce every axis; with `drop` the reduced axes are removed.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/expr.h"
 #include "graph/rule.h"
+#include "ops/reduction.h"
 
 namespace mg {
 namespace {
@@ -41,7 +43,7 @@ void reduction_rule(Rule& r) {
 }
 
 void variance_rule(Rule& r) {
-  r.output(is_complex(r.common_dtype(kInexact)) ? DType::Float32 : r.dtype());
+  r.output(real_type(r.common_dtype(kInexact)));
   r.attrs.real("ddof");
   reduce_shape(r, false);
 }
@@ -66,9 +68,9 @@ Exprs simplify_reduction(Call& c) {
   return keeping_axes(c);
 }
 
-double reduced_count(Expr x, const Attrs& attrs) {
+double reduced_count(Expr x, const Ints& axes) {
   double count = 1;
-  for (int64_t axis : attrs.ints("axes")) count *= static_cast<double>(x.extent(axis));
+  for (int64_t axis : axes) count *= static_cast<double>(x.extent(axis));
   return count;
 }
 
@@ -91,34 +93,81 @@ Exprs decompose_product(Call& c) {
 }
 
 Exprs decompose_mean(Call& c) {
-  return {sum(c[0], c.attrs.ints("axes")) / reduced_count(c[0], c.attrs)};
+  const Ints& axes = c.attrs.ints("axes");
+  if (!is_complex(c.dtype())) return {sum(c[0], axes) / reduced_count(c[0], axes)};
+  return {apply("complex", reduce("mean", apply("real", c[0]), axes),
+                reduce("mean", apply("imag", c[0]), axes))};
+}
+
+Exprs mean_gradient(Vjp& s) {
+  const double count = reduced_count(s[0], s.attrs.ints("axes"));
+  return {broadcast_to(widened(s.grad()) / count, s[0].shape())};
+}
+
+Deviations deviations_of(Expr x, const Attrs& attrs) {
+  return {x - rough_mean(x, attrs.ints("axes")), attrs.ints("axes")};
+}
+
+double degrees_of_freedom(Expr x, const Attrs& attrs) {
+  return std::max(reduced_count(x, attrs.ints("axes")) - attrs.real("ddof"), 0.0);
 }
 
 Exprs decompose_variance(Call& c) {
-  const Ints& axes = c.attrs.ints("axes");
-  const Expr centred = c[0] - reduce("mean", c[0], axes);
-  const Expr squares = cast(centred * conj(centred), c.dtype());
-  return {sum(squares, axes) / std::max(reduced_count(c[0], c.attrs) - c.attrs.real("ddof"), 0.0)};
+  return {deviations_of(c[0], c.attrs).sum_of_squares / degrees_of_freedom(c[0], c.attrs)};
 }
 
-// Each element's gradient is the product of the others, found without dividing by a zero.
+Exprs variance_gradient(Vjp& s) {
+  const Expr scale = widened(s.grad()) * (2 / degrees_of_freedom(s[0], s.attrs));
+  const Expr deviations = deviations_of(widened(s[0]), s.attrs).values;
+  return {deviations * cast(scale, deviations.dtype())};
+}
+
+// Along axis 1, the product of the elements before each.
+Expr product_before(Expr rows) {
+  const Expr earlier =
+      concatenate({full_like(slice(rows, 1, 0, 1), 1), slice(rows, 1, 0, rows.extent(1) - 1)}, 1);
+  return apply("scan", Exprs{earlier}, {{"axis", 1}, {"combine", "multiply"}});
+}
+
+// Each element's gradient is the product of the others. The whole product may be 0 or infinite
+// where that is not, so nothing is divided out of it.
 Exprs product_gradient(Vjp& s) {
   const Ints& axes = s.attrs.ints("axes");
-  const Expr x = s[0], is_zero = equal(x, 0), nonzero = where(is_zero, 1, x);
-  const Expr flags = cast(is_zero, DType::Int32), other_zeros = sum(flags, axes) - flags;
-  // The sum of the other zeros is zero too, but keeps their second derivative.
-  const Expr zeros = where(is_zero, x, 0), other_zero = sum(zeros, axes) - zeros;
-  const Expr factor = where(equal(other_zeros, 0), 1, where(equal(other_zeros, 1), other_zero, 0));
-  return {s.grad() * conj(reduce("prod", nonzero, axes) / nonzero * factor)};
+  Ints order = all_axes(s[0].rank()), back = order;
+  std::erase_if(order, [&](int64_t axis) { return std::count(axes.begin(), axes.end(), axis); });
+  order.insert(order.end(), axes.begin(), axes.end());
+  for (size_t i = 0; i < order.size(); ++i) back[order[i]] = i;
+  const Expr moved = transpose(widened(s[0]), order), rows = reshape(moved, {s.grad().size(), -1});
+  const auto reversed = [](Expr x) { return slice(x, 1, x.extent(1) - 1, x.extent(1), -1); };
+  const Expr before = product_before(rows), after = reversed(product_before(reversed(rows)));
+  const Expr others = transpose(reshape(before * after, moved.shape()), back);
+  return {widened(s.grad()) * conj(others)};
 }
 
 // Ties share the gradient evenly.
 Exprs reduced_extremum_gradient(Vjp& s) {
-  const Expr hits = cast(equal(s[0], s.output()), s[0].dtype());
-  return {s.grad() / sum(hits, s.attrs.ints("axes")) * hits};
+  const Expr grad = widened(s.grad()), hits = cast(equal(s[0], s.output()), grad.dtype());
+  return {grad / sum(hits, s.attrs.ints("axes")) * hits};
 }
 
 }  // namespace
+
+Deviations::Deviations(Expr rough, const Ints& axes) {
+  const DType real = real_type(rough.dtype());
+  const Expr total = sum(rough, axes), error = total / std::max(reduced_count(rough, axes), 1.0);
+  const Expr squares = sum(cast(rough * conj(rough), real), axes);
+  const Expr excess = cast(error * conj(total), real);
+  const Expr is_noise = excess >= squares * (1 - 4 * epsilon_of(real));
+  values = rough - error;
+  sum_of_squares = where(equal(squares, INFINITY), INFINITY, where(is_noise, 0, squares - excess));
+}
+
+Expr rough_mean(Expr x, const Ints& axes) {
+  const double count = reduced_count(x, axes);
+  if (count == 0) return sum(x, axes);
+  const double share = std::ldexp(1, -std::ilogb(count) - 1);
+  return sum(x * share, axes) / (count * share);
+}
 
 Ops reduction_ops() {
   return {
@@ -135,11 +184,9 @@ Ops reduction_ops() {
       {"all(axes, drop, may_be_empty)", reduction_rule<kBool>, 0, simplify_reduction<1>,
        [](Call& c) { return Exprs{reduce("min", c[0], c.attrs.ints("axes"))}; }},
       {"mean(axes, drop)", reduction_rule<kInexact>, 0, simplify_reduction, decompose_mean,
-       [](Vjp& s) {
-         const Expr wide = is_half(s[0].dtype()) ? cast(s.grad(), DType::Float32) : s.grad();
-         return Exprs{broadcast_to(wide / reduced_count(s[0], s.attrs), s[0].shape())};
-       }},
-      {"var(axes, drop, ddof)", variance_rule, 0, keeping_axes, decompose_variance},
+       mean_gradient},
+      {"var(axes, drop, ddof)", variance_rule, 0, keeping_axes, decompose_variance,
+       variance_gradient},
       {"argmax(axis, drop)", position_rule, 0, keeping_axes},
       {"argmin(axis, drop)", position_rule, 0, keeping_axes},
   };

@@ -1,5 +1,6 @@
 // Running sums, products, minima and maxima.
 #include "graph/expr.h"
+#include "graph/gradient.h"
 #include "graph/rule.h"
 
 namespace mg {
@@ -70,7 +71,7 @@ Exprs simplify_scan(Call& c) {
 }
 
 // Solves s[i] = grad[i] + x[i + 1] * s[i + 1] backwards, which never divides by a zero in x.
-Expr product_gradient(Expr x, Expr products, Expr grad, int64_t axis) {
+Expr running_product_gradient(Expr x, Expr products, Expr grad, int64_t axis) {
   const Exprs terms = {shifted(flip(conj(x), axis), axis), flip(grad, axis)};
   const Exprs sums = scan_by_pairs(terms, axis, [](const Exprs& a, const Exprs& b) {
     return Exprs{a[0] * b[0], a[1] * b[0] + b[1]};
@@ -82,7 +83,11 @@ Exprs scan_gradient(Vjp& s) {
   const int64_t axis = s.attrs.integer("axis");
   const std::string& combine = s.attrs.text("combine");
   if (combine == "add") return {flip(scan(flip(s.grad(), axis), axis, "add"), axis)};
-  if (combine == "multiply") return {product_gradient(s[0], s.output(), s.grad(), axis)};
+  if (combine == "multiply") {
+    return in_compute_type(s, [&](Vjp& wide) {
+      return Exprs{running_product_gradient(wide[0], wide.output(), wide.grad(), axis)};
+    });
+  }
   // The latest of tied elements takes the gradient.
   const Expr leads = equal(s[0], s.output()) | apply("isnan", s[0]);
   const Expr leader = scan(where(leads, iota(s.builder, s[0].shape(), axis), 0), axis, "maximum");

@@ -10,10 +10,15 @@ namespace {
 using std::numbers::pi;
 
 // B2, B4, ...
-constexpr double kBernoulli[] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66};
+constexpr double kBernoulli[] = {1. / 6,       -1. / 30,      1. / 42, -1. / 30,
+                                 5. / 66,      -691. / 2730,  7. / 6,  -3617. / 510,
+                                 43867. / 798, -174611. / 330};
 // The asymptotic series are used this far from zero.
 constexpr int kFar = 8;
 constexpr int64_t kHighestPolygamma = 16;
+
+// How many terms or steps x's type needs.
+int by_precision(Expr x, int single, int full) { return is_double(x.dtype()) ? full : single; }
 
 // The lowest power first.
 Expr polynomial(Expr x, const std::vector<double>& coefficients) {
@@ -30,13 +35,13 @@ Expr over_erf_derivative(Expr x, Expr y) {
 
 // The y >= 0 with erf(y) = p and erfc(y) = q: Winitzki's estimate, then Halley's method on
 // whichever of the two is accurate.
-Expr invert_erf(Expr p, Expr q) {
+Expr invert_erf(Expr p, Expr q, int steps) {
   constexpr double a = 0.147;
   const Expr is_central = p < 0.5, logarithm = log(q * (1 + p));
   const Expr middle = 2 / (pi * a) + logarithm * 0.5;
   Expr y = where(is_central, p * (std::sqrt(pi) / 2) * (1 + p * p * (pi / 12)),
                  sqrt(sqrt(middle * middle - logarithm / a) - middle));
-  for (int step = 0; step < 2; ++step) {
+  for (int step = 0; step < steps; ++step) {
     const Expr newton =
         over_erf_derivative(where(is_central, apply("erf", y) - p, q - apply("erfc", y)), y);
     y = y - newton / (1 + y * newton);
@@ -45,16 +50,23 @@ Expr invert_erf(Expr p, Expr q) {
 }
 
 Exprs decompose_erfinv(Call& c) {
-  return {apply("copysign", invert_erf(abs(c[0]), 1 - abs(c[0])), c[0])};
+  return {apply("copysign", invert_erf(abs(c[0]), 1 - abs(c[0]), by_precision(c[0], 2, 3)), c[0])};
 }
 
 Exprs decompose_erfcinv(Call& c) {
-  return {apply("copysign", invert_erf(abs(1 - c[0]), minimum(c[0], 2 - c[0])), 1 - c[0])};
+  const int steps = by_precision(c[0], 3, 5);  // the estimate is worse in the far tail
+  return {apply("copysign", invert_erf(abs(1 - c[0]), minimum(c[0], 2 - c[0]), steps), 1 - c[0])};
 }
 
+// By Euler and Maclaurin's formula.
 double zeta_less_one(int k) {
   constexpr double n = 64;
-  double total = std::pow(n, 1 - k) / (k - 1) + std::pow(n, -k) * (0.5 + k / (12 * n));
+  double total = std::pow(n, 1 - k) / (k - 1) + std::pow(n, -k) / 2;
+  double term = k * std::pow(n, -k - 1) / 2;
+  for (int j = 1; j <= 4; ++j) {
+    total += kBernoulli[j - 1] * term;
+    term *= (k + 2 * j - 1) * (k + 2 * j) / ((2 * j + 1) * (2 * j + 2) * n * n);
+  }
   for (double i = n - 1; i >= 2; --i) total += std::pow(i, -k);
   return total;
 }
@@ -62,8 +74,10 @@ double zeta_less_one(int k) {
 // For x >= 0. Near 1 and 2, where it vanishes, it keeps its relative accuracy.
 Expr positive_log_gamma(Expr x) {
   std::vector<double> around_two = {0, 1 - std::numbers::egamma}, stirling;
-  for (int k = 2; k < 14; ++k) around_two.push_back((k % 2 ? -1 : 1) * zeta_less_one(k) / k);
-  for (int k = 1; k <= 3; ++k) stirling.push_back(kBernoulli[k - 1] / (2 * k * (2 * k - 1)));
+  for (int k = 2; k < by_precision(x, 14, 28); ++k)
+    around_two.push_back((k % 2 ? -1 : 1) * zeta_less_one(k) / k);
+  for (int k = 1; k <= by_precision(x, 3, 9); ++k)
+    stirling.push_back(kBernoulli[k - 1] / (2 * k * (2 * k - 1)));
 
   const Expr nearest = apply("rint", x), rest = x - nearest;
   Expr above = scalar_like(x, 1);
@@ -88,19 +102,41 @@ Expr integer_power(Expr x, int n) {
   return result;
 }
 
-// For x >= 0: the recurrence up to x + kFar, and the asymptotic series there.
-Expr positive_polygamma(Expr x, int n) {
+// The terms of the asymptotic series of polygamma n in 1 / x^2, without their common factor.
+std::vector<double> asymptotic_series(Expr x, int n) {
   std::vector<double> series = {0};
-  for (int k = 1; k <= 5; ++k) {
+  for (int k = 1; k <= by_precision(x, 5, 10); ++k) {
     series.push_back(kBernoulli[k - 1] * std::tgamma(2 * k + n) / std::tgamma(2 * k + 1));
   }
-  const int shift = kFar + n;
-  const Expr r = 1 / (x + shift), tail = polynomial(r * r, series) + r * (std::tgamma(n + 1) / 2);
-  Expr total = n == 0 ? tail + log(r) : (tail + std::tgamma(n)) * integer_power(r, n);
+  return series;
+}
+
+// For x >= 0 and n > 0: the recurrence up to a far point, and the asymptotic series there.
+Expr positive_polygamma(Expr x, int n) {
+  const int shift = kFar + n + by_precision(x, 0, 2);
+  const Expr r = 1 / (x + shift);
+  const Expr tail = polynomial(r * r, asymptotic_series(x, n)) + r * (std::tgamma(n + 1) / 2);
+  Expr total = (tail + std::tgamma(n)) * integer_power(r, n);
   for (int k = shift - 1; k >= 0; --k) {
     total = total + integer_power(1 / (x + k), n + 1) * std::tgamma(n + 1);
   }
   return n % 2 ? total : -total;
+}
+
+// The same for n = 0, less its value at its root. Each difference is a multiple of x - root, so
+// that nothing cancels.
+Expr positive_digamma(Expr x) {
+  constexpr double kRoot = 1.4616321449683622, kRootRest = 9.549995429965697e-17;
+  const double rounded = is_double(x.dtype()) ? kRoot : float(kRoot), far = kRoot + kFar;
+  const Expr distance = (x - rounded) - ((kRoot - rounded) + kRootRest), r = 1 / (x + kFar);
+  // Synthetic division by r^2 - 1 / far^2.
+  std::vector<double> series = asymptotic_series(x, 0);
+  series.erase(series.begin());
+  for (size_t k = series.size() - 1; k-- > 0;) series[k] += series[k + 1] / (far * far);
+  Expr total = r * (0.5 / far + polynomial(r * r, series) * (1 + far * r) / (far * far));
+  for (int k = kFar - 1; k > 0; --k) total = total + (1 / (kRoot + k)) / (x + k);
+  const Expr finite = distance * total + apply("log1p", distance / far) + distance / kRoot / x;
+  return where(equal(x, INFINITY), x, finite);
 }
 
 // The nth derivative of pi cot(pi x), a polynomial in the cotangent.
@@ -128,7 +164,8 @@ void polygamma_rule(Rule& r) {
 
 Exprs decompose_polygamma(Call& c) {
   const int n = int(c.attrs.integer("n"));
-  const Expr x = c[0], positive = positive_polygamma(where(x < 0, 1 - x, x), n);
+  const Expr x = c[0], mirrored = where(x < 0, 1 - x, x);
+  const Expr positive = n == 0 ? positive_digamma(mirrored) : positive_polygamma(mirrored, n);
   if (n == 0) {
     const Expr reflected =
         where(equal(x, apply("floor", x)), NAN, positive - cotangent_derivative(x, 0));

@@ -87,13 +87,13 @@ std::vector<Tap> combined(const std::vector<Tap>& outer, const std::vector<Tap>&
 
 Exprs decompose_grid_sample(Call& c) {
   const int64_t batch = c.shape()[0], channels = c.shape()[1], axes = c[0].rank() - 2;
-  const Expr image = reshape(cast(c[0], DType::Float32), {batch, channels, -1});
+  const Expr image = reshape(widened(c[0]), {batch, channels, -1});
   std::vector<Tap> taps;
   for (int64_t i = 0; i < axes; ++i) {
     // The grid gives x first.
     const Expr along = reshape(slice(c[1], -1, axes - 1 - i, 1), {batch, 1, -1});
     const int64_t extent = c[0].extent(2 + i);
-    const std::vector<Tap> next = Sampler(c.attrs, extent).taps(cast(along, DType::Float32));
+    const std::vector<Tap> next = Sampler(c.attrs, extent).taps(widened(along));
     taps = i == 0 ? next : combined(taps, next, extent);
   }
   Exprs terms;

@@ -129,11 +129,15 @@ Expr filtered(Expr x, const Axis& axis, const Filter& filter) {
   return reduce_taps("sum", terms, x.rank());
 }
 
-// In float32, as PyTorch finds them, since rounding decides which sample is nearest.
+// In float32, as PyTorch finds them, since rounding decides which sample is nearest. On an axis
+// whose positions float32 cannot hold, that would skip samples.
 Expr nearest(Expr x, const Axis& axis, float offset) {
+  const bool is_long = std::max(axis.from, axis.to) > 1 << 23;
   std::vector<double> indices(axis.to);
   for (int64_t j = 0; j < axis.to; ++j) {
-    indices[j] = axis.clamped(std::floor((float(j) + offset) * float(axis.step)));
+    const double at =
+        is_long ? (double(j) + offset) * axis.step : (float(j) + offset) * float(axis.step);
+    indices[j] = axis.clamped(std::floor(at));
   }
   return take(x, table(x.builder(), {axis.to}, indices, DType::Int32), axis.index);
 }

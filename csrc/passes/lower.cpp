@@ -32,6 +32,18 @@ Exprs with_nan_check(const Node& node, const Exprs& inputs, Exprs outputs) {
   return outputs;
 }
 
+Exprs add_checking_nan(Builder& builder, const Node& node, const Exprs& inputs) {
+  return with_nan_check(node, inputs, builder.add(*node.op, inputs, node.attrs));
+}
+
+// A folded constant is made again op by op. Its checks fold too, and only those that fail are left.
+Exprs add_checking_constants_too(Builder& builder, const Node& node, const Exprs& inputs) {
+  if (!node.is("constant")) return add_checking_nan(builder, node, inputs);
+  const Graph recipe = node.attrs.object<Constant>("value")->recipe();
+  return rebuild(builder, recipe, {},
+                 [&](const Node& n, const Exprs& in) { return add_checking_nan(builder, n, in); });
+}
+
 Expr first_fault(Expr earlier, Expr later) {
   return earlier ? where(equal(earlier, 0), later, earlier) : later;
 }
@@ -79,8 +91,8 @@ class Lowerer {
     Builder builder(supports_op_, options_.fold);
     const Exprs parameters = parameters_like(builder, graph);
     return builder.finish(rebuild(builder, graph, parameters, [&](const Node& n, const Exprs& in) {
-      Exprs outputs = builder.add(*n.op, in, n.attrs);
-      return options_.check_nan ? with_nan_check(n, in, std::move(outputs)) : outputs;
+      return options_.check_nan ? add_checking_constants_too(builder, n, in)
+                                : builder.add(*n.op, in, n.attrs);
     }));
   }
 

@@ -1,4 +1,5 @@
 // Makes a recorded graph concrete for one set of argument shapes.
+#include <optional>
 #include <set>
 #include <unordered_map>
 
@@ -72,6 +73,66 @@ RegionPtr resolve_region(const Node& node, const Graph& region, const Exprs& inp
   return std::make_shared<Graph>(resolve(region, arguments));
 }
 
+// Stands for a region that cannot be built for these shapes, and fails when it runs. Its results
+// depend on its parameters, so that its gradient fails too.
+RegionPtr failing_region(const Error& error, const Exprs& inputs,
+                         const std::vector<TensorType>& types) {
+  Builder builder;
+  const Expr poison = checked(scalar(builder, 0, DType::Float32), scalar(builder, 1, DType::Bool),
+                              error.kind, error.what());
+  Expr total = poison;
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    const Expr x = builder.parameter(inputs[i].type());
+    if (!is_inexact(x.dtype())) continue;
+    total = total + reshape(sum(cast(x, poison.dtype()) * poison, all_axes(x.rank())), {});
+  }
+  Exprs results;
+  for (const TensorType& type : types) {
+    const Expr result = broadcast_to(cast(total, type.dtype), type.shape);
+    results.push_back(checked(result, full_like(total > 0, 1), error.kind, error.what()));
+  }
+  return std::make_shared<Graph>(builder.finish(results));
+}
+
+std::vector<TensorType> result_types(const Graph& graph) {
+  std::vector<TensorType> types;
+  for (Value result : graph.results) types.push_back(graph.type(result));
+  return types;
+}
+
+// A region may be there for other shapes than these, like one that reads x[0] if x is not empty. So
+// a bad index or shape in it is raised by a run that reaches it, unless every run does.
+Exprs resolve_control(const Node& node, const Exprs& inputs, Attrs attrs) {
+  Builder& builder = inputs[0].builder();
+  const auto regions = regions_of(node);
+  const bool is_loop = node.is("while");
+  if (double holds; is_uniform(inputs[0], holds)) {
+    if (is_loop && !holds) return Exprs(&inputs[1], &inputs[1] + node.outputs.size());
+    const char* name = is_loop ? "body" : holds ? "then" : "else";
+    const RegionPtr taken = resolve_region(node, *attrs.object<Graph>(name), inputs);
+    for (const auto& named : regions) attrs.set({named.first, taken});
+    return builder.add(*node.op, inputs, std::move(attrs));
+  }
+  std::optional<std::pair<std::string, Error>> failed;
+  std::vector<TensorType> types;
+  if (is_loop) {
+    for (size_t i = 0; i <= node.outputs.size(); ++i) types.push_back(inputs[i].type());
+  }
+  for (const auto& [name, region] : regions) {
+    try {
+      const RegionPtr resolved = resolve_region(node, *region, inputs);
+      types = result_types(*resolved);
+      attrs.set({name, resolved});
+    } catch (const Error& error) {
+      const bool can_wait = error.kind == ErrorKind::Index || error.kind == ErrorKind::Value;
+      if (failed || !can_wait) throw;
+      failed = {name, error};
+    }
+  }
+  if (failed) attrs.set({failed->first, failing_region(failed->second, inputs, types)});
+  return builder.add(*node.op, inputs, std::move(attrs));
+}
+
 // Resolves sizes and expands gradients. `watch` and `stop_gradient` stay, for outer gradients.
 Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
   Builder builder;
@@ -98,9 +159,7 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
           inputs[i] = found->second;
         }
         Attrs attrs = with_sizes(node, Exprs(all.begin() + inputs.size(), all.end()));
-        for (const auto& [name, region] : regions_of(node)) {
-          attrs.set({name, resolve_region(node, *region, inputs)});
-        }
+        if (!regions_of(node).empty()) return resolve_control(node, inputs, std::move(attrs));
         return builder.add(*node.op, inputs, std::move(attrs));
       }));
 }

@@ -1,6 +1,5 @@
 // Folds constant scales and shifts per channel into the convolution before them.
 #include <algorithm>
-#include <cmath>
 
 #include "ops/window.h"
 #include "passes/patterns.h"
@@ -16,36 +15,56 @@ bool can_absorb(const Match& m, Expr conv) {
          (conv.node().inputs.size() < 3 || is_constant(conv.input(2)));
 }
 
-Expr wide(Expr x) { return cast(x, DType::Float32); }
-
 Expr bias_of(Expr conv) {
-  if (conv.node().inputs.size() > 2) return wide(conv.input(2));
-  return full(conv.builder(), {DType::Float32, {conv.extent(1)}}, 0);
+  if (conv.node().inputs.size() > 2) return widened(conv.input(2));
+  return full(conv.builder(), {compute_type(conv.dtype()), {conv.extent(1)}}, 0);
 }
 
-// With its filters multiplied by `scale`, if there is one, and with another bias.
+// For flags that are constant.
+bool all_hold(Expr flags) {
+  double value;
+  return is_uniform(reduce("min", flags, all_axes(flags.rank())), value) && value != 0;
+}
+
+// Whether the weights, once scaled, neither overflow nor lose more than rounding takes anyway.
+bool survives_scaling(Expr w, Expr scale, Expr bias) {
+  const DType dtype = w.dtype();
+  const double least = smallest_normal(dtype), most = largest_finite(dtype);
+  const Expr given = abs(widened(w)), size = given * abs(scale);
+  if (dtype != DType::Float16) {
+    return all_hold((size <= most) & ((size >= least) | (given < least) | equal(scale, 0)));
+  }
+  // Most float16 filters have a few subnormal weights. What those lose must be small beside the
+  // filter as a whole or, whatever the input, beside its bias.
+  const double rounding = epsilon_of(dtype) / 2;
+  Ints axes = all_axes(w.rank());
+  axes.erase(axes.begin());
+  const Expr lost = sum(where(size < least, minimum(size, least * rounding), 0), axes);
+  const Expr total = sum(size, axes), shift = reshape(abs(bias), total.shape());
+  return all_hold((reduce("max", size, axes) <= most) &
+                  ((lost <= total * rounding) | (lost * most <= shift * rounding)));
+}
+
+// With its filters multiplied by `scale`, if there is one, and with another bias. None if the
+// type cannot hold them.
 Expr rebuilt(Expr conv, Expr scale, Expr bias) {
   Expr w = conv.input(1);
-  if (scale) w = cast(wide(w) * per_channel(scale, w.rank() + 1), w.dtype());
+  if (!all_hold(abs(bias) <= largest_finite(w.dtype()))) return {};
+  if (scale) {
+    scale = per_channel(scale, w.rank() + 1);
+    if (!survives_scaling(w, scale, bias)) return {};
+    w = cast(widened(w) * scale, w.dtype());
+  }
   return apply("conv", {conv.input(0), w, cast(bias, w.dtype())}, conv.node().attrs);
 }
 
-// `x` as a float32 vector, if it is a constant that varies along the channels of `conv` alone.
+// `x` as a vector of the compute type, if it is a constant that varies along the channels of `conv`
+// alone.
 Expr channel_constant(Expr x, Expr conv) {
   if (!x.is("constant") || x.rank() > conv.rank()) return {};
   const int64_t channels = x.rank() >= conv.rank() - 1 ? x.extent(1 - conv.rank()) : 1;
   if (x.size() != channels || (channels != 1 && channels != conv.extent(1))) return {};
-  return broadcast_to(reshape(wide(x), {channels}), {conv.extent(1)});
-}
-
-// A scale that is not finite would turn the zeros of the padding, or a sum of terms, into NaN.
-bool is_finite(Expr x, bool inverted) {
-  const Bytes bytes = x.constant()->bytes();
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const double value = element_value(bytes.get() + i * itemsize(x.dtype()), x.dtype());
-    if (!(std::abs(inverted ? 1 / value : value) < 1e30)) return false;
-  }
-  return true;
+  return broadcast_to(reshape(widened(x), {channels}), {conv.extent(1)});
 }
 
 Expr fold_arithmetic(const Match& m) {
@@ -56,8 +75,8 @@ Expr fold_arithmetic(const Match& m) {
   if (!values) return {};
   const Expr bias = apply(m.node.name(), bias_of(conv), values);
   if (m.node.is("add") || m.node.is("subtract")) return rebuilt(conv, {}, bias);
-  // Scaled 16-bit weights could overflow or vanish where the result would not.
-  if (is_half(conv.dtype()) || !is_finite(m[1 - side], m.node.is("divide"))) return {};
+  // Rounding 16-bit weights again is worth it for a whole batch norm, but not for one product.
+  if (is_half(conv.dtype())) return {};
   return rebuilt(conv, m.node.is("divide") ? 1 / values : values, bias);
 }
 
@@ -65,8 +84,8 @@ Expr fold_batch_norm(const Match& m) {
   if (!can_absorb(m, m[0]) || !std::all_of(m.inputs.begin() + 1, m.inputs.end(), is_constant)) {
     return {};
   }
-  const Expr scale = wide(m[3]) / sqrt(wide(m[2]) + m.node.attrs.real("eps"));
-  return rebuilt(m[0], scale, (bias_of(m[0]) - wide(m[1])) * scale + wide(m[4]));
+  const Expr scale = widened(m[3]) / sqrt(widened(m[2]) + m.node.attrs.real("eps"));
+  return rebuilt(m[0], scale, (bias_of(m[0]) - widened(m[1])) * scale + widened(m[4]));
 }
 
 }  // namespace

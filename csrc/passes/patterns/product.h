@@ -1,6 +1,7 @@
 // A product taken apart, whatever order it was written in.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/expr.h"
@@ -35,7 +36,7 @@ struct Product {
 
   // Whether it is `multiple` times the `power` of x, as nearly as x's type can say.
   bool is(double multiple, Expr x, size_t power = 1) const {
-    const double tolerance = is_half(x.dtype()) ? 5e-3 : 3e-7;
+    const double tolerance = std::min(2.5 * epsilon_of(x.dtype()), 5e-3);
     for (const Expr& factor : factors) {
       if (!factor.same_as(x)) return false;
     }
