@@ -98,6 +98,12 @@ def test_a_gradient_by_a_float_follows_its_arithmetic(device):
     assert_allclose(slope(X, 2.0), 5 * X.sum(), rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+def test_a_gradient_by_float64_passes_through_a_cast():
+    slope = mg.jit(lambda x, d: mg.gradients(np.sum(x * d.astype(np.float32)), [d])[0])
+    assert_array_equal(slope(X, np.ones(4)), X.astype(float), strict=True)
+
+
 def test_float32_on_request(device):
     def f(d):
         d[0] = 1

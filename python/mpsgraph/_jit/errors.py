@@ -6,4 +6,4 @@ class TraceError(TypeError, NotImplementedError):
 
 
 class FloatsNeeded(TraceError):
-    """The function must be traced again, with the arithmetic on its floats in the graph."""
+    """The function must be traced again, with all that it does to its floats in the graph."""

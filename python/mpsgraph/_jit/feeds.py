@@ -98,6 +98,11 @@ class TraceGraph(Graph):
             self._in_prelude.setdefault(own, twin)
         return own, types
 
+    def is_bypassed(self, tensor: Tensor) -> bool:
+        """Whether some use of it may be fed instead, where a gradient could not follow."""
+        groups = (self._convertible, self._in_prelude, self._converted.values())
+        return tensor.graph is self and any(tensor._value in group for group in groups)
+
     def _is_fed_as(self, value: int, dtype: DType) -> bool:
         own = self._convertible.get(value)
         return own is not None and dtype.kind in (own.kind, "c") and not dtype.is_double

@@ -25,7 +25,7 @@ from ..array import TracedArray, is_symbolic, leaves_of, map_leaves
 from ..dispatch import call
 from ..errors import FloatsNeeded
 from ..functions import through_op
-from ..memory import from_tensor
+from ..memory import from_tensor, read
 from ..numpy_ops import named
 from ..trace import THREAD, current, is_library, refusal
 from ..values import array_of, for_op
@@ -125,7 +125,8 @@ def _call_ours(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         sources = leaves_of((args[1:], kwargs.get("tensors", ())))
         if not all(map(is_symbolic, sources)):
             raise refusal("mg.gradients by a constant", "pass that array as an argument")
-        if any(type(source) is TracedArray and source._number for source in sources):
+        arrays = [source for source in sources if type(source) is TracedArray]
+        if any(array._number or trace.graph.is_bypassed(read(array)) for array in arrays):
             raise refusal("mg.gradients by a float", "pass a NumPy scalar", kind=FloatsNeeded)
 
     def traced(callback: Callable[..., Any], *values: Any) -> Any:
