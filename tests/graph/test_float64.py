@@ -58,6 +58,8 @@ def test_an_unnamed_float_is_float32():
         lambda xp, x: xp.concatenate([THIRDS, x], axis=None),
         lambda xp, x: xp.outer(THIRDS, x),
         lambda xp, x: x.dot(THIRDS.T),
+        lambda xp, x: x @ THIRDS.T + THIRDS.tolist() @ x.T,
+        lambda xp, x: np.add.outer(x, THIRDS),
         lambda xp, x: xp.clip(THIRDS, 0.7, x),
         lambda xp, x: xp.pad(x, 1, constant_values=0.1),
         lambda xp, x: xp.sum(THIRDS, dtype=float) + x,

@@ -6,7 +6,7 @@ import builtins
 import enum
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -187,3 +187,8 @@ def is_double(value: Any) -> builtins.bool:
         return any(type(item) not in (int, float) and is_double(item) for item in value)
     dtype = getattr(value, "dtype", None)
     return type(dtype) is DType and dtype.is_double and not getattr(value, "_is_weak", False)
+
+
+def widened_by(values: Any) -> AbstractContextManager[None]:
+    """Meanwhile arrays and numbers keep all their digits, if `is_double(values)`."""
+    return precision(NUMPY if is_double(values) else PRECISION.get())

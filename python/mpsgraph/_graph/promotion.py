@@ -22,10 +22,10 @@ from .._base.types import (
     bool_,
     float16,
     float32,
-    is_double,
     narrowed,
     nearest,
     precision,
+    widened_by,
 )
 from .extent import Extent
 from .literals import as_array, number_payload, payload_of
@@ -99,7 +99,7 @@ def _operands(values: Sequence[Any]) -> list[Any]:
     """Tensors and numbers. An array that meets a float64 tensor keeps all its digits."""
     if all(type(value) is Tensor or type(value) in _NUMBERS for value in values):
         return list(values)
-    with precision(NUMPY if is_double(values) else PRECISION.get()):
+    with widened_by(values):
         return [_operand(value) for value in values]
 
 

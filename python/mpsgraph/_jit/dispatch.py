@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.types import widened_by
 from . import masked
 from .array import Traced, TracedArray, concrete, is_symbolic, leaves_of, map_leaves
 from .functions import MUTATORS, SPECIAL, array, generic
@@ -93,7 +94,8 @@ def on_tensors(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     ufunc, method = split_method(function)
     if ufunc is None:
         return tensor_function(function, args, kwargs)
-    return tensor_ufunc(ufunc, method, args, kwargs)
+    with widened_by(args):
+        return tensor_ufunc(ufunc, method, args, kwargs)
 
 
 Traced._dispatch, Traced._operate = staticmethod(call), staticmethod(operate)

@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 import typing as _typing
 
-from . import _methods, _widening, fft, linalg, random  # noqa: F401
+from . import _widening, fft, linalg, random  # noqa: F401
 from .activations import *
 from .arrangement import *
 from .attention import *
@@ -39,6 +39,8 @@ from .vision import *
 from .window_functions import *
 
 _widening.install(__name__)
+
+from . import _methods  # noqa: E402, F401  (after that, so that the methods are the wrapped ops)
 
 if not _typing.TYPE_CHECKING:  # a type checker follows the imports above
     __all__ = sorted(name for name, value in globals().items() if callable(value))

@@ -12,7 +12,6 @@ from types import FunctionType
 from typing import Any
 
 from .._base.types import GRAPH, NUMPY, PRECISION, as_dtype, is_double, precision
-from .._graph.tensor import Tensor
 
 # They call the user's functions, whose own ops decide for themselves.
 _EXEMPT = ("control",)
@@ -43,7 +42,7 @@ def _widening(op: FunctionType) -> Callable[..., Any]:
 
 
 def install(package: str) -> None:
-    """Wraps the ops that the package's families list: there, in the package and as methods."""
+    """Wraps the ops that the package's families list, in the families and in the package."""
     families = [
         module
         for name, module in list(sys.modules.items())
@@ -54,7 +53,5 @@ def install(package: str) -> None:
         for name in getattr(family, "__all__", ()):
             if type(op := getattr(family, name)) is FunctionType:
                 setattr(family, name, wrapped.get(op) or wrapped.setdefault(op, _widening(op)))
-    for owner in (sys.modules[package], Tensor):
-        for name, op in list(vars(owner).items()):
-            if type(op) is FunctionType and op in wrapped and not name.startswith("__"):
-                setattr(owner, name, wrapped[op])
+    names = vars(sys.modules[package])
+    names |= {k: wrapped.get(op, op) for k, op in names.items() if type(op) is FunctionType}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.trees import Structure, flatten, flatten_as, unflatten
-from .._base.types import NUMPY, PRECISION, DType, int64, is_double, precision
+from .._base.types import DType, int64, widened_by
 from .._graph.extent import Extent
 from .._graph.promotion import WeakTensor, as_condition, as_tensor, promote, result_type
 from .._graph.record import graph_of, loose_tensors, record, record_many
@@ -30,8 +30,7 @@ def _is_weak(value: Any) -> bool:
 
 
 def _as_tensors(leaves: list[Any], dtypes: Mapping[int, DType]) -> list[Tensor]:
-    """Arrays and numbers keep all their digits beside a float64 tensor."""
-    with precision(NUMPY if is_double(leaves) else PRECISION.get()):
+    with widened_by(leaves):
         return [as_tensor(leaf, dtypes.get(i)) for i, leaf in enumerate(leaves)]
 
 
