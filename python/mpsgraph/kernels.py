@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import ops
 from ._base.shapes import TensorSpec
+from ._base.types import widened_by
 from ._graph.graph import Graph
 from ._graph.promotion import promote, result_type
 from ._graph.tensor import Tensor
@@ -89,7 +90,8 @@ def pack(
             # The stack is never computed, but asking its size has each run's shapes checked.
             last["grid"] = ops.prod(ops.shape(like))
     else:
-        inputs = [as_data(x, "an input of pack") for x in inputs]
+        with widened_by(inputs):
+            inputs = [as_data(x, "an input of pack") for x in inputs]
         device = device_for([*inputs, out], queue, device)
         dtype, graph = result_type(*(x.dtype for x in inputs)), Graph()
         like = ops.stack([graph.placeholder(x.shape, dtype) for x in inputs], axis)

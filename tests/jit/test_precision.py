@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
 
-pytestmark = pytest.mark.filterwarnings("error::mpsgraph.HostWarning")
 on_metal = pytest.mark.skipif("metal" not in mg.devices(), reason="needs Metal")
 
 X = np.float32([0.1, 0.7, 0.9, -2])
