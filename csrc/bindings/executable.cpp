@@ -28,11 +28,12 @@ std::span<PyObject* const> items_of(nb::handle tuple) {
 // One call's arguments as arrays, and their plan. It is made and dropped with the GIL.
 class Invocation {
  public:
-  Invocation(Self self, nb::handle feeds, nb::handle outs = nb::none()) : executable_(*self.p) {
+  Invocation(Self self, nb::handle feeds, nb::handle outs = nb::none(), double timeout = kForever)
+      : executable_(*self.p) {
     read_feeds(self.h, items_of(feeds));
     if (!outs.is_none()) read_outs(self.h, outs);
     plan = executable_.cached_plan(feeds_);
-    if (!plan) compile(self.h);
+    if (!plan) compile(self.h, timeout);
   }
 
   // This needs no GIL.
@@ -77,10 +78,10 @@ class Invocation {
     }
   }
 
-  void compile(nb::handle self) {
+  void compile(nb::handle self, double timeout) {
     {
       const WithoutGil released;
-      plan = executable_.plan_for(feeds_);
+      plan = executable_.plan_for(feeds_, timeout);
     }
     if (executable_.take_recompile_warning()) self.attr("_warn_of_recompiling")();
   }
@@ -106,18 +107,20 @@ nb::object run(Self self, Feeds feeds, nb::handle outs, const QueueHandle* given
   if (outs.is_none()) {
     if (nb::object results = call_directly(*self.p, items_of(feeds))) return results;
   }
-  Invocation invocation(self, feeds, outs);
+  const Stopwatch clock;
+  Invocation invocation(self, feeds, outs, timeout);
   offer_direct_plan(*self.p, invocation.plan);
   {
     const WithoutGil released;
-    queue.run(invocation.make_job(), timeout);
+    queue.run(invocation.make_job(), clock.left_of(timeout));
   }
   return invocation.take_results();
 }
 
-std::pair<nb::object, TicketHandle> start(Self self, Feeds feeds, nb::handle outs,
-                                          const QueueHandle* given, const EventValues& waits,
-                                          const EventValues& signals) {
+// Also gives whether the run has a loop that the host drives.
+std::tuple<nb::object, TicketHandle, bool> start(Self self, Feeds feeds, nb::handle outs,
+                                                 const QueueHandle* given, const EventValues& waits,
+                                                 const EventValues& signals) {
   Queue& queue = queue_for(*self.p, unwrap(given));
   Invocation invocation(self, feeds, outs);
   TicketPtr ticket;
@@ -129,7 +132,7 @@ std::pair<nb::object, TicketHandle> start(Self self, Feeds feeds, nb::handle out
     ticket = job.ticket;
     queue.submit(batch);
   }
-  return {invocation.take_results(), {ticket}};
+  return {invocation.take_results(), {ticket}, invocation.plan->region.is_host_driven};
 }
 
 nb::object record(Self self, CommandBuffer& buffer, Feeds feeds, nb::handle outs) {

@@ -10,6 +10,9 @@
 #include "bindings/bindings.h"
 #include "bindings/executable.h"
 #include "bindings/gil.h"
+#include "runtime/host.h"
+#include "runtime/interruptible.h"
+#include "runtime/transfer.h"
 
 namespace mg {
 namespace {
@@ -39,18 +42,32 @@ std::vector<Argument> arguments_of(const Program& program, const Shapes& shapes,
     const DType dtype = program.graph.type(program.graph.parameters[arguments.size()]).dtype;
     arguments.push_back({{dtype, shape.value_or(Shape{}), shape.has_value()}});
   }
+  std::vector<const Array*> wanted;
+  std::vector<size_t> places;
   for (const auto& payload : program.variables) {
     const auto& variable = dynamic_cast<const VariableState&>(*payload);
-    const bool is_read = reads_every_variable || program.is_size[arguments.size()];
-    arguments.push_back(
-        {variable.type, is_read ? contents_of(variable.current, variable.type) : nullptr});
+    if (reads_every_variable || program.is_size[arguments.size()]) {
+      wanted.push_back(&variable.current);
+      places.push_back(arguments.size());
+    }
+    arguments.push_back({variable.type});
   }
+  hold_arrays(wanted, false, [&](const std::vector<Array>& held) {
+    for (size_t i = 0; i < held.size(); ++i) {
+      const Array copy = Array::allocate(cpu_context(), held[i].type);
+      transfer(copy, held[i]);
+      arguments[places[i]].value = Constant::copy_of(copy.type, copy.host());
+    }
+  });
   return arguments;
 }
 
 std::vector<std::string> find_obstacles(const ProgramHandle& handle, const Shapes& shapes) {
   const WithoutGil released;
-  return metal::obstacles(*handle.program, arguments_of(*handle.program, shapes, false));
+  return compute_interruptibly(
+      [program = handle.program, arguments = arguments_of(*handle.program, shapes, false)] {
+        return metal::obstacles(*program, arguments);
+      });
 }
 
 // Gives the feed that each input takes, the outputs' types, and what each status stands for.
@@ -59,8 +76,10 @@ auto write_package(const BoundExecutable& executable, Context& context, const Sh
                    const std::string& minimum_os) {
   const WithoutGil released;
   context.check_usable();
-  const Program& program = *executable.program;
-  const Lowered lowered = metal::lower_for_package(program, arguments_of(program, shapes, true));
+  const Lowered lowered = compute_interruptibly(
+      [program = executable.program, arguments = arguments_of(*executable.program, shapes, true)] {
+        return metal::lower_for_package(*program, arguments);
+      });
   const Ints inputs = context.device.export_package(lowered.graph, executable.options.compile,
                                                     {path, platform, minimum_os});
   std::vector<Spec> outputs;

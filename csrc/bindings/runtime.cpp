@@ -9,6 +9,7 @@
 #include "bindings/executable.h"
 #include "bindings/gil.h"
 #include "runtime/host.h"
+#include "runtime/transfer.h"
 #ifdef MPSGRAPH_HAS_CPU
 #include "cpu/backend.h"
 #endif
@@ -68,6 +69,9 @@ void bind_contexts(nb::module_& module) {
           [](Context& c) {
             c.check_usable();
             c.pool.trim();
+#ifdef MPSGRAPH_HAS_CPU
+            if (c.is_cpu) cpu::release_idle_memory();
+#endif
           },
           Released());
   module.def("open_context", &open_context, nb::rv_policy::reference, Released());
@@ -85,10 +89,12 @@ void bind_tickets(nb::module_& module) {
   nb::class_<TicketHandle>(module, "Ticket")
       .def_prop_ro("is_committed", [](const TicketHandle& h) { return h.ticket->is_committed(); })
       .def_prop_ro("is_done", [](const TicketHandle& h) { return h.ticket->is_done(); })
+      .def("cancel", [](const TicketHandle& h) { return h.ticket->cancel(); })
       .def("watch", [](const TicketHandle& h, uint64_t token) { h.ticket->watch(token); })
       .def(
           "wait", [](const TicketHandle& h, double timeout) { h.ticket->wait(timeout); },
           Released());
+  module.attr("INTERRUPTED") = kInterrupted;
   module.def("take_finished", &take_finished, Released());
   module.def("wake_watcher", &wake_watcher);
 }
@@ -127,6 +133,7 @@ void bind_queues(nb::module_& module) {
       .def_prop_ro("ticket", [](const CommandBuffer& b) { return TicketHandle{b.ticket}; })
       .def(
           "handle", [](CommandBuffer& b) { return as_integer(b.handle()); }, Released())
+      .def("cancel", &CommandBuffer::cancel)
       .def("commit", &CommandBuffer::commit, Released())
       .def(
           "add_events",
@@ -141,6 +148,42 @@ void bind_queues(nb::module_& module) {
 struct VariableHandle {
   VariablePtr state;
 };
+
+// Variables that no run can change, or also read, until the callback that is given this returns.
+struct HeldVariables {
+  std::vector<Array> arrays;
+  bool writes;
+
+  // Copies between a flat array and the elements of one variable from `first` on.
+  void copy(size_t index, size_t first, nb::handle flat) const {
+    const Array given = require_array(flat);
+    const Array& whole = arrays.at(index);
+    const bool fits = given.type.rank() == 1 && given.type.dtype == whole.type.dtype &&
+                      first <= size_t(whole.type.size()) &&
+                      size_t(given.type.size()) <= whole.type.size() - first;
+    if (!fits || (!writes && given.readonly)) {
+      fail(ErrorKind::Value, given.type, " is no part of ", whole.type);
+    }
+    const Array part{whole.buffer, whole.offset + first * itemsize(whole.type.dtype), given.type};
+    const WithoutGil released;
+    writes ? transfer(part, given) : transfer(given, part);
+  }
+};
+
+void hold_variables(const std::vector<VariableHandle>& variables, bool writes,
+                    nb::typed<nb::callable, void(HeldVariables)> use) {
+  std::vector<const Array*> arrays;
+  for (const VariableHandle& variable : variables) arrays.push_back(&variable.state->current);
+  const WithoutGil released;
+  hold_arrays(arrays, writes, [&](const std::vector<Array>& held) {
+    const nb::gil_scoped_acquire acquired;
+    const nb::object given = nb::cast(HeldVariables{held, writes});
+    const auto let_go = [](HeldVariables* variables) { variables->arrays.clear(); };
+    const std::unique_ptr<HeldVariables, decltype(let_go)> guard(nb::inst_ptr<HeldVariables>(given),
+                                                                 let_go);
+    use(given);
+  });
+}
 
 void bind_variables(nb::module_& module) {
   nb::class_<VariableHandle>(module, "VariableState")
@@ -163,6 +206,8 @@ void bind_variables(nb::module_& module) {
         const WithoutGil released;
         copy_array(h.state->current, array);
       });
+  nb::class_<HeldVariables>(module, "HeldVariables").def("copy", &HeldVariables::copy);
+  module.def("hold_variables", &hold_variables);
 }
 
 }  // namespace

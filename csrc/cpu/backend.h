@@ -7,4 +7,7 @@ namespace mg::cpu {
 
 Backend backend();
 
+// Gives the scratch memory that no run is using back to the system.
+void release_idle_memory();
+
 }  // namespace mg::cpu

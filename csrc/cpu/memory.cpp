@@ -1,21 +1,30 @@
 #include "cpu/memory.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
+#include "cpu/backend.h"
 #include "cpu/pool.h"
+#include "graph/constant.h"
 
 namespace mg::cpu {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
-constexpr size_t kLargestKept = size_t{512} << 20;
+constexpr size_t kMaxIdleBytes = size_t{512} << 20;
 
 // Atomics rather than a lock, which another thread could hold at a fork.
 std::atomic<HostBlock*> idle_blocks[8];
+std::atomic<size_t> idle_bytes = 0;
+
+std::unique_ptr<HostBlock> take(std::atomic<HostBlock*>& idle) {
+  std::unique_ptr<HostBlock> block(idle.exchange(nullptr));
+  if (block) idle_bytes -= block->nbytes;
+  return block;
+}
 
 }  // namespace
 
@@ -27,23 +36,21 @@ void copy_bytes(std::byte* to, const std::byte* from, size_t nbytes) {
   });
 }
 
-HostBlock::HostBlock(size_t size) {
-  const bool huge = size >= kHugePage;
-  if (posix_memalign(&handle, huge ? kHugePage : 64, size) != 0) {
-    fail(ErrorKind::Memory, "cannot allocate ", size, " bytes on the CPU");
-  }
-#ifdef MADV_HUGEPAGE
-  if (huge) madvise(handle, size / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-  host = static_cast<std::byte*>(handle);
+HostBlock::HostBlock(size_t size) : bytes_(allocate_bytes(size)) {
+  handle = host = bytes_.get();
   nbytes = size;
 }
 
-HostBlock::~HostBlock() { std::free(handle); }
+void release_idle_memory() {
+  for (auto& idle : idle_blocks) take(idle);
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 HostBlock* Scratch::lease(size_t nbytes) {
   for (auto& idle : idle_blocks) {
-    std::unique_ptr<HostBlock> block(idle.exchange(nullptr));
+    std::unique_ptr<HostBlock> block = take(idle);
     if (!block) continue;
     if (block->nbytes >= nbytes) return block.release();
     break;  // a larger one replaces it
@@ -52,10 +59,13 @@ HostBlock* Scratch::lease(size_t nbytes) {
 }
 
 void Scratch::give_back(HostBlock* block) {
-  for (auto& idle : idle_blocks) {
-    HostBlock* none = nullptr;
-    if (block->nbytes <= kLargestKept && idle.compare_exchange_strong(none, block)) return;
+  if ((idle_bytes += block->nbytes) <= kMaxIdleBytes) {
+    for (auto& idle : idle_blocks) {
+      HostBlock* none = nullptr;
+      if (idle.compare_exchange_strong(none, block)) return;
+    }
   }
+  idle_bytes -= block->nbytes;
   delete block;
 }
 

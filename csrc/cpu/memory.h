@@ -14,8 +14,9 @@ void copy_bytes(std::byte* to, const std::byte* from, size_t nbytes);
 class HostBlock final : public Memory {
  public:
   explicit HostBlock(size_t size);
-  HostBlock(const HostBlock&) = delete;
-  ~HostBlock() override;
+
+ private:
+  const std::shared_ptr<std::byte> bytes_;
 };
 
 // Memory for one run, aligned to 64: on the stack if small, else from blocks that all plans share,

@@ -8,6 +8,7 @@
 #include "cpu/loops/loop_kernel.h"
 #include "cpu/memory.h"
 #include "cpu/ops.h"
+#include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "passes/channels_last.h"
 #include "passes/epilogue.h"
@@ -116,6 +117,7 @@ class Plan final : public Step {
 
   Launch plan_kernel(const Graph& graph, const Schedule& order, const Task& task,
                      const CompileOptions& options) {
+    check_cancelled();
     const Node& node = graph.nodes[task.node];
     const size_t first = operands_.size();
     const CpuOp* op = find_cpu_op(node.name());
@@ -139,6 +141,7 @@ class Plan final : public Step {
   }
 
   void run(const Launch& launch, Bindings inputs, Bindings outputs, std::byte* scratch) const {
+    check_cancelled();
     auto** operands = reinterpret_cast<std::byte**>(scratch + operands_offset_);
     std::byte** next = operands;
     for (size_t i = launch.first_operand; i < launch.end_operand; ++i) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cuda/disk_cache.h"
+#include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "runtime/ticket.h"
 
@@ -71,6 +72,7 @@ void ModuleLoader::add(std::shared_ptr<Module> module) {
 void ModuleLoader::finish() {
   for (Wait wait; !waiting_.empty() || !running_.empty();) {
     advance(static_cast<int>(1000 * kInterruptInterval));
+    check_cancelled();
     Lock lock = lock_runtime();
     wait.sleep(lock, 0);
   }

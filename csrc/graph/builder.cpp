@@ -4,6 +4,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "graph/cancellation.h"
 #include "graph/expr.h"
 #include "graph/rule.h"
 
@@ -148,6 +149,7 @@ Builder::Builder(SupportsOp supports_op, bool folds)
 Builder::~Builder() = default;
 
 Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
+  check_cancelled();
   Node node{.op = &op, .attrs = std::move(attrs), .origin = origin};
   std::vector<TensorType> types;
   for (const Expr& input : inputs) {

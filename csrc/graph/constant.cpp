@@ -47,17 +47,29 @@ Value add_constant(Graph& graph, ConstantPtr constant) {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t nbytes) {
-  constexpr std::align_val_t kAlignment{64};
-  void* data = operator new(nbytes, kAlignment, std::nothrow);
-  if (!data) fail(ErrorKind::Memory, "cannot allocate ", nbytes, " bytes of host memory");
+  constexpr size_t kHugePage = 2 << 20;
+  const auto refuse = [&] {
+    fail(ErrorKind::Memory, "cannot allocate ", nbytes, " bytes of host memory");
+  };
+  if (nbytes < kHugePage) {
+    constexpr std::align_val_t kAlignment{64};
+    void* data = operator new(nbytes, kAlignment, std::nothrow);
+    if (!data) refuse();
+    return {static_cast<std::byte*>(data), [](std::byte* p) { operator delete(p, kAlignment); }};
+  }
+  // Mapped, since malloc keeps large aligned blocks that are freed, and often cannot use them
+  // again.
+  const size_t length = nbytes + kHugePage;
+  void* mapped = length < nbytes ? MAP_FAILED
+                                 : mmap(nullptr, length, PROT_READ | PROT_WRITE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) refuse();
+  void* data = reinterpret_cast<void*>(round_up(reinterpret_cast<uintptr_t>(mapped), kHugePage));
 #ifdef MADV_HUGEPAGE
   // Filling fresh memory is mostly page faults, unless the pages are huge.
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = round_up(start, kHugePage), end = (start + nbytes) & -kHugePage;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+  madvise(data, nbytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
-  return {static_cast<std::byte*>(data), [](std::byte* p) { operator delete(p, kAlignment); }};
+  return {static_cast<std::byte*>(data), [=](std::byte*) { munmap(mapped, length); }};
 }
 
 std::shared_ptr<void> shared_object(const std::string& key,

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <deque>
 
+#include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "loops/fusion_facts.h"
 #include "loops/fusion_group.h"
@@ -92,6 +93,7 @@ class Scheduler {
   }
 
   void visit(uint32_t id) {
+    check_cancelled();
     bool is_needed = false;
     for (uint32_t i = 0; i < demands_[id].size(); ++i) {
       update_in_place({id, i});

@@ -38,6 +38,7 @@ void CommandBuffer::add(Job job) {
     check_recordable(job, recorded_);
     encode_now(job);
   }
+  runs_.push_back(job.ticket);
   batch_.jobs.push_back(std::move(job));
   const Lock lock = lock_runtime();
   batch_.jobs.back().claim_results();
@@ -55,6 +56,10 @@ void CommandBuffer::commit() {
     if (!ticket->is_committed()) batch_.jobs.pop_back();
     throw;
   }
+}
+
+void CommandBuffer::cancel() {
+  for (const TicketPtr& run : runs_) run->cancel();
 }
 
 void* CommandBuffer::handle() {

@@ -15,6 +15,8 @@ class CommandBuffer {
   void check_open() const;
   void add(Job job);
   void commit();
+  // Cancels each of its runs, as Ticket::cancel does.
+  void cancel();
   // The native command buffer with all runs so far in it; later ones are encoded as they are
   // added. A device that has none gives its stream, and runs still wait for the commit.
   void* handle();
@@ -30,6 +32,7 @@ class CommandBuffer {
 
   const uint64_t id_;
   Batch batch_;
+  Tickets runs_;
   Hazards recorded_;  // of what is in the native command buffer
 };
 

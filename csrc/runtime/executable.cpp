@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/host.h"
+#include "runtime/interruptible.h"
 
 namespace mg {
 namespace {
@@ -45,9 +46,9 @@ void check_apart(const std::vector<std::optional<Array>>& outs) {
 
 }  // namespace
 
-ConstantPtr contents_of(const Array& array, const TensorType& type) {
+ConstantPtr contents_of(const Array& array, const TensorType& type, double timeout) {
   const Array copy = Array::allocate(cpu_context(), type);
-  copy_array(copy, array);
+  copy_array(copy, array, timeout);
   return Constant::copy_of(type, copy.host());
 }
 
@@ -93,20 +94,24 @@ PlanPtr Executable::cached_plan(const Arrays& feeds) {
   return find(key);
 }
 
-PlanPtr Executable::plan_for(const Arrays& feeds) {
+PlanPtr Executable::plan_for(const Arrays& feeds, double timeout) {
+  const Stopwatch clock;
   check_feed_count(feeds.size());
   std::vector<Argument> arguments;
   for (size_t i = 0; i < feeds.size(); ++i) {
     const TensorType& type = feeds[i].value_type();
     check_feed(i, type);
-    arguments.push_back({type, program->is_size[i] ? contents_of(feeds[i], type) : nullptr});
+    arguments.push_back({type, program->is_size[i]
+                                   ? contents_of(feeds[i], type, clock.left_of(timeout))
+                                   : nullptr});
   }
   for (const VariablePtr& variable : variables_) {
     const bool is_size = program->is_size[arguments.size()];
-    arguments.push_back(
-        {variable->type, is_size ? contents_of(variable->current, variable->type) : nullptr});
+    arguments.push_back({variable->type, is_size ? contents_of(variable->current, variable->type,
+                                                               clock.left_of(timeout))
+                                                 : nullptr});
   }
-  return find_or_compile(arguments);
+  return find_or_compile(arguments, clock.left_of(timeout));
 }
 
 void Executable::prepare(const std::vector<TensorType>& feeds) {
@@ -119,7 +124,7 @@ void Executable::prepare(const std::vector<TensorType>& feeds) {
   for (const VariablePtr& variable : variables_) arguments.push_back({variable->type});
   const auto is_concrete = [](const TensorType& type) { return type.is_concrete(); };
   if (!has_size_parameters_ && std::all_of(feeds.begin(), feeds.end(), is_concrete)) {
-    find_or_compile(arguments);
+    find_or_compile(arguments, kForever);
   }
 }
 
@@ -132,8 +137,9 @@ PlanPtr Executable::find(const std::string& key) {
   return found->second->plan;
 }
 
-PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments) {
-  if (plan_owner_) return plan_owner_->find_or_compile(arguments);
+PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments, double timeout) {
+  if (plan_owner_) return plan_owner_->find_or_compile(arguments, timeout);
+  const Stopwatch clock;
   context.check_usable();
   std::string key;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -144,7 +150,7 @@ PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments) {
   {
     // One compile at a time, so that threads which want the same plan share it.
     Lock lock = lock_runtime();
-    for (Wait wait;; wait.sleep(lock)) {
+    for (Wait wait(timeout);; wait.sleep(lock)) {
       if (PlanPtr plan = find(key)) return plan;
       if (compiling_ != fork_count()) break;
     }
@@ -156,7 +162,11 @@ PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments) {
     announce_progress();
   };
   const std::unique_ptr<Executable, decltype(end_compile)> compiling(this, end_compile);
-  PlanPtr plan = make_plan(context, *program, arguments, options);
+  PlanPtr plan = compute_interruptibly(
+      [&device = context, program = program, arguments, options = options] {
+        return make_plan(device, *program, arguments, options);
+      },
+      clock.left_of(timeout));
   insert(std::move(key), plan);
   return plan;
 }

@@ -11,7 +11,7 @@ namespace mg {
 using Arrays = std::vector<Array>;
 
 // A copy of the array, once committed work on it is done.
-ConstantPtr contents_of(const Array& array, const TensorType& type);
+ConstantPtr contents_of(const Array& array, const TensorType& type, double timeout = kForever);
 
 struct CacheInfo {
   uint64_t hits, compiles;
@@ -34,7 +34,7 @@ class Executable {
   // The plan for these feeds if finding it needs no waiting, else null.
   PlanPtr cached_plan(const Arrays& feeds);
   // Compiles if need be. Raises for feeds that do not fit the placeholders.
-  PlanPtr plan_for(const Arrays& feeds);
+  PlanPtr plan_for(const Arrays& feeds, double timeout);
   // Compiles ahead for these types. Does nothing if a size depends on a feed's contents.
   void prepare(const std::vector<TensorType>& feeds);
   // Binds `job`, which has the plan for these feeds. `outs` has an entry per target, or is empty;
@@ -63,7 +63,7 @@ class Executable {
 
   void check_feed(size_t index, const TensorType& type) const;
   PlanPtr find(const std::string& key);
-  PlanPtr find_or_compile(const std::vector<Argument>& arguments);
+  PlanPtr find_or_compile(const std::vector<Argument>& arguments, double timeout);
   void insert(std::string key, PlanPtr plan);
 
   std::vector<VariablePtr> variables_;

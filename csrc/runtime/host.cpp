@@ -44,6 +44,28 @@ void wait_for_array(const Array& array, bool for_readers_too, double timeout) {
   wait_for_all(lock, std::move(earlier), committed_producer(array), timeout);
 }
 
+void hold_arrays(const std::vector<const Array*>& arrays, bool writes,
+                 const std::function<void(const std::vector<Array>&)>& use) {
+  std::vector<Array> held;
+  const Claim claim;
+  Lock lock = lock_runtime();
+  Hazards& hazards = committed_hazards();
+  Tickets earlier;
+  hazards.tidy();
+  for (const Array* array : arrays) hazards.find(held.emplace_back(*array).span(), writes, earlier);
+  claim.ticket->commit();
+  for (const Array& array : held) hazards.record(array.span(), writes, claim.ticket);
+  wait_for_all(lock, std::move(earlier), nullptr, kForever);
+  for (const Array& array : held) {
+    const TicketPtr producer = array.buffer->producer(array.span());
+    if (!producer || !producer->is_done()) continue;
+    if (!writes && producer->failure()) throw *producer->failure();
+    if (writes) array.buffer->set_producer(nullptr);
+  }
+  lock.unlock();
+  use(held);
+}
+
 void check_copy(const TensorType& to, const TensorType& from) {
   if (to == from) return;
   fail(to.dtype == from.dtype ? ErrorKind::Value : ErrorKind::Type, "cannot copy ", from, " into ",

@@ -1,6 +1,8 @@
 // Reads and writes by the host. They wait for committed work on their memory, and only that.
 #pragma once
 
+#include <functional>
+
 #include "runtime/array.h"
 
 namespace mg {
@@ -17,6 +19,10 @@ void wait_for_array(const Array& array, bool for_readers_too = false, double tim
 // Raises unless `to` is writable and both have one type. Work committed meanwhile waits for the
 // copy. Both arguments are read under the lock, so either may be a variable's current array.
 void copy_array(const Array& to, const Array& from, double timeout = kForever);
+// Waits for the work on these arrays, and holds back all later work that conflicts with it while
+// `use` reads or writes them with transfer(). They are read under the lock, as in copy_array.
+void hold_arrays(const std::vector<const Array*>& arrays, bool writes,
+                 const std::function<void(const std::vector<Array>&)>& use);
 // Raises unless the two are equal.
 void check_copy(const TensorType& to, const TensorType& from);
 

@@ -43,7 +43,7 @@ class HostStep final : public Step {
 
     std::vector<BufferPtr> leases;
     const auto cpu_encoder = cpu_context().side_stream->make_encoder();
-    Execution execution{cpu_context(), *cpu_encoder, leases, nullptr, times};
+    Execution execution{cpu_context(), *cpu_encoder, leases, times};
     std::vector<Binding> reads(inputs.begin(), inputs.end()),
         writes(outputs.begin(), outputs.end());
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/cancellation.h"
 #include "runtime/packing.h"
 #include "runtime/transfer.h"
 
@@ -265,8 +266,9 @@ void Job::raise_failed_source() const {
 void Job::encode(Encoder& encoder) {
   is_encoded_ = true;
   try {
-    Execution execution{*context_, encoder, leases_, ticket.get()};
-    execution.check_not_cancelled();
+    Execution execution{*context_, encoder, leases_};
+    const CancellationScope scope([this] { ticket->check_wanted(); });
+    ticket->start();
     raise_failed_source();
     for (const auto& [event, value] : waits) {
       if (NativeEvent* native = event->native_for(*context_)) encoder.wait_for(*native, value);

@@ -274,12 +274,13 @@ std::shared_ptr<Queue::Lane> Queue::lane() {
 void Queue::submit(Batch& batch) { lane()->submit(batch, Lane::Caller::Leaves, kForever); }
 
 void Queue::run(Job job, double timeout) {
+  const Stopwatch clock;
   const TicketPtr ticket = job.ticket;
   Batch batch;
   batch.jobs.push_back(std::move(job));
   lane()->submit(batch, timeout == kForever ? Lane::Caller::Waits : Lane::Caller::Leaves, timeout);
   try {
-    ticket->wait(timeout);
+    ticket->wait(clock.left_of(timeout));
   } catch (const std::exception&) {
     ticket->cancel();
     throw;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/cancellation.h"
+
 namespace mg {
 namespace {
 
@@ -30,7 +32,7 @@ void profile(Execution& execution, Step& step, Bindings inputs, Bindings outputs
 // Waits for the device.
 bool read_predicate(Execution& execution, Binding predicate) {
   finish(execution.encoder);
-  execution.check_not_cancelled();
+  check_cancelled();
   uint8_t value = 0;
   execution.context.device.download(&value, predicate, 1);
   return value != 0;
@@ -78,10 +80,6 @@ void run_stage(Execution& execution, const Stage& stage, Bindings inputs, Bindin
 Binding Execution::lease(size_t nbytes) {
   if (nbytes == 0) return {};
   return {leases.emplace_back(Buffer::allocate(context, nbytes))->memory()};
-}
-
-void Execution::check_not_cancelled() const {
-  if (ticket && ticket->is_cancelled()) fail(ErrorKind::Runtime, kInterrupted);
 }
 
 void Region::encode(Execution& execution, Bindings parameters, Bindings results) const {

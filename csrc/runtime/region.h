@@ -23,12 +23,10 @@ struct Execution {
   Context& context;
   Encoder& encoder;
   std::vector<BufferPtr>& leases;          // kept until the device is done
-  const Ticket* ticket = nullptr;          // a loop stops if it is cancelled
   std::vector<StepTime>* times = nullptr;  // if set, each step is waited for and timed
   int loop_depth = 0;
 
   Binding lease(size_t nbytes);
-  void check_not_cancelled() const;
 };
 
 class Region;

@@ -50,7 +50,7 @@ void Wait::sleep(Lock& lock, double longest) {
   if (!clock_) clock_.emplace();
   const double elapsed = clock_->seconds();
   if (elapsed >= timeout_) {
-    fail(ErrorKind::Timeout, "the wait timed out after ", timeout_, " seconds");
+    fail(ErrorKind::Timeout, "the wait timed out");
   }
   if (const auto check = interrupt_check.load();
       check && elapsed - checked_at_ >= kInterruptInterval) {
@@ -93,10 +93,20 @@ void Ticket::finish(std::optional<Error> error) {
   if (token_) report(token_);
 }
 
-void Ticket::cancel() {
+bool Ticket::cancel() {
   const Lock lock = lock_runtime();
   cancelled_ = true;
   announce_progress();
+  return !started_ && !is_done();
+}
+
+void Ticket::start() {
+  started_ = true;
+  check_wanted();
+}
+
+void Ticket::check_wanted() const {
+  if (is_cancelled()) fail(ErrorKind::Runtime, kInterrupted);
 }
 
 void Ticket::wait(double timeout) const {

@@ -1,6 +1,7 @@
 // The runtime's one lock, waiting, and the tickets that stand for pending work.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <limits>
@@ -32,6 +33,8 @@ void set_interrupt_check(void (*check)());
 
 class Stopwatch {
  public:
+  // What is left of a timeout that began with it.
+  double left_of(double timeout) const { return std::max(timeout - seconds(), 0.0); }
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
  private:
@@ -71,8 +74,12 @@ class Ticket {
   void commit();
   void finish(std::optional<Error> error = {});
 
-  // Work that has not started is skipped, and a loop stops at its next turn.
-  void cancel();
+  // Work that has not started is skipped, and then this returns true. Otherwise a loop stops at its
+  // next turn, and the CPU before its next kernel.
+  bool cancel();
+  // These two raise RuntimeError if it is cancelled.
+  void start();
+  void check_wanted() const;
   // Raises its failure, or RuntimeError if it is not committed.
   void wait(double timeout = kForever) const;
   // Has take_finished() report `token` once it is done.
@@ -91,6 +98,7 @@ class Ticket {
 
   std::atomic<State> state_ = State::Recorded;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> started_ = false;
   uint32_t forks_ = 0;
   uint32_t epoch_ = 0;
   uint64_t token_ = 0;

@@ -21,15 +21,17 @@ from .. import _core
 
 # How long an exit waits for callbacks that are due, in seconds.
 _EXIT_PATIENCE = 1.0
+_CANCEL_PATIENCE = 0.5
 
 
 class Future(concurrent.futures.Future[Any]):
-    """The results of a run that was not waited for. It can be awaited, but not cancelled."""
+    """The results of a run that was not waited for. It can be awaited and cancelled."""
 
-    def __init__(self, ticket: _core.Ticket, results: Any) -> None:
+    def __init__(self, ticket: _core.Ticket, results: Any, can_cancel: bool = False) -> None:
         super().__init__()
-        self.set_running_or_notify_cancel()
         self._ticket = ticket
+        self._can_cancel = can_cancel
+        self._is_unwanted = False
         self._results = results
         self._notifier = _notifier
         _notifier.watch(self)
@@ -40,9 +42,37 @@ class Future(concurrent.futures.Future[Any]):
             try:
                 self._ticket.wait(0)
             except Exception as error:
-                self.set_exception(error.with_traceback(None))
+                if self._is_unwanted and str(error) == _core.INTERRUPTED:
+                    self._end_as_cancelled()
+                else:
+                    self.set_exception(error.with_traceback(None))
             else:
                 self.set_result(self._results)
+
+    def _end_as_cancelled(self) -> None:
+        with self._condition:
+            if not self.cancelled() and super().cancel():
+                self.set_running_or_notify_cancel()  # which wakes concurrent.futures.wait
+
+    def cancel(self) -> bool:
+        """Stops the run if it can, and returns whether it is cancelled. If so, no variable changes.
+
+        A run that has not started never does. A loop stops at its next turn, and the CPU before its
+        next kernel. If that takes over half a second, this returns False, and the run may yet end
+        as cancelled. A run that gives a signal is cancelled only if it has a branch or a loop.
+        """
+        if not self._can_cancel:
+            return False
+        self._is_unwanted = True
+        if self._ticket.cancel():
+            self._end_as_cancelled()
+        with contextlib.suppress(TimeoutError, concurrent.futures.CancelledError):
+            self.exception(_CANCEL_PATIENCE)
+        return self.cancelled()
+
+    def running(self) -> bool:
+        """Whether the run has not ended."""
+        return not self.done()
 
     def _catch_up(self, timeout: float | None) -> None:
         """After a fork, or during exit, there is no thread to settle it."""
@@ -65,7 +95,8 @@ class Future(concurrent.futures.Future[Any]):
     def done(self) -> bool:
         """Whether the run has ended."""
         if self._ticket.is_done:
-            self.exception()
+            with contextlib.suppress(concurrent.futures.CancelledError):
+                self.exception()
         return super().done()
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:

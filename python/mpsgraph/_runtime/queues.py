@@ -198,6 +198,11 @@ class CommandBuffer:
                 self._watch(callbacks)
         return self
 
+    def cancel(self) -> None:
+        """Stops its runs as a future's `cancel` does, without waiting. `wait` raises if any was."""
+        with self._lock:
+            self._native.cancel()
+
     def add_done_callback(self, fn: Callable[[CommandBuffer], object]) -> None:
         """Calls `fn(command_buffer)` on a thread of ours once the work has ended, well or badly."""
         if not callable(fn):
