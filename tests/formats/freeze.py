@@ -3,7 +3,6 @@
 Run it once, when a version is introduced, with tests/ on the import path. The files never change.
 """
 
-import json
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import mpsgraph as mg
 from compare import listed
 from mpsgraph._check import cases
 from mpsgraph._check.references import expected_results
-from mpsgraph._io import files, saving
+from mpsgraph._io import saving
 
 MAX_BYTES = 4000
 
@@ -41,14 +40,6 @@ def covering_cases():
                 yield case, results
 
 
-def without_folders(description):
-    for node in description["nodes"]:
-        node["origin"][2] = Path(node["origin"][2]).name
-        for attr in node.get("attrs", {}).values():
-            if isinstance(attr, dict) and "region" in attr:
-                without_folders(attr["region"])
-
-
 def main():
     path = Path(__file__).with_name(f"format-{saving.FORMAT_VERSION}.safetensors")
     if path.exists():
@@ -73,13 +64,11 @@ def main():
     )
 
     exe = g.compile([x], targets, operations=steps, device="cpu")
-    data = saving.to_bytes(exe, tuple(targets))
-    metadata, arrays = files.read_metadata(data, ""), files.read_arrays(data, "")
-    without_folders(description := json.loads(metadata["graph"]))
-    text = json.dumps(description, separators=(",", ":"))
-    metadata |= {"graph": text, "checksum": saving._checksum(text, arrays)}
-    path.write_bytes(files.encode(arrays, metadata))
-    path.with_suffix(".results.safetensors").write_bytes(files.encode(expected))
+    exe.save(path)
+    results = mg.Graph()
+    for name, array in expected.items():
+        results.variable(array, array.dtype, name=name)
+    results.save_variables(path.with_suffix(".results.safetensors"))
 
 
 if __name__ == "__main__":

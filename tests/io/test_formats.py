@@ -16,7 +16,8 @@ FORMATS = Path(__file__).parents[1] / "formats"
 @pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
 def test_a_released_file_opens_whole(device, version):
     exe = mg.load(FORMATS / f"format-{version}.safetensors", device)
-    expected = files.read_arrays(*files.read(FORMATS / f"format-{version}.results.safetensors"))
+    with files.reading(FORMATS / f"format-{version}.results.safetensors") as reader:
+        expected = {name: tensor.whole() for name, tensor in reader.tensors.items()}
     results = exe([[1, 2], [3, 4], [5, 6]])
     assert np.asarray(results.pop("flat")).tolist() == [1, 4, 3, 8, 5, 12]
     assert float(results.pop("draws")) == pytest.approx(0.5, abs=0.05)

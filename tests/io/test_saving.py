@@ -91,14 +91,14 @@ def test_every_op_survives_a_round_trip():
 
 def rewritten(path, change=lambda description: None, **metadata):
     """The file with another graph or other metadata, under a checksum that fits."""
-    data = path.read_bytes()
-    old, arrays = files.read_metadata(data, ""), files.read_arrays(data, "")
-    description = json.loads(old["graph"])
-    change(description)
-    text = json.dumps(description)
-    new = {**old, "graph": text, "checksum": saving._checksum(text, arrays), **metadata}
     other = path.with_name("other")
-    other.write_bytes(files.encode(arrays, new))
+    with files.reading(path) as reader, other.open("wb") as file:
+        description = json.loads(reader.metadata["graph"])
+        change(description)
+        text = json.dumps(description)
+        checksum = saving._checksum(text, reader.tensors)
+        new = {**reader.metadata, "graph": text, "checksum": checksum, **metadata}
+        files.write(file, reader.tensors, new)
     return other
 
 

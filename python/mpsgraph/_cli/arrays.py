@@ -9,7 +9,8 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,8 @@ from numpy.typing import NDArray
 from .._base.limits import MAX_BYTES, MAX_ELEMENTS
 from .._base.types import bfloat16
 from .._io.drawing import describe_type, printable
-from .._io.files import Arrays
-from .models import Model, Shapes, check_names, what_it_takes
+from .._io.files import refuse_lfs_pointer
+from .models import Arrays, Model, Shapes, check_names, what_it_takes
 
 _SHOWN_VALUES = 6
 _DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
@@ -27,7 +28,8 @@ _DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZi
 def _read(path: str) -> list[tuple[str | None, NDArray[Any]]]:
     """A file's arrays, with the names that they were saved under."""
     with open(path, "rb") as file:
-        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+        refuse_lfs_pointer(start := file.read(64), repr(path))
+        if not start.startswith((b"\x93NUMPY", b"PK")):
             raise ValueError(f"{path!r} is not a .npy or .npz file")
         file.seek(0)
         try:
@@ -41,11 +43,18 @@ def _read(path: str) -> list[tuple[str | None, NDArray[Any]]]:
     return arrays
 
 
+def _split(model: Model, argument: str) -> tuple[str | None, str]:
+    """The input that an argument names, if any, and its path."""
+    if "=" not in argument or os.path.exists(argument):
+        return None, argument
+    known = [name for name in model.inputs if argument.startswith(f"{name}=")]
+    name = max(known, key=len, default=argument.partition("=")[0])
+    return name, argument[len(name) + 1 :]
+
+
 def _read_argument(model: Model, argument: str) -> list[tuple[str | None, NDArray[Any]]]:
-    if "=" in argument and not os.path.exists(argument):
-        known = [name for name in model.inputs if argument.startswith(f"{name}=")]
-        name = max(known, key=len, default=argument.partition("=")[0])
-        path = argument[len(name) + 1 :]
+    name, path = _split(model, argument)
+    if name is not None:
         if len(arrays := _read(path)) != 1:
             raise ValueError(f"{path!r} has {len(arrays)} arrays, but {name!r} takes one")
         return [(name, arrays[0][1])]
@@ -116,14 +125,20 @@ def summary(name: str, array: NDArray[Any]) -> str:
     return f"{facts}, {nans.sum()} NaN" if nans.any() else facts
 
 
-def write_outputs(path: str, outputs: Arrays) -> None:
+def files_of(model: Model, arguments: Sequence[str]) -> list[str]:
+    """The paths that `read_inputs` reads."""
+    return [_split(model, argument)[1] for argument in arguments]
+
+
+def write_outputs(file: BinaryIO, outputs: Arrays, is_archive: bool) -> None:
     """Writes a .npz file, or a .npy file of the only output."""
-    if path.endswith(".npy"):
+    if not is_archive:
         if len(outputs) != 1:
             raise ValueError(f"a .npy file holds one array, not {len(outputs)}: write a .npz file")
-        np.save(path, _portable(*outputs.values()), allow_pickle=False)
+        # Given a real file, NumPy needs to seek in it, and a pipe cannot.
+        np.save(SimpleNamespace(write=file.write), _portable(*outputs.values()), allow_pickle=False)
         return
-    with zipfile.ZipFile(path, "w") as archive:  # np.savez cannot take the name "file"
+    with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take the name "file"
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, _portable(array), allow_pickle=False)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import os
 import statistics
 import sys
 from collections.abc import Sequence
 
-from .._io import drawing
+from .._io import atomic, drawing
 from .._io.drawing import describe_type, printable
 from .._runtime import system
 from .._runtime.timing import duration, time_once, warm_times
@@ -33,9 +35,11 @@ def run(path: str, inputs: Sequence[str], device: str | None, output: str | None
     feeds = arrays.read_inputs(model, inputs)
     if missing := [name for name in model.inputs if name not in feeds]:
         raise ValueError(f"no input for {missing[0]!r}; {what_it_takes(model)}")
-    outputs = model.run(feeds)
-    if output is not None:
-        arrays.write_outputs(output, outputs)
+    if output is None:
+        outputs = model.run(feeds)
+    else:
+        with atomic.writing(output, [path, *arrays.files_of(model, inputs)]) as file:
+            arrays.write_outputs(file, outputs := model.run(feeds), output.endswith(".npz"))
     for name, array in outputs.items():
         print(arrays.summary(name, array))
 
@@ -85,8 +89,8 @@ def show(
     if output is None:
         print(text)
         return
-    with open(output, "w", encoding="utf-8") as file:
-        print(text, file=file)
+    with atomic.writing(output, [path]) as file:
+        file.write(f"{text}\n".encode())
 
 
 def check(
@@ -108,7 +112,14 @@ def check(
     if output is None:
         survey.run(sys.stdout)
     else:
-        with open(output, "w", encoding="utf-8") as file:
-            survey.run(file)
+        report = io.StringIO()
+        # The file is opened first and written last, so that an interrupted survey still has one.
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(atomic.writing(output))
+            try:
+                survey.run(report)
+            finally:
+                file.write(report.getvalue().encode())
+                stack.close()
         print(f"Findings: {len(survey.findings) or 'none'}. The report is in {output}")
     return bool(survey.findings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from .._base.shapes import TensorSpec
 from .._base.types import DTYPES, DType
 from .._io.drawing import describe_type
 from .._io.exporting import output_names
-from .._io.files import Arrays
+from .._io.files import refuse_lfs_pointer
 from .._io.methods import load
 from .._runtime.device import Device
 
+Arrays: TypeAlias = "dict[str, NDArray[Any]]"
 Shapes = Mapping[str, tuple[int, ...]]
 
 
@@ -101,8 +102,9 @@ class _Onnx:
 def open_model(path: str, device: str | None) -> Model:
     """The model in a file, whose first bytes say what it is."""
     with open(path, "rb") as file:
-        start = file.read(9)
-    is_safetensors = start[4:] == b"\0\0\0\0{"
+        start = file.read(64)
+    refuse_lfs_pointer(start, repr(path))
+    is_safetensors = start[4:9] == b"\0\0\0\0{"
     is_onnx = path.lower().endswith(".onnx") or start[:1] == b"\x08"  # the field ir_version
     if not is_safetensors and not is_onnx:
         raise ValueError(f"{path!r} is neither an ONNX model nor a saved executable")

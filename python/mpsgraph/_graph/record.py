@@ -120,6 +120,8 @@ def record_many(
     """
     if name is not None and not isinstance(name, str):
         raise TypeError(f"{op}: a name is a string, not {name!r}")
+    if name and not name.isascii() and name.encode(errors="replace").decode() != name:
+        raise ValueError(f"{op}: the name {name!r} is not valid Unicode")
     function, source = call_site(op)
     origin = (function, name or "", source if line is None else line)
     converted, sizes = _convert(function, attrs) if attrs else (attrs, [])

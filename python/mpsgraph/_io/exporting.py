@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from .._graph.executable import Executable, FeedShapes
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
 from .._runtime.placement import first_double
+from . import atomic
 
 _SUFFIX = ".mpsgraphpackage"
 # The first version of each platform that reads packages.
@@ -110,6 +113,46 @@ def _port(name: str, dtype: str, shape: list[int] | None) -> dict[str, Any]:
     return {"name": name, "shape": shape or [1], "dtype": dtype}  # a scalar is one element (B69)
 
 
+def _without_folder(fault: str) -> str:
+    """A fault starts with its op and "(file:line): ", and the file's folder is private."""
+    return re.sub(r" \(.*/([^/]*:\d+\): )", r" (\1", fault, count=1)
+
+
+def _check_replaceable(package: Path, description: Path) -> None:
+    """Only an earlier export may be in the way."""
+    if package.exists() and not package.is_dir():
+        raise FileExistsError(errno.EEXIST, "It is not a package, so it is kept", str(package))
+    if package.exists() and not os.access(package, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(package))
+    if not description.exists():
+        return
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        facts = json.loads(description.read_bytes()) if description.is_file() else ()
+        if {"platform", "minimum_os", "inputs", "outputs", "faults"} <= set(facts):
+            return
+    reason = "The package's description would replace this other file; export under another name"
+    raise FileExistsError(errno.EEXIST, reason, str(description))
+
+
+@contextlib.contextmanager
+def _replacing(package: Path) -> Iterator[str]:
+    """A place for a new package. The older one stays until that is complete."""
+    target = package.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".mpsgraph-") as folder:
+        new, old = Path(folder, "new" + _SUFFIX), Path(folder, "old")
+        yield str(new)
+        for written in (new, *new.rglob("*")):
+            atomic.sync(str(written))
+        try:
+            if target.exists():
+                atomic.inherit_ownership(str(new), str(target))
+                target.rename(old)
+            new.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+
+
 def export(
     executable: Executable,
     path: str | os.PathLike[str],
@@ -132,11 +175,11 @@ def export(
     device = executable.device if executable.device.kind == "metal" else Device("metal")
     executable._graph._placement.of_program(executable._program, device)  # refuses float64
 
-    # The older package stays until the new one is complete, and then leaves with this folder.
-    with tempfile.TemporaryDirectory(dir=package.absolute().parent, prefix=".export-") as folder:
-        new, description = Path(folder, "new" + _SUFFIX), Path(folder, "new.json")
+    description = package.with_suffix(".json")
+    _check_replaceable(package, description)
+    with atomic.writing(description) as file, _replacing(package) as new:
         order, outputs, faults = _core.write_package(
-            executable, device._context, [f.shape for f in feeds], str(new), platform, version
+            executable, device._context, [f.shape for f in feeds], new, platform, version
         )
         names = output_names(executable) + (["status"] if faults else [])
         facts = {
@@ -148,11 +191,8 @@ def export(
                 for i in order
             ],
             "outputs": [_port(name, *spec) for name, spec in zip(names, outputs, strict=True)],
-            "faults": faults,
+            "faults": [_without_folder(fault) for fault in faults],
         }
-        description.write_text(json.dumps(facts, indent=2) + "\n")
-        description.replace(package.with_suffix(".json"))
-        if os.path.lexists(package):
-            package.rename(Path(folder, "old"))
-        new.rename(package)
+        file.write(f"{json.dumps(facts, indent=2)}\n".encode())
+        file.flush()
     return package

@@ -47,9 +47,10 @@ def export(
 
 def save(self: Executable, path: str | os.PathLike[str]) -> None:
     """Atomically writes its graph, constants and variables to a file that `mg.load` reads."""
-    from . import files, saving
+    from . import atomic, saving
 
-    files.replace(path, saving.to_bytes(self, self._structure))
+    with atomic.writing(path) as file:
+        saving.write(self, self._structure, file)
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike = None) -> Executable:
@@ -59,27 +60,28 @@ def load(path: str | os.PathLike[str], device: DeviceLike = None) -> Executable:
     """
     from . import files, saving
 
-    return saving.from_bytes(*files.read(path), device)
+    with files.reading(path) as reader:
+        return saving.read(reader, device)
 
 
 def _reduce(self: Executable) -> tuple[Any, ...]:
     from . import saving
 
-    return saving.unpickle, (saving.to_bytes(self, "list"), self._structure, str(self.device))
+    return saving.unpickle, (saving.to_bytes(self), self._structure, str(self.device))
 
 
 def _dask_token(self: Executable) -> tuple[Any, ...]:
     from . import saving
 
-    content = saving.digest(saving.to_bytes(self, "list"))
+    content = saving.digest(saving.to_bytes(self))
     return "mpsgraph.Executable", content, self._structure, str(self.device)
 
 
 def save_variables(self: Graph, path: str | os.PathLike[str]) -> None:
     """Atomically writes every variable, by name, to a plain safetensors file."""
-    from . import files
+    from . import checkpoints
 
-    files.replace(path, files.encode({name: v.value for name, v in self.variables.items()}))
+    checkpoints.save(self.variables, path)
 
 
 def load_variables(self: Graph, path: str | os.PathLike[str], *, strict: bool = True) -> None:
@@ -87,9 +89,9 @@ def load_variables(self: Graph, path: str | os.PathLike[str], *, strict: bool = 
 
     The file must have exactly the graph's names, unless `strict` is False.
     """
-    from . import saving
+    from . import checkpoints
 
-    saving.load_variables(self.variables, path, strict)
+    checkpoints.load(self.variables, path, strict)
 
 
 def _picture(self: Graph) -> str:

@@ -1,16 +1,15 @@
-"""Saves and loads executables and variables."""
+"""Saves and loads executables."""
 
 from __future__ import annotations
 
 import atexit
 import dataclasses
 import hashlib
+import io
 import json
-import os
 import warnings
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from .. import _core
 from .._base.options import Options
 from .._graph.executable import Executable, Signature
 from .._graph.graph import Graph
-from .._graph.variable import Variable
 from .._runtime.device import Device, DeviceLike
 from .._runtime.executable import Structure
-from . import files
+from . import checkpoints, files
 from .graph_format import describe, restore
 
 FORMAT_VERSION = 1
@@ -31,22 +29,23 @@ _first_copies: dict[tuple[str, str], Executable] = {}  # the most recently unpic
 atexit.register(_first_copies.clear)
 
 
-def _checksum(text: str, arrays: files.Arrays) -> str:
+def _checksum(text: str, tensors: files.Tensors) -> str:
     crc = zlib.crc32(text.encode())
-    for name, array in sorted(arrays.items()):
-        crc = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype.name} {list(tensor.shape)}".encode(), crc)
+        for part in tensor.parts():
+            crc = zlib.crc32(part.view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 
-def to_bytes(executable: Executable, structure: Structure) -> bytes:
-    """The contents of the executable's file."""
+def write(executable: Executable, structure: Structure, file: BinaryIO) -> None:
+    """Writes the executable's file."""
     if isinstance(structure, tuple) and not all(type(key) in (str, int) for key in structure):
         raise TypeError(f"targets are saved only under keys of str or int, not {list(structure)}")
     program = executable._program
-    arrays = {f"variables/{name}": v.value for name, v in executable.variables.items()}
+    constants: files.Tensors = {}
     description = {
-        **describe(program.graph, arrays),
+        **describe(program.graph, constants),
         "feed_count": program.feed_count,
         "target_count": program.target_count,
         "structure": structure,
@@ -54,22 +53,37 @@ def to_bytes(executable: Executable, structure: Structure) -> bytes:
     }
     text = json.dumps(description, separators=(",", ":"))
     metadata = {"format": "mpsgraph", "format_version": str(FORMAT_VERSION), "graph": text}
-    return files.encode(arrays, {**metadata, "checksum": _checksum(text, arrays)})
+
+    def write_with(variables: files.Tensors) -> None:
+        tensors = constants | {f"variables/{name}": value for name, value in variables.items()}
+        files.write(file, tensors, {**metadata, "checksum": _checksum(text, tensors)})
+
+    checkpoints.with_snapshot(executable.variables, write_with)
 
 
-def _restore(description: Any, arrays: files.Arrays) -> tuple[Graph, Signature, Options]:
+def to_bytes(executable: Executable) -> bytes:
+    """Its file, for a pickle, which keeps the structure of the results apart."""
+    file = io.BytesIO()
+    write(executable, "list", file)
+    return file.getvalue()
+
+
+def _restore(description: Any, tensors: files.Tensors) -> tuple[Graph, Signature, Options]:
     graph = Graph()
     feeds: list[int] = []
 
     def declare(entry: dict[str, Any]) -> int:
-        name, line = entry["origin"][1] or None, entry["origin"][2]
+        _, name, line = entry["origin"]
         if len(feeds) < description["feed_count"]:
-            feeds.append(graph._placeholder(entry["shape"], entry["dtype"], name, line)._value)
+            feed = graph._placeholder(entry["shape"], entry["dtype"], name or None, line)
+            feeds.append(feed._value)
             return feeds[-1]
-        value = arrays.pop(f"variables/{name}")
-        return graph._variable(value, value.dtype, None, name, line)._value
+        value = tensors.pop(f"variables/{name}")
+        variable = graph._variable(0, value.dtype, value.shape, name, line)
+        checkpoints.store({variable: value.parts()})
+        return variable._value
 
-    results = restore(description, arrays, graph._nodes, declare)
+    results = restore(description, tensors, graph._nodes, declare)
     count, structure = description["target_count"], description["structure"]
     structure = tuple(structure) if isinstance(structure, list) else structure
     counts: dict[Structure, int] = {"single": 1, "none": 0, "list": count}
@@ -80,9 +94,9 @@ def _restore(description: Any, arrays: files.Arrays) -> tuple[Graph, Signature, 
     return graph, signature, Options(**description["options"])
 
 
-def from_bytes(data: bytes, subject: str, device: DeviceLike) -> Executable:
-    """The executable that these bytes hold. They run no code, and are checked as recording is."""
-    metadata = files.read_metadata(data, subject)
+def read(reader: files.Reader, device: DeviceLike) -> Executable:
+    """The executable in this file. It runs no code, and is checked as recording is."""
+    metadata, subject, tensors = reader.metadata, reader.subject, reader.tensors
     if metadata.get("format") != "mpsgraph":
         raise ValueError(
             f"{subject} is a foreign file: it is safetensors, but not a saved mpsgraph executable "
@@ -96,11 +110,11 @@ def from_bytes(data: bytes, subject: str, device: DeviceLike) -> Executable:
             f"{subject} has format version {version}, newer than {FORMAT_VERSION}, the last that "
             "this mpsgraph reads; upgrade mpsgraph"
         )
-    arrays, text = files.read_arrays(data, subject), metadata.get("graph", "")
-    if metadata.get("checksum") != _checksum(text, arrays):
+    text = metadata.get("graph", "")
+    if reader.unsupported or metadata.get("checksum") != _checksum(text, tensors):
         raise ValueError(f"{subject} is damaged: its checksum does not match")
     try:
-        graph, signature, options = _restore(json.loads(text), arrays)
+        graph, signature, options = _restore(json.loads(text), tensors)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         raise ValueError(f"{subject} is damaged: its graph is not valid: {e}") from e
     return Executable(graph, signature, device, options)
@@ -112,7 +126,7 @@ def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
         present = Device(device)
     except _core.DeviceError:
         present = None
-    loaded = from_bytes(data, "the pickle", present)
+    loaded = read(files.Reader(io.BytesIO(data), "the pickle"), present)
     chosen = loaded.device
     if present is None:
         message = f"an executable was pickled for {device}, which is missing here; using {chosen}"
@@ -131,39 +145,5 @@ def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
 
 
 def digest(data: bytes) -> str:
-    """Names what `to_bytes` wrote, whose header has its entries in no fixed order."""
-    description = json.loads(files.read_metadata(data, "the pickle")["graph"])
-    for node in description["nodes"]:
-        if node["op"] == "parameter":
-            node["origin"].pop()  # its line, which loading changes
-    size = int.from_bytes(data[:8], "little")
-    hasher = hashlib.sha256(json.dumps(description).encode())
-    hasher.update(memoryview(data)[8 + size :])
-    return hasher.hexdigest()
-
-
-def load_variables(
-    variables: Mapping[str, Variable], path: str | os.PathLike[str], strict: bool
-) -> None:
-    """Sets the variables from a file, all of them or none."""
-    data, subject = files.read(path)
-    files.read_metadata(data, subject)
-    arrays = files.read_arrays(data, subject)
-    missing, extra = sorted(variables.keys() - arrays), sorted(arrays.keys() - variables)
-    if strict and (missing or extra):
-        faults = [f"lacks {missing}"] * bool(missing) + [f"also has {extra}"] * bool(extra)
-        raise ValueError(
-            f"{subject} does not match the graph's variables: it {' and '.join(faults)}; "
-            "strict=False loads those that match"
-        )
-    values = []
-    for name in variables.keys() & arrays:
-        variable, array = variables[name], arrays[name]
-        if array.shape != variable.shape:
-            raise ValueError(f"{subject} has {name!r} in shape {array.shape}, not {variable.shape}")
-        try:
-            values.append((variable, variable._operand(array)))
-        except (TypeError, OverflowError) as error:
-            raise ValueError(f"{subject} does not suit the graph: {error}") from None
-    for variable, value in values:
-        variable.value = value
+    """Names the program and the values in what `to_bytes` wrote."""
+    return hashlib.sha256(data).hexdigest()

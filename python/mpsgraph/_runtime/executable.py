@@ -115,7 +115,9 @@ class Runnable(_core.Executable):
         """
         outs = self._outs(out)
         waits, signals = event_values(wait_for), event_values(signal)
-        results, ticket, may_be_endless = self._start(feeds, outs, native_queue(queue), waits, signals)
+        results, ticket, may_be_endless = self._start(
+            feeds, outs, native_queue(queue), waits, signals
+        )
         # Whoever waits for the signal takes the results as ready, and may never see the future.
         return Future(ticket, self._arrange(results, outs), may_be_endless or not signals)
 

@@ -19,6 +19,7 @@ import onnx
 from .. import _core
 from .._base.limits import MAX_RANK
 from .._graph.literals import as_array, payload_of
+from .._io.files import refuse_lfs_pointer
 from ._types import array_of
 
 # The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
@@ -94,6 +95,8 @@ def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> memoryview
         raise ValueError(f"{subject} is outside the model's folder")
     if not path.is_file():
         raise ValueError(f"{subject} is missing")
+    with path.open("rb") as file:
+        refuse_lfs_pointer(file.read(64), subject)
     offset, available = int(info.get("offset", 0)), path.stat().st_size
     length: int = int(info.get("length", available - offset))
     if min(offset, length) < 0 or offset + length > available:
@@ -121,6 +124,7 @@ def constant_payload(array: NDArray[Any]) -> _core.Payload:
 
 
 def _read(file: io.BufferedIOBase, folder: Path | None) -> Source:
+    refuse_lfs_pointer(file.read(64), "it")
     end, spans = file.seek(0, os.SEEK_END), list[tuple[int, int] | None]()
     file.seek(0)
     model = onnx.ModelProto.FromString(_without_weights(file, end, 0, spans))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .._base.shapes import described
 from .._base.types import DTypeLike
 from .._graph.promotion import _holds_tensors, as_tensor
 from .._graph.record import record
@@ -189,7 +188,7 @@ def split(
 ) -> list[Tensor]:
     """Cut at these positions, or into this many equal parts."""
     x, count = as_tensor(ary), indices_or_sections
-    if isinstance(count, int | np.integer) and described(count) > 0:
+    if isinstance(count, int | np.integer) and is_known(count) and count > 0:
         is_uneven = operand(extent_of("split", x, axis) % int(count)) != 0
         message = f"split: axis {axis} of shape {x.shape} has no {count} equal parts"
         x = checked(x, is_uneven, ValueError, message)
