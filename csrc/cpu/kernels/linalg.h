@@ -115,19 +115,22 @@ class MatrixKernelBuilder {
 
 // to[j][i] = from[i][j], where `from` has these extents. It turns rows into columns, and back.
 template <class From, class To>
-void copy_transposed(const From* from, int64_t rows, int64_t columns, To* to, int64_t from_stride,
-                     int64_t to_stride) {
-  constexpr int64_t kBand = 16;  // rows, which stay in the cache while they are read across
-  for (int64_t first = 0; first < rows; first += kBand) {
-    const int64_t end = std::min(first + kBand, rows);
+void copy_transposed(const From* from, auto rows, auto columns, To* to, auto from_stride,
+                     auto to_stride) {
+  const auto copy_rows = [&](int64_t first, auto end) {
     for (int64_t j = 0; j < columns; ++j) {
       for (int64_t i = first; i < end; ++i) to[j * to_stride + i] = To(from[i * from_stride + j]);
     }
+  };
+  constexpr int64_t kBand = 16;  // rows, which stay in the cache while they are read across
+  if (rows <= kBand) return copy_rows(0, rows);
+  for (int64_t first = 0; first < rows; first += kBand) {
+    copy_rows(first, std::min<int64_t>(first + kBand, rows));
   }
 }
 
 template <class From, class To>
-void copy_transposed(const From* from, int64_t rows, int64_t columns, To* to) {
+void copy_transposed(const From* from, auto rows, auto columns, To* to) {
   copy_transposed(from, rows, columns, to, columns, rows);
 }
 

@@ -12,90 +12,90 @@ double magnitude(Complex value) { return std::abs(value.real()) + std::abs(value
 double conjugate(double value) { return value; }
 Complex conjugate(Complex value) { return std::conj(value); }
 
-// Returns visit(n), with n as a constant where the compiler gains most from knowing it.
+// Returns visit(T{}, order). The order is a constant where the compiler gains most from knowing it.
 template <class Visit>
-auto with_order(int n, Visit visit) {
-  if (n == 2) return visit(std::integral_constant<int, 2>());
-  if (n == 3) return visit(std::integral_constant<int, 3>());
-  return n == 4 ? visit(std::integral_constant<int, 4>()) : visit(n);
+std::unique_ptr<Kernel> with_type_and_order(const KernelRequest& request, Visit visit) {
+  const int order = MatrixBatch(request.input_type(0)).rows;
+  return with_matrix_type(request, [&]<class T>(T zero) {
+    if constexpr (!kIsComplex<T>) {
+      if (order == 2) return visit(zero, std::integral_constant<int, 2>());
+      if (order == 3) return visit(zero, std::integral_constant<int, 3>());
+      if (order == 4) return visit(zero, std::integral_constant<int, 4>());
+    }
+    return visit(zero, order);
+  });
 }
 
 // LU factorisation with row pivoting, of matrices stored by columns. Pivots count from 1.
 template <class W>
 class Lu {
  public:
-  explicit Lu(int order) : order_(order) {}
-
   // False if a pivot is zero.
-  bool factorise(W* a, int* pivots) const {
-    if (order_ > kSmallOrder) return getrf_(order_, order_, a, order_, pivots) == 0;
-    return with_order(order_, [&](auto n) {
-      for (int k = 0; k < n; ++k) {
-        W* const column = a + k * n;
-        int best = k;
-        for (int i = k + 1; i < n; ++i) {
-          // A NaN is chosen, so that it is not mistaken for a zero pivot.
-          best = magnitude(column[i]) <= magnitude(column[best]) ? best : i;
-        }
-        pivots[k] = best + 1;
-        for (int j = 0; j < n; ++j) std::swap(a[j * n + k], a[j * n + best]);
-        if (column[k] == W(0)) return false;
-        for (int i = k + 1; i < n; ++i) column[i] /= column[k];
-        for (int j = k + 1; j < n; ++j) {
-          for (int i = k + 1; i < n; ++i) a[j * n + i] -= column[i] * a[j * n + k];
-        }
+  bool factorise(auto n, W* a, int* pivots) const {
+    if (n > kSmallOrder) return getrf_(int{n}, int{n}, a, int{n}, pivots) == 0;
+    for (int k = 0; k < n; ++k) {
+      W* const column = a + k * n;
+      int best = k;
+      for (int i = k + 1; i < n; ++i) {
+        // A NaN is chosen, so that it is not mistaken for a zero pivot.
+        const double size = magnitude(column[i]);
+        best = size > magnitude(column[best]) || std::isnan(size) ? i : best;
       }
-      return true;
-    });
+      pivots[k] = best + 1;
+      for (int j = 0; j < n; ++j) std::swap(a[j * n + k], a[j * n + best]);
+      if (column[k] == W(0)) return false;
+      for (int i = k + 1; i < n; ++i) column[i] /= column[k];
+      for (int j = k + 1; j < n; ++j) {
+        for (int i = k + 1; i < n; ++i) a[j * n + i] -= column[i] * a[j * n + k];
+      }
+    }
+    return true;
   }
 
-  void solve(const W* a, const int* pivots, W* sides, int count) const {
-    if (order_ > kSmallOrder) {
-      getrs_('N', order_, count, a, order_, pivots, sides, order_);
+  void solve(auto n, const W* a, const int* pivots, W* sides, int count) const {
+    if (n > kSmallOrder) {
+      getrs_('N', int{n}, count, a, int{n}, pivots, sides, int{n});
       return;
     }
-    with_order(order_, [&](auto n) {
-      for (W* x = sides; x < sides + int64_t{count} * n; x += n) {
-        for (int k = 0; k < n; ++k) std::swap(x[k], x[pivots[k] - 1]);
-        for (int k = 0; k < n; ++k) {
-          for (int i = k + 1; i < n; ++i) x[i] -= a[k * n + i] * x[k];
-        }
-        for (int k = n - 1; k >= 0; --k) {
-          x[k] /= a[k * n + k];
-          for (int i = 0; i < k; ++i) x[i] -= a[k * n + i] * x[k];
-        }
+    for (W* x = sides; x < sides + int64_t{count} * n; x += n) {
+      for (int k = 0; k < n; ++k) std::swap(x[k], x[pivots[k] - 1]);
+      for (int k = 0; k < n; ++k) {
+        for (int i = k + 1; i < n; ++i) x[i] -= a[k * n + i] * x[k];
       }
-    });
+      for (int k = n - 1; k >= 0; --k) {
+        x[k] /= a[k * n + k];
+        for (int i = 0; i < k; ++i) x[i] -= a[k * n + i] * x[k];
+      }
+    }
   }
 
  private:
-  int order_;
   Routine getrf_ = routine<W>("dgetrf", "zgetrf"), getrs_ = routine<W>("dgetrs", "zgetrs");
 };
 
 // `solve`, or `inverse`, which solves for the identity.
 template <class T>
-std::unique_ptr<Kernel> solve_kernel(const KernelRequest& request) {
+std::unique_ptr<Kernel> solve_kernel(const KernelRequest& request, auto n) {
   using W = Wide<T>;
   const MatrixBatch a(request.input_type(0)), x(request.node.outputs[0]);
-  const int n = a.rows;
   const bool inverts = request.node.is("inverse");
   MatrixKernelBuilder builder(request);
   const auto factors = builder.array<W>(a.size), sides = builder.array<W>(x.size);
   const auto pivots = builder.array<int>(n);
-  const Lu<W> lu(n);
+  const Lu<W> lu;
   const Failure failure(request);
   return builder.finish(a.size * (n / 3.0 + x.columns), [=](const MatrixOperands& matrix) {
     copy_transposed(matrix.input<T>(0, a.size), n, n, factors(matrix));
-    if (!lu.factorise(factors(matrix), pivots(matrix))) return failure.report(matrix);
+    if (!lu.factorise(n, factors(matrix), pivots(matrix))) return failure.report(matrix);
     if (inverts) {
-      std::fill_n(sides(matrix), x.size, W(0));
-      for (int64_t i = 0; i < n; ++i) sides(matrix)[i * n + i] = 1;
+      for (int64_t j = 0; j < n; ++j) {
+        for (int64_t i = 0; i < n; ++i) sides(matrix)[j * n + i] = i == j;
+      }
     } else {
       copy_transposed(matrix.input<T>(1, x.size), n, x.columns, sides(matrix));
       *matrix.output<int32_t>(1) = 0;
     }
-    lu.solve(factors(matrix), pivots(matrix), sides(matrix), x.columns);
+    lu.solve(n, factors(matrix), pivots(matrix), sides(matrix), x.columns);
     copy_transposed(sides(matrix), x.columns, n, matrix.output<T>(0, x.size));
   });
 }
@@ -123,18 +123,17 @@ struct ScaledProduct {
 };
 
 template <class T>
-std::unique_ptr<Kernel> determinant_kernel(const KernelRequest& request) {
+std::unique_ptr<Kernel> determinant_kernel(const KernelRequest& request, auto n) {
   using W = Wide<T>;
   const MatrixBatch a(request.input_type(0));
-  const int n = a.rows;
   const bool is_logarithmic = request.node.is("slogdet");
   MatrixKernelBuilder builder(request);
   const auto factors = builder.array<W>(a.size);
   const auto pivots = builder.array<int>(n);
-  const Lu<W> lu(n);
+  const Lu<W> lu;
   return builder.finish(a.size * (n / 3.0), [=](const MatrixOperands& matrix) {
     copy_transposed(matrix.input<T>(0, a.size), n, n, factors(matrix));
-    const bool is_regular = lu.factorise(factors(matrix), pivots(matrix));
+    const bool is_regular = lu.factorise(n, factors(matrix), pivots(matrix));
     ScaledProduct<W> det{W(is_regular)};
     for (int64_t i = 0; is_regular && i < n; ++i) {
       det.multiply(factors(matrix)[i * n + i] * (pivots(matrix)[i] == i + 1 ? 1.0 : -1.0));
@@ -155,35 +154,32 @@ std::unique_ptr<Kernel> determinant_kernel(const KernelRequest& request) {
 
 // Of the lower triangle of a matrix stored by columns. False unless it is positive definite.
 template <class W>
-bool small_cholesky(W* a, int order) {
-  return with_order(order, [&](auto n) {
-    for (int k = 0; k < n; ++k) {
-      W* const column = a + k * n;
-      if (std::real(column[k]) <= 0) return false;
-      const double root = std::sqrt(std::real(column[k]));
-      column[k] = root;
-      for (int i = k + 1; i < n; ++i) column[i] /= root;
-      for (int j = k + 1; j < n; ++j) {
-        for (int i = j; i < n; ++i) a[j * n + i] -= column[i] * conjugate(column[j]);
-      }
+bool small_cholesky(auto n, W* a) {
+  for (int k = 0; k < n; ++k) {
+    W* const column = a + k * n;
+    if (std::real(column[k]) <= 0) return false;
+    const double root = std::sqrt(std::real(column[k]));
+    column[k] = root;
+    for (int i = k + 1; i < n; ++i) column[i] /= root;
+    for (int j = k + 1; j < n; ++j) {
+      for (int i = j; i < n; ++i) a[j * n + i] -= column[i] * conjugate(column[j]);
     }
-    return true;
-  });
+  }
+  return true;
 }
 
 template <class T>
-std::unique_ptr<Kernel> cholesky_kernel(const KernelRequest& request) {
+std::unique_ptr<Kernel> cholesky_kernel(const KernelRequest& request, auto n) {
   using W = Wide<T>;
   const MatrixBatch a(request.input_type(0));
-  const int n = a.rows;
   MatrixKernelBuilder builder(request);
   const auto factor = builder.array<W>(a.size);
   const Routine potrf = routine<T>("dpotrf", "zpotrf");
   const Failure failure(request);
   return builder.finish(a.size * (n / 6.0), [=](const MatrixOperands& matrix) {
     copy_transposed(matrix.input<T>(0, a.size), n, n, factor(matrix));
-    const bool is_definite =
-        n > kSmallOrder ? potrf('L', n, factor(matrix), n) == 0 : small_cholesky(factor(matrix), n);
+    const bool is_definite = n > kSmallOrder ? potrf('L', int{n}, factor(matrix), int{n}) == 0
+                                             : small_cholesky(n, factor(matrix));
     T* const lower = matrix.output<T>(0, a.size);
     *matrix.output<int32_t>(1) = 0;
     is_definite ? copy_transposed(factor(matrix), n, n, lower) : failure.report(matrix);
@@ -240,15 +236,18 @@ std::unique_ptr<Kernel> triangular_solve_kernel(const KernelRequest& request) {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_solve(const KernelRequest& request) {
-  return with_matrix_type(request, [&]<class T>(T) { return solve_kernel<T>(request); });
+  return with_type_and_order(request,
+                             [&]<class T>(T, auto n) { return solve_kernel<T>(request, n); });
 }
 
 std::unique_ptr<Kernel> prepare_determinant(const KernelRequest& request) {
-  return with_matrix_type(request, [&]<class T>(T) { return determinant_kernel<T>(request); });
+  return with_type_and_order(request,
+                             [&]<class T>(T, auto n) { return determinant_kernel<T>(request, n); });
 }
 
 std::unique_ptr<Kernel> prepare_cholesky(const KernelRequest& request) {
-  return with_matrix_type(request, [&]<class T>(T) { return cholesky_kernel<T>(request); });
+  return with_type_and_order(request,
+                             [&]<class T>(T, auto n) { return cholesky_kernel<T>(request, n); });
 }
 
 std::unique_ptr<Kernel> prepare_triangular_solve(const KernelRequest& request) {
