@@ -153,3 +153,15 @@ def test_a_package_decomposes_nonzero_b118(g, tmp_path):
     g.compile([x], mg.flatnonzero(x, size=3, fill_value=-1), device="metal").export(package)
     (places,) = run_package(package, x=[0, 2, 0, 0, 1]).values()
     assert places.tolist() == [1, 4, -1]
+
+
+@needs_standin
+def test_a_package_holds_an_inverse_but_no_step_on_the_host(g, tmp_path):
+    a, path = g.placeholder((2, 2), name="a"), tmp_path / "p.mpsgraphpackage"
+    with pytest.raises(ValueError, match=r"solve.*on the host.*linalg\.inv"):
+        g.compile([a], mg.linalg.solve(a, [1, 2]), device="metal").export(path)
+    assert not list(tmp_path.iterdir())
+    targets = {"x": mg.linalg.inv(a) @ [1, 2], "z": mg.linalg.inv(a * 1j).imag}
+    results = run_package(g.compile([a], targets, device="metal").export(path), a=[[2, 1], [0, 4]])
+    assert results["x"].tolist() == [0.25, 0.5]
+    assert results["z"].tolist() == [[-0.5, 0.125], [0, -0.25]]

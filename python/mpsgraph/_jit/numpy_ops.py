@@ -87,6 +87,24 @@ def unsupported(what: str) -> Exception:
     return refusal(what, f"{advice}; or make this call outside the jitted function")
 
 
+def _of_complex(op: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """NumPy gives a real matrix real eigenvalues if it can, so their type depends on data."""
+
+    def call(a: Any) -> Any:
+        if as_tensor(a).dtype.kind == "c":
+            return op(a)
+        what = f"np.linalg.{op.__name__} of a real matrix, whose result's type depends on data,"
+        advice = "pass a + 0j for a complex result, or use eigh or eigvalsh if it is symmetric"
+        if THREAD.trace is None:
+            raise TypeError(f"{what} does not take tensors; {advice}")
+        raise refusal(what, advice)
+
+    return call
+
+
+OPS |= {np.linalg.eig: _of_complex(linalg.eig), np.linalg.eigvals: _of_complex(linalg.eigvals)}
+
+
 def op_for(function: Any) -> Callable[..., Any]:
     if function in OPS:
         return OPS[function]

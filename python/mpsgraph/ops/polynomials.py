@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from .._graph.promotion import as_tensor
+from .._base.types import default_float
+from .._graph.promotion import as_tensor, promote_inexact, result_type
 from .._graph.tensor import TensorLike
-from ._compose import checked, operand, widened
+from ._compose import checked, finished, operand
 from .diagonals import vander
 from .linalg import lstsq, pinv, vector_norm
-from .linalg.factors import result
 from .linalg.least_squares import epsilons
 
 __all__ = ["polyfit"]
@@ -37,8 +37,9 @@ def polyfit(
     given = [as_tensor(x), as_tensor(y), *([] if w is None else [as_tensor(w)])]
     if any(t.ndim != 1 or t.dtype.kind == "c" for t in given[::2]) or given[1].ndim not in (1, 2):
         raise TypeError("polyfit: x and w must be real vectors, and y must have 1 or 2 axes")
-    (x, y, *weights), dtype = widened(*given)
-    count = x.shape[0]
+    count, dtype = given[0].shape[0], result_type(*given, default_float())
+    rcond = epsilons(count, *promote_inexact(given[0])) if rcond is None else as_tensor(rcond)
+    x, y, *weights = (as_tensor(t, dtype) for t in given)
     x = checked(x.real, operand(count) < 1, TypeError, "polyfit: needs at least one point")
     for other in y, *weights:
         differs = operand(other.shape[0]) != operand(count)
@@ -47,12 +48,11 @@ def polyfit(
     for weight in weights:
         powers, sides = powers * weight.real[:, None], sides * weight.real
     scale = vector_norm(powers, axis=0)
-    rcond = epsilons(x, count) if rcond is None else rcond
     scaled, residuals, rank, s = lstsq(powers / scale, sides.T, rcond)
-    coefficients = result((scaled.T / scale).T, dtype, name)
+    coefficients = finished((scaled.T / scale).T, name)
     if full:
-        extras = residuals, rank, s, as_tensor(rcond, x.dtype)
-        return coefficients, *(result(extra, dtype, name) for extra in extras)
+        extras = residuals, rank, s, rcond
+        return coefficients, *(finished(extra, name) for extra in extras)
     if not cov:
         return coefficients
     # The inverse of the normal equations' matrix, whose condition would be the square of this.
@@ -62,4 +62,4 @@ def polyfit(
         message = "polyfit: a scaled covariance needs more points than coefficients"
         spread = checked(spread, operand(count) <= order, ValueError, message)
         spread = spread * residuals / as_tensor(operand(count - order), x.dtype)
-    return coefficients, result(spread, dtype, name)
+    return coefficients, finished(spread, name)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, overload
 from numpy.linalg import LinAlgError
 
 from ..._base.types import DType
-from ..._graph.promotion import as_tensor
+from ..._graph.promotion import as_tensor, promote_inexact
 from ..._graph.record import record, record_many
 from ..._graph.tensor import Tensor, TensorLike
 from .._compose import axis_indices, checked, finished, operand, widened
@@ -79,6 +79,11 @@ def adjoint(x: Tensor) -> Tensor:
     return x.mT.conj()
 
 
+def both_sides(a: TensorLike, b: TensorLike) -> tuple[list[Tensor], DType]:
+    """`widened` for a system. As in NumPy, integers of any size count as the default float."""
+    return widened(*(promote_inexact(as_tensor(side))[0] for side in (a, b)))
+
+
 def result(x: Tensor, dtype: DType, name: str | None) -> Tensor:
     """A function's result, given the type of its operands. 16-bit floats were widened."""
     return finished(x, name, dtype if dtype.kind == x.dtype.kind == "f" else None)
@@ -113,7 +118,7 @@ def inv(a: TensorLike, *, name: str | None = None) -> Tensor:
 
 def solve(a: TensorLike, b: TensorLike, *, name: str | None = None) -> Tensor:
     """The `x` with `a @ x == b`. A singular matrix makes the run raise LinAlgError."""
-    (a, b), dtype = widened(as_tensor(a), as_tensor(b))
+    (a, b), dtype = both_sides(a, b)
     x, info = record_many("solve", [a, b[:, None] if b.ndim == 1 else b])
     x = checked(x, info != 0, LinAlgError, "solve: a matrix is singular")
     return result(x[..., 0] if b.ndim == 1 else x, dtype, name)
@@ -134,7 +139,7 @@ def solve_triangular(
     """
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"solve_triangular: trans is 'N', 'T' or 'C', not {trans!r}")
-    (a, b), dtype = widened(as_tensor(a), as_tensor(b))
+    (a, b), dtype = both_sides(a, b)
     if trans not in (0, "N"):
         a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
     operands = [a, b[:, None] if b.ndim == 1 else b]

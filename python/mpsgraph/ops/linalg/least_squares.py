@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.linalg import LinAlgError
 
-from ..._base.types import int64
+from ..._base.types import DType, float64, int64
 from ..._graph.promotion import as_tensor
 from ..._graph.record import record_many
 from ..._graph.tensor import Tensor, TensorLike
 from .._compose import checked, finished, larger, operand, smaller, widened
 from ..diagonals import tril
-from .factors import adjoint, converged, result, square, svd, svdvals
+from .factors import adjoint, both_sides, converged, result, square, svd, svdvals
 
 __all__ = ["lstsq", "matrix_rank", "pinv"]
 
 _UNSET: Any = object()
 
 
-def epsilons(x: Tensor, count: int, like: Any = None) -> Tensor:
-    """So many times the precision of x's type, or of another."""
-    precision = np.finfo(x.dtype.name if like is None else like).eps
-    return as_tensor(operand(count), x.real.dtype) * float(precision)
+def epsilons(count: int, x: Tensor, of: DType | None = None) -> Tensor:
+    """So many times the precision of x's type, or `of` another, in the type that x computes in."""
+    return as_tensor(count, x.dtype.real.compute) * 2.0 ** (1 - (of or x.dtype).real.digits)
 
 
 def matrix_rank(
@@ -45,7 +43,7 @@ def matrix_rank(
         return finished((x != 0).any(), name, int64)
     s = svd(x, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        rtol = epsilons(x, larger(*x.shape[-2:])) if rtol is None else rtol
+        rtol = epsilons(larger(*x.shape[-2:]), x) if rtol is None else rtol
         tol = s.max(-1, initial=0) * as_tensor(rtol, s.dtype)
     return finished((s > as_tensor(tol, s.dtype)[..., None]).sum(-1), name, int64)
 
@@ -68,11 +66,11 @@ def pinv(
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else rtol
     if rcond is None:
-        rcond = epsilons(x, larger(*x.shape[-2:]))
+        rcond = epsilons(larger(*x.shape[-2:]), x)
     if hermitian:
         below = tril(square("pinv", x), -1)
         x = below + adjoint(below) + (tril(x) - below).real
-    (inverse,) = converged("pinv", x, record_many("pinv", [x, as_tensor(rcond, x.real.dtype)]))
+    (inverse,) = converged("pinv", x, record_many("pinv", [x, as_tensor(rcond, x.dtype.real)]))
     return result(inverse, dtype, name)
 
 
@@ -85,12 +83,12 @@ def lstsq(
     The residuals are empty unless `a` has more rows than columns. If its columns then depend on
     each other, a run that needs the residuals raises LinAlgError.
     """
-    (a, b), dtype = widened(as_tensor(a), as_tensor(b))
+    (a, b), dtype = both_sides(a, b)
     if a.ndim < 2:
         raise LinAlgError(f"lstsq: needs matrices, not shape {a.shape}")
     (rows, columns), sides = a.shape[-2:], b[:, None] if b.ndim == 1 else b
-    rcond = epsilons(a, larger(rows, columns), np.float64) if rcond is None else rcond
-    outputs = record_many("lstsq", [a, sides, as_tensor(rcond, a.real.dtype)])
+    rcond = epsilons(larger(rows, columns), a, float64) if rcond is None else rcond
+    outputs = record_many("lstsq", [a, sides, as_tensor(rcond, a.dtype.real)])
     x, rank = converged("lstsq", a, outputs)
     errors = a @ x - sides
     residuals = checked(

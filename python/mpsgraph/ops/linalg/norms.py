@@ -25,7 +25,7 @@ def _vector_norm(x: Tensor, axis: Axes, order: float) -> Tensor:
     if order == -math.inf:
         return abs(x).min(axis, keepdims=True)
     if order == 0:
-        return as_tensor(x != 0, x.real.dtype).sum(axis, keepdims=True)
+        return as_tensor(x != 0, x.dtype.real).sum(axis, keepdims=True)
     if order == 1:
         return abs(x).sum(axis, keepdims=True)
     axes = [axis] if hasattr(axis, "__index__") else axis
