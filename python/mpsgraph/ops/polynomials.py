@@ -38,7 +38,7 @@ def polyfit(
     if any(t.ndim != 1 or t.dtype.kind == "c" for t in given[::2]) or given[1].ndim not in (1, 2):
         raise TypeError("polyfit: x and w must be real vectors, and y must have 1 or 2 axes")
     count, dtype = given[0].shape[0], result_type(*given, default_float())
-    rcond = epsilons(count, *promote_inexact(given[0])) if rcond is None else as_tensor(rcond)
+    rcond = epsilons(count, promote_inexact(given[0])[0]) if rcond is None else as_tensor(rcond)
     x, y, *weights = (as_tensor(t, dtype) for t in given)
     x = checked(x.real, operand(count) < 1, TypeError, "polyfit: needs at least one point")
     for other in y, *weights:

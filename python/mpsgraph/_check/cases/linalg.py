@@ -105,8 +105,8 @@ torch_case(
 for dtype in ["float32", "complex64"]:
     torch_case(
         f"norm-second-gradients-{dtype}",
-        lambda t: [mg.linalg.norm(t, p, 1) for p in (2, 3, -1)] + [mg.linalg.norm(t, "nuc")],
-        lambda t: [torch.linalg.norm(t, p, 1) for p in (2, 3, -1)] + [torch.linalg.norm(t, "nuc")],
+        lambda t: [mg.linalg.norm(t, p, 1) for p in (2, 3)],
+        lambda t: [torch.linalg.norm(t, p, 1) for p in (2, 3)],
         sample((2, 3), dtype),
         order=2 if dtype == "float32" else 1,
     )

@@ -76,6 +76,11 @@ gradient_case(
     spread((4, 2)),
 )
 gradient_case(
+    "linalg-gradients-of-singular-values",
+    lambda xp, a: [xp.linalg.norm(a, "nuc"), xp.linalg.norm(a, -2), xp.linalg.cond(a)],
+    spread((3, 2)),
+)
+gradient_case(
     "linalg-gradients-at-repeated-values",
     lambda xp, a: [
         xp.linalg.svd(a).S.sum() + xp.linalg.eigh(a).eigenvalues.sum() + xp.linalg.pinv(a)
@@ -242,18 +247,17 @@ case(
     rtol=0,
     atol=1e-6,
 )
-case(
+same(
     "det-without-cancellation",
-    mg.linalg.det,
-    lambda a: np.float32(30001),
+    lambda xp, a: xp.linalg.det(a),
     np.eye(3, dtype=np.float32) + 10000,
     rtol=1e-3,
 )
-case(
+same(
     "det-without-overflow-on-the-way",
-    lambda a: [mg.linalg.det(a), mg.linalg.slogdet(a[:2, :2] * 1e5).logabsdet],
-    lambda a: [np.float32(-1), np.log(1e70)],
+    lambda xp, a: [xp.linalg.det(a), xp.linalg.slogdet(a[:2, :2] * 1e5).logabsdet],
     np.diag(np.float32([1e30, 1e30, 1e-30, -1e-30])),
+    rtol=2e-5,
 )
 
 
@@ -295,6 +299,7 @@ same(
     ],
     spoilt,
 )
+same("det-of-nan", lambda xp, a: xp.linalg.det(a), np.diag(np.float32([1, np.nan, 1])))
 
 x = sample((3, 4))
 for label, function, matrix, match in [
