@@ -64,7 +64,7 @@ constexpr OpKernel kKernels[] = {
     {"where", kAnyDType, "x ? y : z"},
     {.name = "cast", .dtypes = kOrdered, .formula = "a", .accepts = gives_real},
     {"bitcast", kReals, "bit_cast<Result>(x)"},
-    {"complex", kSingle, "Result{a, b}"},
+    {"complex", kSingle | kDouble, "Result{a, b}"},
     {"real", kComplex, "a.re"},
     {"imag", kComplex, "a.im"},
 
@@ -143,10 +143,10 @@ constexpr OpKernel kKernels[] = {
     whole("sort", kReals, add_sort),
     whole("top_k", kReals, add_top_k, keeps_several),
     whole("fft", kComplex, add_fft),
-    whole("rfft", kSingle, add_rfft, input_has_small_factors),
+    whole("rfft", kSingle | kDouble, add_rfft, input_has_small_factors),
     whole("irfft", kComplex, add_irfft, result_has_small_factors),
     whole("inverse", kSingle, add_inverse),
-    whole("matmul", kFloats, add_matmul, nullptr, matmul_reads),
+    whole("matmul", kInexact, add_matmul, nullptr, matmul_reads),
     whole("attention", kHalves, add_attention, supports_attention, attention_reads),
     whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads),
     whole("conv_input_grad", kFloats, add_conv_input_gradient, has_two_or_three_spatial_axes),
@@ -174,11 +174,6 @@ void check_op_table() {
 }
 
 bool supports_op(const Gpu& gpu, const Node& node, const Types& inputs) {
-  for (const auto* types : {&inputs, &node.outputs}) {
-    for (const TensorType& type : *types) {
-      if (is_double(type.dtype)) return false;
-    }
-  }
   const OpKernel* kernel = find_kernel(node.name());
   const DType dtype = (inputs.empty() ? node.outputs : inputs)[0].dtype;
   return kernel && (kernel->dtypes & set_of(dtype)) &&

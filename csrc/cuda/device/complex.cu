@@ -1,13 +1,15 @@
-// Complex arithmetic for Fourier transforms.
-inline c64 operator+(c64 a, c64 b) { return {a.re + b.re, a.im + b.im}; }
-inline c64 operator*(c64 a, c64 b) {
-  return {fmaf(a.re, b.re, -a.im * b.im), fmaf(a.re, b.im, a.im * b.re)};
+// Arithmetic on complex numbers whose parts are of the type Real.
+using Complex = ComplexOf<Real>;
+
+inline Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
+inline Complex operator*(Complex a, Complex b) {
+  return {fma(a.re, b.re, -a.im * b.im), fma(a.re, b.im, a.im * b.re)};
 }
 
 // exp(sign * 2 pi i * part / whole), for part < whole.
-inline c64 turn(int sign, u32 part, u32 whole) {
-  c64 root;
+inline Complex turn(int sign, u32 part, u32 whole) {
+  Complex root;
   const int nearest = part > whole / 2 ? part - whole : part;
-  sincospif(float(2 * sign) * float(nearest) / float(whole), &root.im, &root.re);
+  sincospi(Real(2 * sign) * Real(nearest) / Real(whole), &root.im, &root.re);
   return root;
 }

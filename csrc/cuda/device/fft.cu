@@ -4,28 +4,35 @@
 // kSign is that of the exponent.
 constexpr u32 kApart = kLength / kRadix, kHalf = kLength / 2 + 1;
 
-// The kOrder roots of unity, from their series, as the compiler folds no call of sincospif.
+// The kOrder roots of unity, from their series, as the compiler folds no call of sincospi.
 template <u32 kOrder>
 struct Roots {
-  c64 powers[kOrder] = {};
+  Complex powers[kOrder] = {};
 
   constexpr Roots() {
     for (u32 power = 0; power < kOrder; ++power) {
-      const double angle = kSign * 6.283185307179586 * power / kOrder;
-      double parts[2] = {}, term = 1;
-      for (int n = 0; n < 44; term *= angle / ++n) parts[n % 2] += n % 4 < 2 ? term : -term;
-      powers[power] = {float(parts[0]), float(parts[1])};
+      // The series is summed within an eighth of a turn of an axis, where no digits cancel.
+      const int axis = (8 * power + kOrder) / (2 * kOrder);
+      const double angle = 1.5707963267948966 * (int(4 * power) - axis * int(kOrder)) / kOrder;
+      double re = 1, im = 1;
+      for (int n = 20; n > 0; n -= 2) {
+        re = 1 - re * angle * angle / (n * (n - 1));
+        im = 1 - im * angle * angle / (n * (n + 1));
+      }
+      im *= angle;
+      const double cycle[] = {re, -im, -re, im};
+      powers[power] = {Real(cycle[axis % 4]), Real(kSign * cycle[(axis + 3) % 4])};
     }
   }
 };
 
 template <u32 kOrder>
-inline c64 times_root(c64 z, u32 power) {
+inline Complex times_root(Complex z, u32 power) {
   constexpr Roots<kOrder> roots;
   if (power == 0) return z;
   if (2 * power == kOrder) return {-z.re, -z.im};
   if (4 * power % kOrder != 0) return z * roots.powers[power];
-  return (4 * power == kOrder) == (kSign > 0) ? c64{-z.im, z.re} : c64{z.im, -z.re};
+  return (4 * power == kOrder) == (kSign > 0) ? Complex{-z.im, z.re} : Complex{z.im, -z.re};
 }
 
 constexpr u32 least_factor(u32 n, u32 factor = 2) {
@@ -34,17 +41,17 @@ constexpr u32 least_factor(u32 n, u32 factor = 2) {
 
 // In registers.
 template <u32 kPoints>
-inline void transform(c64 (&points)[kPoints]) {
+inline void transform(Complex (&points)[kPoints]) {
   if constexpr (kPoints > 1) {
     constexpr u32 kParts = least_factor(kPoints), kRest = kPoints / kParts;
-    c64 parts[kParts][kRest];
+    Complex parts[kParts][kRest];
     EACH(p, kParts) {
       EACH(k, kRest) parts[p][k] = points[k * kParts + p];
       transform(parts[p]);
       EACH(k, kRest) parts[p][k] = times_root<kPoints>(parts[p][k], p * k);
     }
     EACH(k, kRest) EACH(q, kParts) {
-      c64 sum = parts[0][k];
+      Complex sum = parts[0][k];
       EACH(p, kParts - 1) sum = sum + times_root<kParts>(parts[p + 1][k], (p + 1) * q % kParts);
       points[k + q * kRest] = sum;
     }
@@ -52,12 +59,12 @@ inline void transform(c64 (&points)[kPoints]) {
 }
 
 // The gaps keep threads on different banks.
-inline u32 slot_of(u32 join, u32 point) { return join * kPitch + point + point / 16; }
+inline u32 slot_of(u32 join, u32 point) { return join * kPitch + point + point / kBankPoints; }
 
 // Multiplies each point r by the root to the power r * k. Few of these are worked out afresh.
 template <u32 kPoints>
-inline void twiddle(c64 (&points)[kPoints], u32 k, u32 order) {
-  c64 roots[kPoints];
+inline void twiddle(Complex (&points)[kPoints], u32 k, u32 order) {
+  Complex roots[kPoints];
   EACH(r, kPoints) {
     if (r == 0) continue;
     const int rest = r & (r - 1);
@@ -67,22 +74,22 @@ inline void twiddle(c64 (&points)[kPoints], u32 k, u32 order) {
 }
 
 // A real signal's spectrum has only its first kHalf points stored.
-inline c64 read(const float* from, u32 row, u32 at) { return {from[row * kLength + at], 0}; }
-inline c64 read(const c64* from, u32 row, u32 at) {
+inline Complex read(const Real* from, u32 row, u32 at) { return {from[row * kLength + at], 0}; }
+inline Complex read(const Complex* from, u32 row, u32 at) {
   if (!kReadsHalf) return from[row * kLength + at];
-  const c64 point = from[row * kHalf + (at < kHalf ? at : kLength - at)];
+  const Complex point = from[row * kHalf + (at < kHalf ? at : kLength - at)];
   return {point.re, at < kHalf ? point.im : -point.im};
 }
 
-inline void write(float* to, u32 row, u32 at, c64 point) { to[row * kLength + at] = point.re; }
-inline void write(c64* to, u32 row, u32 at, c64 point) {
+inline void write(Real* to, u32 row, u32 at, Complex point) { to[row * kLength + at] = point.re; }
+inline void write(Complex* to, u32 row, u32 at, Complex point) {
   if (!kWritesHalf || at < kHalf) to[row * (kWritesHalf ? kHalf : kLength) + at] = point;
 }
 
 // Joins kPoints transforms of length kJoined, within each of the block's joins. The first stage
 // reads the device's memory and the last writes it, with neighbouring threads on neighbours there.
 template <u32 kPoints, u32 kJoined>
-inline void stage(To* to, const From* from, c64* slots) {
+inline void stage(To* to, const From* from, Complex* slots) {
   constexpr u32 kGap = kRadix / kPoints, kTurns = (kJoins * kGap + kThreads - 1) / kThreads;
   constexpr bool kIsFirst = kJoined == 1, kIsLast = kJoined == kGap;
   constexpr bool kGoesAcross = (kIsFirst && kApart > 1) || (kIsLast && kDone > 1);
@@ -95,7 +102,7 @@ inline void stage(To* to, const From* from, c64* slots) {
       visit(t, own, kGoesAcross ? group / kJoins : group % kGap, join / kApart, join % kApart);
     }
   };
-  c64 points[kTurns][kPoints];
+  Complex points[kTurns][kPoints];
   each_group([&](u32 t, u32 own, u32 j, u32 row, u32 column) {
     EACH(r, kPoints) {
       const u32 at = j + r * kGap;
@@ -118,6 +125,6 @@ inline void stage(To* to, const From* from, c64* slots) {
 }
 
 KERNEL __launch_bounds__(kThreads) fft_pass(To* __restrict__ to, const From* __restrict__ from) {
-  __shared__ c64 slots[kJoins * kPitch];
+  __shared__ Complex slots[kJoins * kPitch];
   STAGES
 }

@@ -1,6 +1,6 @@
 // The lines are those of the updates. Those of `out`, which holds the operand, have kExtent
-// elements. COMBINE joins two values, or is not defined for `set`.
-#ifndef COMBINE
+// elements. COMBINATION joins values of the type State, or is not defined for `set`.
+#ifndef COMBINATION
 
 KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ updates) {
   const u32 i = thread_index();
@@ -19,10 +19,75 @@ KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ 
 
 #else
 
-// Each line's indices are sorted, and `origins` says where they were. The thread at the start of a
-// run of equal indices combines its updates in their own order, so the result is reproducible.
+// Each line's indices are sorted, and `origins` says where they were. Over them stands a tree of
+// kLevels levels, whose nodes each have the total of kFanOut nodes below, if all their updates go
+// to one element. So a long run of equal indices is combined from a few totals, in a fixed order.
+using Reduction = COMBINATION<State>;
+
+constexpr u32 span_of(u32 level) { return level == 0 ? 1 : kFanOut * span_of(level - 1); }
+
+struct Tree {
+  const T* updates;
+  const i64* origins;
+  State* totals;  // level by level, from level 1
+  u32 line;
+
+  template <u32 kLevel>
+  State& total(u32 node) const {
+    u32 below = 0;
+    EACH(level, kLevel - 1) below += kLines * (kLength / span_of(level + 1));
+    return totals[below + element(line, node, kLength / span_of(kLevel))];
+  }
+
+  template <u32 kLevel>
+  State join_nodes(State state, u32 begin, u32 end) const {
+#pragma unroll 8
+    for (u32 node = begin; node < end; ++node) {
+      if constexpr (kLevel == 0) {
+        state = Reduction::join(state, widen(updates[element(line, origins[element(line, node)])]));
+      } else {
+        state = Reduction::join(state, total<kLevel>(node));
+      }
+    }
+    return state;
+  }
+
+  // The same, with the totals of higher levels wherever they cover the nodes.
+  template <u32 kLevel>
+  State join_run(State state, u32 begin, u32 end) const {
+    if constexpr (kLevel < kLevels) {
+      const u32 first = (begin + kFanOut - 1) / kFanOut, last = end / kFanOut;
+      if (first < last) {
+        state = join_nodes<kLevel>(state, begin, first * kFanOut);
+        state = join_run<kLevel + 1>(state, first, last);
+        begin = last * kFanOut;
+      }
+    }
+    return join_nodes<kLevel>(state, begin, end);
+  }
+};
+
+template <u32 kLevel>
+inline void total_level(const Index* indices, Tree tree) {
+  constexpr u32 kSpan = span_of(kLevel), kNodes = kLength / kSpan;
+  const u32 i = thread_index(), node = i / kInner % kNodes;
+  if (i >= kLines * kNodes) return;
+  tree.line = i / kInner / kNodes * kInner + i % kInner;
+  const Index* under = indices + element(tree.line, node * kSpan);
+  if (under[0] != under[(kSpan - 1) * kInner]) return;
+  tree.total<kLevel>(node) =
+      tree.join_nodes<kLevel - 1>(Reduction::start(), node * kFanOut, (node + 1) * kFanOut);
+}
+
+#define TOTAL_LEVEL(level)                                                                         \
+  KERNEL total_level_##level(T*, const Index* __restrict__ indices, const T* __restrict__ updates, \
+                             const i64* __restrict__ origins, State* totals) {                     \
+    total_level<level>(indices, {updates, origins, totals});                                       \
+  }
+
+// The thread at the start of each run combines it.
 KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ updates,
-               const i64* __restrict__ origins) {
+               const i64* __restrict__ origins, State* totals) {
   const u32 i = thread_index();
   if (i >= kLines * kLength) return;
   const u32 line = line_of(i), first = position_of(i);
@@ -39,12 +104,7 @@ KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ 
   while (step /= 2) advance(step);
 
   T& target = out[element(line, index, kExtent)];
-  Wide<T> total = widen(target);
-#pragma unroll 8
-  for (u32 at = first; at <= last; ++at) {
-    total = COMBINE(total, widen(updates[element(line, origins[element(line, at)])]));
-  }
-  target = T(total);
+  target = T(Tree{updates, origins, totals, line}.join_run<0>(widen(target), first, last + 1));
 }
 
 #endif

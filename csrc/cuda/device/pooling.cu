@@ -1,11 +1,27 @@
+// What a thread keeps of one channel of a window.
+struct Pooled {
+  CompensatedSum<Wide<T>> sum;
+  Wide<T> largest = -infinity<Wide<T>>();
+
+  void add(Wide<T> x) {
+    if (!kAverages) {
+      largest = larger(largest, x);
+    } else if (Window::taps > 64) {
+      sum.add(x);
+    } else {
+      sum.total += x;
+    }
+  }
+  T result(u32 count) const { return T(kAverages ? sum.total / Wide<T>(count) : largest); }
+};
+
 // Each thread takes kWidth channels of one window.
 KERNEL pool(T* __restrict__ out, const T* __restrict__ x) {
   constexpr u32 kThreadsPerPixel = kChannels / kWidth, kBytes = kWidth * sizeof(T);
   const u32 pixel = thread_index() / kThreadsPerPixel;
   const u32 channel = thread_index() % kThreadsPerPixel * kWidth;
   if (pixel >= kBatch * Window::outputs) return;
-  Wide<T> states[kWidth];
-  EACH(c, kWidth) states[c] = Reduction::start();
+  Pooled states[kWidth];
   T values[kWidth];
   u32 count = 0;
 #pragma unroll 9
@@ -14,10 +30,9 @@ KERNEL pool(T* __restrict__ out, const T* __restrict__ x) {
     const bool is_inside = Window::find_input(pixel, tap, input);
     // Loading in any case lets the loads of several taps overlap.
     load<kWidth, kBytes>(values, x + (is_inside ? input : 0) * kChannels + channel);
-    EACH(c, kWidth)
-    states[c] = is_inside ? Reduction::join(states[c], widen(values[c])) : states[c];
+    EACH(c, kWidth) if (is_inside) states[c].add(widen(values[c]));
     count += is_inside || kCountsPadding;
   }
-  EACH(c, kWidth) values[c] = T(kAverages ? states[c] / Wide<T>(count) : states[c]);
+  EACH(c, kWidth) values[c] = states[c].result(count);
   store<kWidth, kBytes>(out + pixel * kChannels + channel, values);
 }

@@ -2,8 +2,8 @@
 KERNEL max_pool_gradient(T* __restrict__ dx, const T* __restrict__ x, const T* __restrict__ dy) {
   const u32 pixel = thread_index() / kChannels, channel = thread_index() % kChannels;
   if (pixel >= kBatch * Window::inputs) return;
-  using Largest = reduce_argmax<float>;
-  float total = 0;
+  using Largest = reduce_argmax<Wide<T>>;
+  Wide<T> total = 0;
   for (u32 own_tap = 0, window; own_tap < Window::taps; ++own_tap) {
     if (!Window::find_output(pixel, own_tap, window)) continue;
     Largest::State best = Largest::start();

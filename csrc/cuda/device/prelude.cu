@@ -21,7 +21,12 @@ inline To bit_cast(From from) {
 struct f16 {
   u16 bits;
   f16() = default;
-  explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  template <class T>
+  explicit f16(T x) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(float(x)));
+  }
+  // By way of a float, it would round twice.
+  explicit f16(double x) { asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x)); }
 };
 
 struct bf16 {
@@ -37,9 +42,12 @@ struct bf16 {
   }
 };
 
-struct alignas(8) c64 {
-  float re, im;
+template <class Part>
+struct alignas(2 * sizeof(Part)) ComplexOf {
+  Part re, im;
 };
+using c64 = ComplexOf<float>;
+using c128 = ComplexOf<double>;
 
 // The value in the type that it is computed in.
 template <class T>
@@ -59,6 +67,27 @@ template <class T>
 constexpr bool kIsFloat = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T>
 constexpr bool kIsSigned = T(-1) < T(0);
+
+template <class T>
+inline T infinity() {
+  return bit_cast<float>(0x7f800000u);
+}
+template <class T>
+inline bool is_finite(T x) {
+  return fabs(x) < infinity<T>();
+}
+
+// Kahan's sum, for one thread that adds many floats in turn. Its error does not grow with them.
+template <class T>
+struct CompensatedSum {
+  T total = 0, excess = 0;
+
+  void add(T x) {
+    const T term = x - excess, sum = total + term;
+    excess = is_finite(sum) ? (sum - total) - term : 0;
+    total = sum;
+  }
+};
 
 // What one instruction moves.
 template <int kBytes>

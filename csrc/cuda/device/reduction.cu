@@ -2,7 +2,7 @@
 template <class T>
 inline T highest() {
   if constexpr (kIsFloat<T>) {
-    return bit_cast<float>(0x7f800000u);
+    return infinity<T>();
   } else {
     return T(~0ull >> (64 - 8 * sizeof(T) + kIsSigned<T>));
   }
@@ -60,6 +60,13 @@ inline T from_lane(T value, u32 lane) {
   return value;
 }
 
+// All of a kernel's reductions take turns with it, so that any number of them fit.
+template <u32 kThreads>
+inline void* shared_states() {
+  __shared__ Word<16> largest_states[kThreads];
+  return largest_states;
+}
+
 // Joins the states of each kLanes threads that lie kStep apart in a block of kThreads, and gives
 // all of them the result. The three are powers of two, and every thread must call it.
 template <class Reduction, u32 kLanes, u32 kStep, u32 kThreads, class State>
@@ -71,7 +78,7 @@ inline State join_lanes(State state) {
   }
   if constexpr (kSpan > 32 && kLanes > 1) {
     constexpr u32 kApart = kStep > 32 ? kStep : 32;
-    __shared__ State states[kThreads];
+    State* states = static_cast<State*>(shared_states<kThreads>());
     states[threadIdx.x] = state;
     __syncthreads();
     const u32 first = threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;

@@ -13,7 +13,7 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t kTile = 32;
 constexpr int64_t kNarrowestTiled = 8;
-constexpr size_t kMostTiles = 4;  // in shared memory at once
+constexpr size_t kMostTiles = 4, kMostTiledBytes = 32;  // of one element of each
 
 int64_t varying_loads(const Loop& loop) {
   return std::count_if(loop.code.begin(), loop.code.end(), [](const Instruction& instruction) {
@@ -53,13 +53,15 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
 std::vector<int> transposed_loads(const Loop& loop, size_t& axis) {
   std::vector<int> loads;
   if (loop.shape.size() < 2 || loop.shape.back() < kNarrowestTiled) return loads;
+  size_t bytes = 0;
   for (size_t id = 0; id < loop.code.size() && loads.size() < kMostTiles; ++id) {
     const Ints& strides = loop.code[id].access.strides;
     if (loop.code[id].kind != Kind::Load || std::abs(strides.back()) < kNarrowestTiled) continue;
     const size_t unit = std::find(strides.begin(), strides.end(), 1) - strides.begin();
     if (unit == strides.size() || loop.shape[unit] < kNarrowestTiled) continue;
     if (loads.empty()) axis = unit;
-    if (unit == axis) loads.push_back(static_cast<int>(id));
+    if (unit != axis || (bytes += itemsize(loop.code[id].dtype)) > kMostTiledBytes) continue;
+    loads.push_back(static_cast<int>(id));
   }
   return loads;
 }
@@ -132,7 +134,11 @@ int64_t vector_width(const Loop& loop) {
 
 int64_t elements_in_flight(const Loop& loop) {
   const int64_t loads = varying_loads(loop);
-  return loads > 6 || loop.code.size() > 64 ? 4 : loads > 3 ? 8 : 16;
+  const int64_t words = loads > 6 || loop.code.size() > 64 ? 4 : loads > 3 ? 8 : 16;
+  const bool has_doubles = std::any_of(loop.code.begin(), loop.code.end(), [](const auto& step) {
+    return is_double(step.dtype) && !step.per_row;
+  });
+  return has_doubles ? words / 2 : words;
 }
 
 void define_arguments(LoopWriter& writer, const Loop& loop, const std::vector<int>& users) {

@@ -71,7 +71,9 @@ Job with_contiguous_image(Job job) {
 
 bool add_fused(const Job& job, Convolution convolution) {
   convolution.finish = finish_of(job);
-  return convolution.finish.bias && add_cudnn_convolution(job.planner, convolution);
+  // cuDNN's fused engines compute in float32.
+  return convolution.finish.bias && !is_double(convolution.dtype) &&
+         add_cudnn_convolution(job.planner, convolution);
 }
 
 void add_by_cudnn(const Job& job, const Convolution& given) {

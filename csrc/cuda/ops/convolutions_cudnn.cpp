@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/data_type.h"
 #include "cuda/ops/convolutions_cudnn_api.h"
 
 namespace mg::cuda {
@@ -73,15 +74,15 @@ class Operations {
         .set(A::TensorByteAlignment, Type::Int64, alignment);
   }
 
-  int data_type() const {
-    return of_.dtype == DType::Float32   ? kDataFloat
-           : of_.dtype == DType::Float16 ? kDataHalf
-                                         : kDataBFloat16;
+  static int data_type(DType dtype) {
+    if (is_half(dtype)) return dtype == DType::Float16 ? kDataHalf : kDataBFloat16;
+    return is_double(dtype) ? kDataDouble : kDataFloat;
   }
 
   Descriptor tensor(const ChannelsLast& tensor) {
     stored.push_back(tensor.start);
-    return describe(tensor.shape, data_type(), stored.size(), tensor.start.alignment()).finalize();
+    return describe(tensor.shape, data_type(of_.dtype), stored.size(), tensor.start.alignment())
+        .finalize();
   }
 
   Descriptor intermediate() {
@@ -93,7 +94,7 @@ class Operations {
   void convolve(const Descriptor& x, const Descriptor& w, const Descriptor& y) {
     const Window& window = of_.window;
     Descriptor geometry(Kind::Convolution);
-    geometry.set(A::ConvolutionCompType, Type::DataType, int{kDataFloat})
+    geometry.set(A::ConvolutionCompType, Type::DataType, data_type(compute_type(of_.dtype)))
         .set(A::ConvolutionConvMode, Type::ConvolutionMode, int{kCrossCorrelation})
         .set(A::ConvolutionSpatialDims, Type::Int64, static_cast<int64_t>(window.stride.size()))
         .set(A::ConvolutionPrePaddings, window.before)
@@ -101,13 +102,14 @@ class Operations {
         .set(A::ConvolutionDilations, window.dilation)
         .set(A::ConvolutionFilterStrides, window.stride);
     const Direction& direction = kDirections[static_cast<int>(of_.unknown)];
+    const Type factor = is_double(of_.dtype) ? Type::Double : Type::Float;
     all.emplace_back(direction.operation)
         .set(direction.x, x)
         .set(direction.w, w)
         .set(direction.y, y)
         .set(direction.convolution, geometry.finalize())
-        .set(direction.alpha, Type::Float, 1.0f)
-        .set(direction.beta, Type::Float, 0.0f);
+        .set(direction.alpha, factor, Scalar(1, compute_type(of_.dtype)))
+        .set(direction.beta, factor, Scalar(0, compute_type(of_.dtype)));
   }
 
   Descriptor pointwise(int mode, const Descriptor& x, const Descriptor& y,
@@ -206,6 +208,7 @@ std::optional<Choice> choose(Session& session, Operations& operations, TensorCor
 
 // Where the channels suit tensor cores, the heuristics sometimes put a far slower engine first.
 TensorCores tensor_cores_for(const Convolution& convolution, const CompileOptions& options) {
+  if (is_double(convolution.dtype)) return TensorCores::Allowed;  // they lose no digits of these
   if (!is_half(convolution.dtype) && !options.fast_math) return TensorCores::Refused;
   const Shape& w = convolution.w.shape;
   return w.front() % 8 == 0 && w.back() % 8 == 0 ? TensorCores::Required : TensorCores::Allowed;

@@ -89,6 +89,7 @@ enum class Type : int {  // CUDNN_TYPE_*
   Boolean = 2,
   Int64 = 3,
   Float = 4,
+  Double = 5,
   VoidPtr = 6,
   ConvolutionMode = 7,
   HeurMode = 8,
@@ -101,6 +102,7 @@ enum class Type : int {  // CUDNN_TYPE_*
 
 enum : int {
   kDataFloat = 0,
+  kDataDouble = 1,
   kDataHalf = 2,
   kDataBFloat16 = 9,
   kCrossCorrelation = 1,

@@ -61,13 +61,16 @@ bool add_unfolded_conv(const Job& job, const Window& window) {
   const Operand &x = job.inputs[0], &w = job.inputs[1], &y = job.outputs[0];
   const int64_t channels = y.type.shape.back();
   const int64_t pixels = y.type.size() / channels, length = w.type.size() / channels;
-  const int64_t bytes = pixels * length * sizeof(float);
-  if (y.type.dtype != DType::Float32 || job.planner.options.fast_math ||
-      job.node.attrs.integer("groups") != 1 || length < kShortestSplitSum ||
-      y.type.size() > kFewResults * job.planner.gpu.processor_count || bytes > kMostUnfoldedBytes) {
+  const DType dtype = y.type.dtype;
+  const int64_t bytes = pixels * length * itemsize(dtype);
+  const bool is_small_float32 = dtype == DType::Float32 && !job.planner.options.fast_math &&
+                                y.type.size() <= kFewResults * job.planner.gpu.processor_count;
+  // In float64, cuBLASLt has tensor cores to use.
+  if (!(is_small_float32 || dtype == DType::Float64) || job.node.attrs.integer("groups") != 1 ||
+      length < kShortestSplitSum || bytes > kMostUnfoldedBytes) {
     return false;
   }
-  const int64_t pixel_bytes = x.type.shape.back() * sizeof(float);
+  const int64_t pixel_bytes = x.type.shape.back() * itemsize(dtype);
   const int64_t word = std::gcd(pixel_bytes, x.start.alignment());
   const Ref rows = job.planner.workspace(bytes);
   Source source = window.source();
@@ -75,7 +78,7 @@ bool add_unfolded_conv(const Job& job, const Window& window) {
       .number("kWords", pixel_bytes / word)
       .include("convolutions_unfold");
   job.planner.add_kernel(source, "unfold", Grid::covering(bytes / word), {rows, x.start});
-  add_product(job, {.dtype = DType::Float32,
+  add_product(job, {.dtype = dtype,
                     .batch = 1,
                     .m = pixels,
                     .n = channels,

@@ -26,35 +26,54 @@ void add_gather(const Job& job, bool along_axis) {
                          {job.outputs[0].start, x.start, indices.start});
 }
 
+// Builds the tree of device/gather_scatter.cu, and completes the scatter's source and arguments.
+void add_totals(Planner& planner, const Lines& lines, DType state, Source& source,
+                std::vector<Ref>& arguments) {
+  constexpr int64_t kFanOut = 64, kFewestNodes = 4;
+  Ints nodes;  // by level
+  for (int64_t width = lines.length / kFanOut; width >= kFewestNodes; width /= kFanOut) {
+    nodes.push_back(lines.count() * width);
+  }
+  source.type("State", state).number("kFanOut", kFanOut).number("kLevels", nodes.size());
+  source.include("reduction").include("gather_scatter");
+  for (size_t level = 1; level <= nodes.size(); ++level) source.line("TOTAL_LEVEL(", level, ")");
+  arguments.push_back(planner.workspace(std::reduce(nodes.begin(), nodes.end()) * itemsize(state)));
+  for (size_t level = 1; level <= nodes.size(); ++level) {
+    planner.add_kernel(source, text("total_level_", level), Grid::covering(nodes[level - 1]),
+                       arguments);
+  }
+}
+
 }  // namespace
 
 void add_take(const Job& job) { add_gather(job, false); }
 void add_take_along_axis(const Job& job) { add_gather(job, true); }
 
 void add_scatter(const Job& job) {
+  Planner& planner = job.planner;
   const Operand &x = job.inputs[0], &indices = job.inputs[1];
   const std::string& combine = job.node.attrs.text("combine");
   const Lines lines = lines_of(job, 1);
   const DType dtype = x.type.dtype;
+  const int64_t extent = lines_of(job, 0).length;
   Source source = lines.source();
-  source.type("T", dtype).type("Index", indices.type.dtype);
-  source.number("kExtent", lines_of(job, 0).length);
+  source.type("T", dtype).type("Index", indices.type.dtype).number("kExtent", extent);
   std::vector<Ref> arguments = {job.outputs[0].start, indices.start, job.inputs[2].start};
-  if (combine != "set") {
-    source.include("reduction").line("#define COMBINE ", reduction_for(combine), "<Wide<T>>::join");
-  }
-  if (combine == "add" && is_integer(dtype) && itemsize(dtype) >= 4) {
-    source.line("#define ATOMIC");
-  } else if (combine != "set") {
-    arguments[1] = job.planner.workspace(indices.type.nbytes());
-    arguments.push_back(job.planner.workspace(lines.size() * sizeof(int64_t)));
-    const int bits = std::bit_width(static_cast<uint64_t>(lines_of(job, 0).length));
-    add_sorting(job.planner, lines, {indices.type.dtype, false, bits}, lines.length, arguments[1],
+  if (combine != "set") source.line("#define COMBINATION ", reduction_for(combine));
+  if (combine == "set" || (combine == "add" && is_integer(dtype) && itemsize(dtype) >= 4)) {
+    source.line("#define ATOMIC").include("gather_scatter");
+  } else {
+    arguments[1] = planner.workspace(indices.type.nbytes());
+    arguments.push_back(planner.workspace(lines.size() * sizeof(int64_t)));
+    const int bits = std::bit_width(static_cast<uint64_t>(extent));
+    add_sorting(planner, lines, {indices.type.dtype, false, bits}, lines.length, arguments[1],
                 arguments[3], indices.start);
+    const bool sums_floats = combine == "add" && is_float(dtype);
+    add_totals(planner, lines, sums_floats ? DType::Float64 : compute_type(dtype), source,
+               arguments);
   }
-  job.planner.add_copy(job.outputs[0].start, x.start, x.type.nbytes());
-  job.planner.add_kernel(source.include("gather_scatter"), "scatter", Grid::covering(lines.size()),
-                         std::move(arguments));
+  planner.add_copy(job.outputs[0].start, x.start, x.type.nbytes());
+  planner.add_kernel(source, "scatter", Grid::covering(lines.size()), std::move(arguments));
 }
 
 }  // namespace mg::cuda

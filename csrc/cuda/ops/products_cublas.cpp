@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "cuda/data_type.h"
 #include "cuda/ops/ops.h"
 
 namespace mg::cuda {
@@ -25,10 +26,8 @@ struct Heuristic {  // cublasLtMatmulHeuristicResult_t
   int reserved[4];
 };
 
-constexpr int kFloat32 = 0;           // CUDA_R_32F
-constexpr int kFloat16 = 2;           // CUDA_R_16F
-constexpr int kBFloat16 = 14;         // CUDA_R_16BF
 constexpr int kCompute32 = 68;        // CUBLAS_COMPUTE_32F
+constexpr int kCompute64 = 70;        // CUBLAS_COMPUTE_64F
 constexpr int kComputeTf32 = 77;      // CUBLAS_COMPUTE_32F_FAST_TF32
 constexpr int kAllocationFailed = 3;  // CUBLAS_STATUS_ALLOC_FAILED
 constexpr int kTransposeA = 3;        // CUBLASLT_MATMUL_DESC_TRANSA
@@ -72,8 +71,8 @@ struct Cublas {
   Entry<Handle, Description, MatrixLayout, MatrixLayout, MatrixLayout, MatrixLayout, Preference,
         int, Heuristic*, int*>
       suggest{library, "cublasLtMatmulAlgoGetHeuristic"};
-  Entry<Handle, Description, const float*, Address, MatrixLayout, Address, MatrixLayout,
-        const float*, Address, MatrixLayout, Address, MatrixLayout, const Algorithm*, Address,
+  Entry<Handle, Description, const Scalar*, Address, MatrixLayout, Address, MatrixLayout,
+        const Scalar*, Address, MatrixLayout, Address, MatrixLayout, const Algorithm*, Address,
         size_t, StreamHandle>
       multiply{library, "cublasLtMatmul"};
 };
@@ -106,12 +105,9 @@ void set(const Cublas::Setter<Object*>& setter, const std::shared_ptr<Object>& o
 // Of the transposes of (rows, columns) matrices.
 std::shared_ptr<LtLayout> layout_of(const Gemm& gemm, const Matrices& matrices, int64_t rows,
                                     int64_t columns) {
-  const int type = gemm.dtype == DType::Float32   ? kFloat32
-                   : gemm.dtype == DType::Float16 ? kFloat16
-                                                  : kBFloat16;
   if (!matrices.is_transposed) std::swap(rows, columns);
   MatrixLayout created = nullptr;
-  cublas().create_layout(&created, type, rows, columns, matrices.leading);
+  cublas().create_layout(&created, data_type(gemm.dtype), rows, columns, matrices.leading);
   const std::shared_ptr<LtLayout> layout(created, deleter(cublas().destroy_layout));
   if (gemm.batch > 1) {
     set(cublas().set_layout, layout, kBatchCount, static_cast<int32_t>(gemm.batch));
@@ -127,11 +123,13 @@ class Product {
         a_(layout_of(gemm, gemm.a, gemm.m, gemm.k)),
         b_(layout_of(gemm, gemm.b, gemm.k, gemm.n)),
         out_(layout_of(gemm, {gemm.out, false, gemm.n, gemm.m * gemm.n}, gemm.m, gemm.n)),
-        residual_scale_(gemm.finish.residual ? 1 : 0),
+        one_(1, compute_type(gemm.dtype)),
+        residual_scale_(gemm.finish.residual ? 1 : 0, compute_type(gemm.dtype)),
         has_bias_(gemm.finish.bias) {
     const bool is_tf32 = planner.options.fast_math && gemm.dtype == DType::Float32;
     Description created = nullptr;
-    cublas().create_description(&created, is_tf32 ? kComputeTf32 : kCompute32, kFloat32);
+    const int arithmetic = is_double(gemm.dtype) ? kCompute64 : is_tf32 ? kComputeTf32 : kCompute32;
+    cublas().create_description(&created, arithmetic, data_type(compute_type(gemm.dtype)));
     description_.reset(created, deleter(cublas().destroy_description));
     describe(kTransposeA, int32_t{gemm.b.is_transposed});
     describe(kTransposeB, int32_t{gemm.a.is_transposed});
@@ -165,10 +163,9 @@ class Product {
 
   // The arguments are a, b, the result, the residual, the bias and the workspace.
   void run(StreamHandle stream, const Address* at) {
-    const float one = 1;
     const std::lock_guard lock(mutex_);
     if (has_bias_) describe(kBiasPointer, at[4]);
-    cublas().multiply(handle_, description_.get(), &one, at[1], b_.get(), at[0], a_.get(),
+    cublas().multiply(handle_, description_.get(), &one_, at[1], b_.get(), at[0], a_.get(),
                       &residual_scale_, at[3], out_.get(), at[2], out_.get(), &choice_.algorithm,
                       at[5], workspace_bytes(), stream);
   }
@@ -181,7 +178,7 @@ class Product {
 
   const Handle handle_;
   const std::shared_ptr<LtLayout> a_, b_, out_;
-  const float residual_scale_;
+  const Scalar one_, residual_scale_;
   const bool has_bias_;
   std::shared_ptr<LtMatmul> description_;
   Heuristic choice_ = {};

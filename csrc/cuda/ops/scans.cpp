@@ -14,7 +14,7 @@ void scan(Planner& planner, const Lines& lines, DType dtype, std::string_view re
   const Grid grid = Grid::covering(lines.count() * chunks * lanes);
   Ref carries;
   if (chunks > 1) {
-    const DType wide = is_half(dtype) ? DType::Float32 : dtype;
+    const DType wide = compute_type(dtype);
     const Lines of_totals{lines.outer, chunks, lines.inner};
     const Ref totals = planner.workspace(of_totals.size() * itemsize(wide));
     carries = planner.workspace(of_totals.size() * itemsize(wide));
