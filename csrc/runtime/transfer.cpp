@@ -61,7 +61,8 @@ void copy_axes(std::byte* to, const std::byte* from, std::span<const Axis> axes,
     const auto copy = item == 1   ? copy_plane<1>
                       : item == 2 ? copy_plane<2>
                       : item == 4 ? copy_plane<4>
-                                  : copy_plane<8>;
+                      : item == 8 ? copy_plane<8>
+                                  : copy_plane<kMaxItemsize>;
     return copy(to, from, axes[0], axes[1]);
   }
   for (int64_t i = 0; i < axes[0].extent; ++i) {

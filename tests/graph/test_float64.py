@@ -234,3 +234,10 @@ def test_numbers_compare_exactly_with_integers_and_weakly_with_floats(device):
     targets += [x == 0.1, x == np.float64(0.1), z == np.complex128(0.1), mg.logical_and(x, 1e-300)]
     got = [result.tolist() for result in g.run(feeds, targets, device=device)]
     assert got == [[1, 0], [0, 1], [0, 1], [1, 1], [1], [0], [0], [1]]
+
+
+@pytest.mark.parametrize("array", DOUBLES, ids=["float64", "complex128"])
+def test_a_strided_feed_is_copied_whole(array, wide_device):
+    g = mg.Graph()
+    x = g.placeholder(array.T.shape, array.dtype)
+    assert_array_equal(g.run({x: array.T}, -x, device=wide_device), -array.T)
