@@ -19,7 +19,7 @@ Arrays = list[NDArray[Any]]
 def outcome(result: Any, arguments: list[Any], fetch: Callable[[Any], NDArray[Any]]) -> Arrays:
     """What a call returned, or if nothing, the arguments that it may have changed."""
     if result is None:
-        result = [x for x in arguments if isinstance(x, np.ndarray)]
+        result = [x for x in arguments if not isinstance(x, int | float)]
     return [fetch(x) for x in (result if isinstance(result, list | tuple) else [result])]
 
 

@@ -98,7 +98,8 @@ class Race:
             actual = workload.invariants(*actual)
             figures.update(first, error=checking.check(actual, expected, workload.tolerance))
             del actual
-            if self.device != "cpu":
+            # A kernel may change its arguments, and give another result the next time.
+            if self.device != "cpu" and workload.kind != "kernel":
                 for _ in range(2):  # a CUDA graph is recorded in one call and replayed in the next
                     again = self._workers[name].ask("results", workload.name)
                     checking.check(workload.invariants(*again), expected, workload.tolerance)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .workloads import FIRST_CALL_TARGET, FLOAT64_KERNELS, KERNEL_TARGET, OURS
+from .workloads import FIRST_CALL_TARGET, FLOAT64_KERNELS, KERNEL_TARGETS, OURS
 
 Run = dict[str, Any]  # one device's results
 Row = dict[str, Any]  # one workload's
@@ -74,7 +74,7 @@ def _kernel_score(rows: list[Row], peer: str, subject: str = "`jit` kernels") ->
         return None
     mean = statistics.geometric_mean(score.ratio for score in found)
     title = f"{subject} over {peer}, geometric mean of {len(found)}"
-    return Score(title, "", peer, mean, KERNEL_TARGET if peer == "numpy" else None)
+    return Score(title, "", peer, mean, KERNEL_TARGETS.get(peer))
 
 
 def scores(run: Run) -> list[Score]:
@@ -84,7 +84,7 @@ def scores(run: Run) -> list[Score]:
     found = [_score(row, row["title"], row["target"]) for row in rows]
     found += [_kernel_score(kernels, peer) for peer in ("numpy", "jax", "numba")]
     doubles = _kernels(run["rows"], double=True)
-    found.append(_kernel_score(doubles, "numpy", "`jit` kernels in float64"))
+    found += [_kernel_score(doubles, peer, "`jit` kernels in float64") for peer in KERNEL_TARGETS]
     for row in rows:
         if row["name"] == "resnet18-float16":
             title = "First call of ResNet-18"

@@ -76,7 +76,7 @@ class _Server:
         idle = _peak_bytes()
         arguments = list(workload.inputs())
         if engine.device != "cpu":
-            arguments = [engine.place(x) for x in arguments]
+            arguments = [engine.place(x) if isinstance(x, np.ndarray) else x for x in arguments]
 
         start = time.perf_counter()
         self.call = engine.prepare(workload, arguments)
@@ -89,7 +89,7 @@ class _Server:
     def results(self, name: str) -> Arrays:
         """From a warm call, which may take another path than the first."""
         rows = workloads(self.engine.device)[name].checked_rows
-        return [x[::rows] for x in outcome(self.call(), [], self.engine.fetch)]
+        return [x[::rows] if x.ndim else x for x in outcome(self.call(), [], self.engine.fetch)]
 
     def _sample(self, calls: int) -> float:
         call, start = self.call, time.perf_counter()

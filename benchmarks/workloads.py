@@ -21,7 +21,7 @@ ENGINES = {
     "cuda": (OURS, "torch", "torch-compile", "torch-graphs", "jax"),
     "metal": (OURS, "torch", "torch-compile", "mlx"),
 }
-KERNEL_TARGET = 3.0  # of the geometric mean, over NumPy
+KERNEL_TARGETS = {"numpy": 3.0, "torch": 0.9}  # of the geometric mean, over each peer
 FLOAT64_KERNELS = "jit64-"  # how the names of the kernels in float64 begin
 FIRST_CALL_TARGET = 5.0  # for ResNet-18 on CUDA, over torch.compile
 
@@ -123,12 +123,14 @@ def _factorisations(peer: str) -> list[Workload]:
         ),
         *(workload(name, "float32", batch, "batch") for name in ("solve", "inv", "cholesky")),
     ]
-def _float64_kernel(name: str) -> Workload:
+
+
+def _float64_kernel(name: str, peer: str = "numpy") -> Workload:
     return replace(
         _kernel(name),
         name=f"{FLOAT64_KERNELS}{name}",
         inputs=partial(KERNELS[name].inputs, "benchmark", double=True),
-        peers=("numpy",),
+        peers=(peer,),
         tolerance=1e-11,
     )
 
@@ -217,7 +219,11 @@ def _gpu(device: str) -> list[Workload]:
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "mlx"),
     ]
     if device == "cuda":
-        return workloads + _factorisations("torch")
+        return [
+            *workloads,
+            *_factorisations("torch"),
+            *(_float64_kernel(k, "torch") for k in KERNELS),
+        ]
     return [replace(w, target=None) for w in workloads]
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .. import models
 from ..workloads import Workload
-from . import Call, Engine
+from . import Call, Engine, torch_kernels
 
 
 class Ops:
@@ -89,7 +89,11 @@ class Eager(Engine):
     def fetch(self, result: Any) -> NDArray[Any]:
         if self.device == "cpu":
             return result
-        return (result.float() if result.itemsize < 4 else result).cpu().numpy()
+        return (
+            (result.float() if result.is_floating_point() and result.itemsize < 4 else result)
+            .cpu()
+            .numpy()
+        )
 
     def function(self, workload: Workload, ops: Ops, arguments: list[Any]) -> Callable[..., Tensor]:
         return partial(workload.function, ops)
@@ -109,6 +113,12 @@ class Eager(Engine):
             return lambda: function(*map(torch.from_numpy, arguments)).numpy()
 
         function = self.function(workload, self._ops(weights, arguments[0].dtype), arguments)
+        return self._awaited(function, arguments)
+
+    def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
+        return self._awaited(torch_kernels.port(workload.function), arguments)
+
+    def _awaited(self, function: Callable[..., Tensor], arguments: list[Any]) -> Call:
         is_cuda = self.device == "cuda"
         wait = torch.cuda.current_stream().synchronize if is_cuda else torch.mps.synchronize
 
