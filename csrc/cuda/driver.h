@@ -15,12 +15,13 @@ using Function = struct FunctionObject*;
 using GraphHandle = struct GraphObject*;
 using GraphExec = struct GraphExecObject*;
 
-constexpr int kOutOfMemory = 2;             // CUDA_ERROR_OUT_OF_MEMORY
-constexpr int kNotReady = 600;              // CUDA_ERROR_NOT_READY
-constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
-constexpr unsigned kPortableMapped = 3;     // CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
-constexpr int kCaptureRelaxed = 2;          // CU_STREAM_CAPTURE_MODE_RELAXED
-constexpr uintptr_t kThreadStream = 2;      // CU_STREAM_PER_THREAD
+constexpr int kOutOfMemory = 2;              // CUDA_ERROR_OUT_OF_MEMORY
+constexpr int kNotReady = 600;               // CUDA_ERROR_NOT_READY
+constexpr unsigned kStreamNonBlocking = 1;   // CU_STREAM_NON_BLOCKING
+constexpr unsigned kEventWithoutTiming = 2;  // CU_EVENT_DISABLE_TIMING
+constexpr unsigned kPortableMapped = 3;      // CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+constexpr int kCaptureRelaxed = 2;           // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr uintptr_t kThreadStream = 2;       // CU_STREAM_PER_THREAD
 
 [[noreturn]] void raise_driver_error(const char* function, int status);
 
@@ -60,6 +61,7 @@ struct Driver {
   Entry<EventHandle*, unsigned> create_event{library, "cuEventCreate"};
   Entry<EventHandle> destroy_event{library, "cuEventDestroy_v2"};
   Entry<EventHandle, StreamHandle> record_event{library, "cuEventRecord"};
+  Entry<StreamHandle, EventHandle, unsigned> wait_for_event{library, "cuStreamWaitEvent"};
   Entry<float*, EventHandle, EventHandle> milliseconds_between{library, "cuEventElapsedTime_v2"};
 
   Entry<ModuleHandle*, const void*> load_module{library, "cuModuleLoadData"};

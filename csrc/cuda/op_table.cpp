@@ -7,6 +7,8 @@ namespace {
 
 using Types = std::vector<TensorType>;
 
+constexpr unsigned kFactorised = kSingle | kDouble | kComplex;
+
 bool gives_real(const Gpu&, const Node& node, const Types&) {
   return !is_complex(node.outputs[0].dtype);
 }
@@ -62,7 +64,7 @@ constexpr OpKernel kKernels[] = {
     {"concatenate", kAnyDType},
 
     {"where", kAnyDType, "x ? y : z"},
-    {.name = "cast", .dtypes = kOrdered, .formula = "a", .accepts = gives_real},
+    {.name = "cast", .dtypes = kOrdered, .formula = "to_convert(a)", .accepts = gives_real},
     {"bitcast", kReals, "bit_cast<Result>(x)"},
     {"complex", kSingle | kDouble, "Result{a, b}"},
     {"real", kComplex, "a.re"},
@@ -145,7 +147,6 @@ constexpr OpKernel kKernels[] = {
     whole("fft", kComplex, add_fft),
     whole("rfft", kSingle | kDouble, add_rfft, input_has_small_factors),
     whole("irfft", kComplex, add_irfft, result_has_small_factors),
-    whole("inverse", kSingle, add_inverse),
     whole("matmul", kInexact, add_matmul, nullptr, matmul_reads),
     whole("attention", kHalves, add_attention, supports_attention, attention_reads),
     whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads),
@@ -154,6 +155,18 @@ constexpr OpKernel kKernels[] = {
     whole("max_pool", kFloats, add_max_pool, has_up_to_three_spatial_axes),
     whole("avg_pool", kFloats, add_avg_pool, has_up_to_three_spatial_axes),
     whole("max_pool_grad", kFloats, add_max_pool_gradient, has_small_window),
+
+    whole("solve", kFactorised, add_solve),
+    whole("triangular_solve", kFactorised, add_triangular_solve),
+    whole("inverse", kFactorised, add_inverse),
+    whole("det", kFactorised, add_det),
+    whole("slogdet", kFactorised, add_slogdet),
+    whole("cholesky", kFactorised, add_cholesky),
+    whole("householder_qr", kFactorised, add_householder_qr),
+    whole("householder_product", kFactorised, add_householder_product),
+    whole("svd", kFactorised, add_svd, supports_svd),
+    whole("eigh", kFactorised, add_eigh),
+    whole("eig", kFactorised, add_eig, supports_eig),
 };
 
 const OpKernel* find_kernel(std::string_view name) {

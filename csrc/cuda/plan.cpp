@@ -1,6 +1,7 @@
 #include "cuda/plan.h"
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include "cuda/stream.h"
@@ -120,14 +121,20 @@ class Plan : public Step {
       : gpu_(gpu),
         list_(std::move(list)),
         binding_bytes_(std::move(binding_bytes)),
-        middle_(replayed_part(list_.launches)),
-        replayer_(middle_) {}
+        middle_(replayed_part(list_.launches)) {
+    // A launch that cannot be replayed is alone in its part, which is then too short for a graph.
+    for (auto first = middle_.begin(), end = first; first != middle_.end(); first = end) {
+      end = std::find_if_not(first, middle_.end(), std::mem_fn(&Launch::is_replayable));
+      if (end == first) ++end;
+      parts_.emplace_back(std::span(first, end));
+    }
+  }
 
   void encode(Encoder& encoder, Bindings inputs, Bindings outputs) override {
     const std::span<const Launch> all = list_.launches;
     with_bases(encoder, inputs, outputs, [&](const Addresses& bases, StreamHandle stream) {
       run({all.begin(), middle_.begin()}, bases, stream);
-      replayer_.launch(bases, stream);
+      for (Replayer& part : parts_) part.launch(bases, stream);
       run({middle_.end(), all.end()}, bases, stream);
     });
   }
@@ -200,7 +207,7 @@ class Plan : public Step {
   const LaunchList list_;
   const std::vector<size_t> binding_bytes_;
   const std::span<const Launch> middle_;
-  Replayer replayer_;
+  std::list<Replayer> parts_;  // of the middle
 };
 
 }  // namespace

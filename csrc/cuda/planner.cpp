@@ -57,6 +57,12 @@ void Planner::add(std::vector<Ref> arguments, decltype(Launch::run) run, std::st
                             std::move(arguments), std::move(run)});
 }
 
+void Planner::add_unreplayable(std::vector<Ref> arguments, decltype(Launch::run) run,
+                               std::string_view detail) {
+  add(std::move(arguments), std::move(run), detail);
+  list_.launches.back().is_replayable = false;
+}
+
 void Planner::add_kernel(const Source& source, std::string entry, Grid grid,
                          std::vector<Ref> arguments) {
   // Without contraction, a value that two kernels compute is the same in both, and is NumPy's.

@@ -34,6 +34,7 @@ struct Launch {
   std::vector<Ref> arguments;
   // Several threads may call it at once.
   std::function<void(StreamHandle stream, Address* arguments)> run;
+  bool is_replayable = true;  // whether a CUDA graph can stand for it
 };
 
 struct Grid {
@@ -66,6 +67,9 @@ class Planner {
   Ref keep(std::shared_ptr<Allocation> allocation);
 
   void add(std::vector<Ref> arguments, decltype(Launch::run) run, std::string_view detail = {});
+  // For a call that waits for the GPU, or for other streams.
+  void add_unreplayable(std::vector<Ref> arguments, decltype(Launch::run) run,
+                        std::string_view detail);
   void add_kernel(const Source& source, std::string entry, Grid grid, std::vector<Ref> arguments);
   void add_copy(Ref to, Ref from, size_t nbytes);
   void add_clear(Ref to, size_t nbytes);

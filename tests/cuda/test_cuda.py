@@ -100,12 +100,13 @@ def test_tf32_is_used_only_with_fast_math(fast_math, g):
         np.testing.assert_array_equal(result, 64 if fast_math else 64 + 2**-7)
 
 
-def test_float_scatters_are_reproducible(g):
+def test_float_scatters_round_once(g):
     table, rows, weights = g.placeholder((5, 8)), sample((5000,), "int32", 0, 5), sample((5000, 8))
     (gradient,) = mg.gradients((mg.take(table, rows, axis=0) * weights).sum(), [table])
-    expected = np.zeros((5, 8), np.float32)
+    expected = np.zeros((5, 8))
     np.add.at(expected, rows, weights)
-    np.testing.assert_array_equal(g.run({table: expected}, gradient, device="cuda"), expected)
+    result = g.run({table: np.zeros((5, 8))}, gradient, device="cuda")
+    np.testing.assert_array_equal(result, expected.astype(np.float32))
 
 
 def test_profile_times_each_launch():
@@ -162,6 +163,13 @@ def test_a_custom_kernel_takes_memory_off_its_item_size(g):
     odd = mg.Buffer.from_handle(whole.handle + 1, 8, "cuda", owner=whole)
     kernel = mg.Kernel("add", ["x"], ["y"], cuda="y[0] = x[0] + x[1]; y[1] = 0;")
     assert kernel(mg.TensorData(odd, dtype=mg.float32)).tolist() == [3, 0]
+
+
+def test_a_custom_kernel_takes_doubles():
+    kernel = mg.Kernel("parts", ["x", "z"], ["y"], cuda="y[gid] = x[gid] + z[gid].x - z[gid].y;")
+    x = mg.TensorData(np.array([1.0]), dtype=mg.float64, device="cuda")
+    z = mg.TensorData(np.array([2**-40 + 2**-41 * 1j]), dtype=mg.complex128, device="cuda")
+    assert kernel(x, z).tolist() == [1 + 2**-41]
 
 
 def test_a_feed_waits_for_the_stream_of_its_producer(torch, g):
@@ -224,12 +232,13 @@ print(len(seen | {handler_and_flags()}))
 
 def test_ctrl_c_ends_a_long_compilation():
     program = """
-import os, signal, threading, numpy as np, mpsgraph as mg, pytest
+import os, signal, threading, time, numpy as np, mpsgraph as mg, pytest
 data = mg.TensorData(np.ones(2, np.float32), device="cuda")
 endless = "float v = x[0];" + "v = tanf(v) + powf(v, x[1]);" * 50_000 + "y[0] = v;"
 threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
 with pytest.raises(KeyboardInterrupt):
     mg.Kernel("slow", ["x"], ["y"], cuda=endless)(data)
+time.sleep(1)
 with pytest.raises(ChildProcessError):
     os.waitpid(-1, os.WNOHANG)
 assert mg.Kernel("quick", ["x"], ["y"], cuda="y[0] = y[1] = x[0] * 2;")(data).tolist() == [2, 2]

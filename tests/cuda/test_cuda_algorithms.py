@@ -1,4 +1,4 @@
-"""CUDA's sorts, transforms and inverses, at sizes on both sides of each change of algorithm."""
+"""CUDA's sorts, transforms and long sums, at sizes on both sides of each change of algorithm."""
 
 import numpy as np
 import pytest
@@ -21,14 +21,14 @@ def keys(shape, dtype):
     size = np.prod(shape)
     pool = np.frombuffer(rng.bytes((size // 3 + 1) * dtype.itemsize), dtype)
     values = rng.choice(pool, shape)
-    if dtype.name in FLOATS:
+    if dtype.name in (*FLOATS, "float64"):
         values.flat[rng.integers(0, size, 40)] = rng.choice(SPECIALS, 40).astype(dtype)
     return values
 
 
 def order_of(values, axis):
     with np.errstate(invalid="ignore"):
-        wide = values.astype(np.float32) if values.dtype.name in FLOATS else values
+        wide = values.astype(np.float64) if values.dtype.name in FLOATS else values
     return np.argsort(wide, axis, stable=True)
 
 
@@ -49,6 +49,8 @@ def assert_picked(results, values, order, axis):
         ((2, 4097, 3), 1, "float32"),
         ((2, 9000), 1, "float16"),
         ((2049,), 0, "uint64"),
+        ((3, 2048), 1, "float64"),
+        ((2, 9000), 1, "float64"),
         ((2, 40_000), 1, "int64"),
         ((1_100_000,), 0, "int8"),
     ],
@@ -68,6 +70,7 @@ def test_sorts(shape, axis, dtype):
         ((3, 4100), 1, "float32", 10),
         ((70_000,), 0, "uint8", 2048),
         ((2, 30_000), 1, "int64", 300),
+        ((2, 5000), 1, "float64", 20),
         ((2, 9000), 1, "bfloat16", 2049),
     ],
 )
@@ -80,25 +83,74 @@ def test_top_k(shape, axis, dtype, k):
 
 @pytest.mark.parametrize(
     "shape",
-    [(600, 2), (70, 45), (5, 1001), (3, 4096), (3, 17**3), (2, 6000), (2, 4099), (3 << 19,)],
+    [
+        (600, 2),
+        (70, 45),
+        (5, 1001),
+        (3, 2048),
+        (3, 4096),
+        (3, 17**3),
+        (2, 6000),
+        (2, 4099),
+        (3 << 19,),
+    ],
 )
-def test_transforms(shape):
+@pytest.mark.parametrize(("dtype", "error"), [("complex64", 1e-6), ("complex128", 2e-15)])
+def test_transforms(shape, dtype, error):
     def transforms(xp, z):
         return xp.fft.fft(z), xp.fft.rfft(z.real), xp.fft.irfft(z, shape[-1], norm="forward")
 
-    signal = sample(shape, "complex64", -1, 1)
+    signal = sample(shape, dtype, -1, 1)
     expected = transforms(np, signal.astype(np.complex128))
     for ours, exact in zip(run(lambda z: transforms(mg, z), signal), expected, strict=True):
-        assert np.linalg.norm(ours - exact) < 1e-6 * np.linalg.norm(exact)
+        assert np.linalg.norm(ours - exact) < error * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize(("count", "n"), [(70, 1), (50, 3), (3, 32), (2, 33), (2, 100), (2, 1030)])
-def test_inverses(count, n):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_sums_do_not_drift(dtype):
+    count, tenth = 10_000_000, np.array(0.1, dtype)
+
+    def sums(x):
+        table = x.graph.constant(np.zeros(2, dtype))
+        bins = (x < 0).astype("int32")
+        (gradient,) = mg.gradients((mg.take(table, bins) * x).sum(), [table])
+        pooled = mg.avg_pool2d(x[:1_000_000].reshape(1, 1, 1000, 1000), 1000) * count
+        return x.sum(), mg.cumsum(x)[-1], gradient[0], mg.bincount(bins, x, 2)[0], pooled
+
+    for total in run(sums, np.full(count, tenth)):
+        assert_allclose(total, float(tenth) * count, rtol=16 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("combine", "ufunc", "dtype"),
+    [
+        *(("add", np.add, t) for t in ("float32", "int16", "int32", "int64")),
+        ("maximum", np.maximum, "float64"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(2, 255, 1), (2, 300, 3), (2, 70_001, 2), (1, 1_100_000, 1)])
+def test_scatters_with_runs_of_every_length(shape, combine, ufunc, dtype):
     rng = np.random.default_rng(0)
-    matrices = rng.uniform(-1, 1, (count, n, n)) / n**0.5 + 2 * np.eye(n)
-    matrices = np.float32([rng.permutation(matrix) for matrix in matrices])
-    (inverses,) = run(lambda x: [mg.linalg.inv(x)], matrices)
-    assert_allclose(inverses, np.linalg.inv(matrices.astype(np.float64)), atol=3e-6)
-    matrices[-1, :, n // 2] = 0
-    with pytest.raises(ValueError, match="singular"):
-        run(lambda x: [mg.linalg.inv(x)], matrices)
+    indices = np.minimum(rng.geometric(0.6, shape), 19)
+    updates = rng.integers(-1000, 1001, shape).astype(dtype)
+    start = np.ones((shape[0], 20, shape[2]), dtype)
+    (result,) = run(lambda x: [mg.scatter(start, indices, x, 1, combine=combine)], updates)
+    outer, _, inner = np.indices(shape, sparse=True)
+    ufunc.at(start, (outer, indices, inner), updates)
+    assert_array_equal(result, start)
+
+
+def test_wide_types_fit_in_shared_memory():
+    def reductions(xp, z):
+        x = z.real.ravel()[:8000]
+        turned = z[:64, :64].T, z[:64, 64:128].T, z[64:128, :64].T, z[64:128, 64:128].T
+        return x.argmax(), x.argmin(), x.max(), x.min(), x.sum(), (x * x).sum(), sum(turned)
+
+    z = sample((128, 128), "complex128")
+    for ours, exact in zip(run(lambda z: reductions(mg, z), z), reductions(np, z), strict=True):
+        assert_allclose(ours, exact, rtol=1e-12)
+
+
+def test_float64_rounds_to_float16_once():
+    values = np.array([1 + 2**-11 + 2**-40, 1 + 2**-11])
+    assert_array_equal(run(lambda x: [x.astype("float16")], values)[0], [1 + 2**-10, 1])

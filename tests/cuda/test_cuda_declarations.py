@@ -16,11 +16,12 @@ SOURCES = Path(__file__).parents[2] / "csrc"
 FOLDERS = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"]
 FOLDERS += [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/include")]
 
-# Each header, the files that declare parts of it, and the struct that has the functions.
+# Each header, the files that declare parts of it, and the structs that have the functions.
 LIBRARIES = {
     "cuda.h": (["driver.cpp", "driver.h"], "Driver"),
     "nvrtc.h": (["nvrtc.h"], "Nvrtc"),
-    "cublasLt.h": (["ops/products_cublas.cpp"], "Cublas"),
+    "cublasLt.h": (["ops/products_cublas.cpp", "data_type.h"], "Cublas"),
+    "cusolverDn.h": (["ops/linalg_libraries.h"], "linalg::Blas linalg::Solver"),
     "cudnn_graph.h": (
         ["ops/convolutions_cudnn_api.cpp", "ops/convolutions_cudnn_api.h"],
         "cudnn::Api",
@@ -57,11 +58,21 @@ constexpr bool agree(int (*)(Ours...), Status (*)(Theirs...)) {
 """
 
 
-def function_claims(code, struct):
-    entries = re.findall(r'(\w+)\{\s*library,\s*"(\w+)"\}', code)
+def functions_of(code, struct):
+    """Each function's place in the struct, and its symbol. A member may have one for each type."""
+    body = re.search(rf"^struct {struct.split('::')[-1]} {{.*?^}};", code, re.DOTALL | re.MULTILINE)
+    for member, names in re.findall(r'(\w+)\{\s*library,([\w\s",]+)\}', body[0]):
+        symbols = re.findall(r"\w+", names)
+        for index, symbol in enumerate(symbols):
+            version = f".versions[{index}]" if len(symbols) > 1 else ""
+            yield f"{struct}::{member}{version}", symbol
+
+
+def function_claims(code, structs):
+    entries = [entry for struct in structs.split() for entry in functions_of(code, struct)]
     assert len(entries) >= 8
     for member, symbol in entries:
-        yield f"agree(decltype({struct}::{member}.attempt){{}}, &{symbol})"
+        yield f"agree(decltype({member}.attempt){{}}, &{symbol})"
         # The header's macros choose the version of a function that goes with its prototype.
         yield f'EXPANDED({re.sub(r"_v[0-9]$", "", symbol)}) == "{symbol}"'
 
@@ -95,9 +106,9 @@ def test_declarations_match_the_header(header):
     needed = {header, "cuda_runtime_api.h", "builtin_types.h"}
     if not compiler or not needed <= found.keys():
         pytest.skip(f"needs {header} and the CUDA toolkit's headers")
-    files, struct = LIBRARIES[header]
+    files, structs = LIBRARIES[header]
     code = "".join((SOURCES / "cuda" / file).read_text() for file in files)
-    claims = [*function_claims(code, struct), *STRUCTS.get(header, [])]
+    claims = [*function_claims(code, structs), *STRUCTS.get(header, [])]
     is_cudnn = header.startswith("cudnn")
     claims += cudnn_claims(code, found[header].read_text()) if is_cudnn else constant_claims(code)
     program = f'#include "cuda/{files[0]}"\n#include <{header}>\n{PRELUDE}\nnamespace mg::cuda {{\n'

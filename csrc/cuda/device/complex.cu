@@ -1,6 +1,7 @@
 // Arithmetic on complex numbers whose parts are of the type Real.
 using Complex = ComplexOf<Real>;
 
+inline Complex operator-(Complex a) { return {-a.re, -a.im}; }
 inline Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
 inline Complex operator*(Complex a, Complex b) {
   return {fma(a.re, b.re, -a.im * b.im), fma(a.re, b.im, a.im * b.re)};

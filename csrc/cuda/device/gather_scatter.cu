@@ -10,12 +10,42 @@ KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ 
 #elif defined(ATOMIC)
 
 // Integer sums do not depend on their order.
+using Count = decltype(wrapping(T()));
+
 KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ updates) {
   const u32 i = thread_index();
   if (i >= kLines * kLength) return;
   T* target = out + element(line_of(i), indices[i], kExtent);
-  atomicAdd(reinterpret_cast<decltype(wrapping(T()))*>(target), wrapping(updates[i]));
+  atomicAdd(reinterpret_cast<Count*>(target), wrapping(updates[i]));
 }
+
+#ifdef HISTOGRAM
+
+// Shared memory has atomic sums of 32 bits only. A wider one would be a loop of exchanges.
+inline void add_in_block(u32* bin, u32 value) { atomicAdd(bin, value); }
+inline void add_in_block(u64* bin, u64 value) {
+  u32* words = reinterpret_cast<u32*>(bin);
+  const u32 low = value, carry = atomicAdd(words, low) + low < low, high = u32(value >> 32) + carry;
+  if (high != 0) atomicAdd(words + 1, high);
+}
+
+// Many updates of few elements would queue for them, so each block first sums its own.
+KERNEL histogram(T* out, const Index* __restrict__ indices, const T* __restrict__ updates) {
+  constexpr u32 kBins = kLines * kExtent;
+  __shared__ Count bins[kBins];
+  for (u32 bin = threadIdx.x; bin < kBins; bin += blockDim.x) bins[bin] = 0;
+  __syncthreads();
+#pragma unroll 4
+  for (u32 i = thread_index(); i < kLines * kLength; i += gridDim.x * blockDim.x) {
+    add_in_block(bins + element(line_of(i), indices[i], kExtent), wrapping(updates[i]));
+  }
+  __syncthreads();
+  for (u32 bin = threadIdx.x; bin < kBins; bin += blockDim.x) {
+    if (bins[bin] != 0) atomicAdd(reinterpret_cast<Count*>(out) + bin, bins[bin]);
+  }
+}
+
+#endif
 
 #else
 

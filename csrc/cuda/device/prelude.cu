@@ -63,6 +63,17 @@ inline float widen(f16 x) {
 template <class T>
 using Wide = decltype(widen(T()));
 
+// The value, for a conversion to another type. NVRTC 13.0 can take two such conversions of doubles
+// for one if only the doubles' upper words differ. Adding -0 writes both words anew.
+template <class T>
+inline T to_convert(T x) {
+  return x;
+}
+inline double to_convert(double x) {
+  asm("add.rn.f64 %0, %0, 0d8000000000000000;" : "+d"(x));
+  return x;
+}
+
 template <class T>
 constexpr bool kIsFloat = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T>

@@ -1,4 +1,5 @@
 // Gathers and scatters along one axis.
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -24,6 +25,18 @@ void add_gather(const Job& job, bool along_axis) {
   job.planner.add_kernel(source, along_axis ? "take_along_axis" : "take",
                          Grid::covering(lines.size()),
                          {job.outputs[0].start, x.start, indices.start});
+}
+
+constexpr int64_t kHistogramThreads = 1024;
+
+// How many blocks should each sum a part of the updates in shared memory, or 0 if that does not
+// pay.
+int64_t histogram_blocks(const Gpu& gpu, const TensorType& bins, int64_t updates) {
+  constexpr size_t kMostBytes = 32 << 10;
+  constexpr int64_t kUpdatesEach = 4;  // at the least, for each of a block's bins and threads
+  if (bins.nbytes() > kMostBytes) return 0;
+  return std::min<int64_t>(2 * gpu.processor_count,
+                           updates / kUpdatesEach / std::max(bins.size(), kHistogramThreads));
 }
 
 // Builds the tree of device/gather_scatter.cu, and completes the scatter's source and arguments.
@@ -60,8 +73,12 @@ void add_scatter(const Job& job) {
   source.type("T", dtype).type("Index", indices.type.dtype).number("kExtent", extent);
   std::vector<Ref> arguments = {job.outputs[0].start, indices.start, job.inputs[2].start};
   if (combine != "set") source.line("#define COMBINATION ", reduction_for(combine));
-  if (combine == "set" || (combine == "add" && is_integer(dtype) && itemsize(dtype) >= 4)) {
-    source.line("#define ATOMIC").include("gather_scatter");
+  const bool is_atomic = combine == "add" && is_integer(dtype) && itemsize(dtype) >= 4;
+  const int64_t blocks = is_atomic ? histogram_blocks(planner.gpu, x.type, lines.size()) : 0;
+  if (is_atomic) source.line("#define ATOMIC");
+  if (blocks > 0) source.line("#define HISTOGRAM");
+  if (combine == "set" || is_atomic) {
+    source.include("gather_scatter");
   } else {
     arguments[1] = planner.workspace(indices.type.nbytes());
     arguments.push_back(planner.workspace(lines.size() * sizeof(int64_t)));
@@ -73,7 +90,9 @@ void add_scatter(const Job& job) {
                arguments);
   }
   planner.add_copy(job.outputs[0].start, x.start, x.type.nbytes());
-  planner.add_kernel(source, "scatter", Grid::covering(lines.size()), std::move(arguments));
+  const Grid grid =
+      blocks > 0 ? Grid::of_blocks(blocks, kHistogramThreads) : Grid::covering(lines.size());
+  planner.add_kernel(source, blocks > 0 ? "histogram" : "scatter", grid, std::move(arguments));
 }
 
 }  // namespace mg::cuda

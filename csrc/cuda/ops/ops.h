@@ -40,7 +40,20 @@ void add_irfft(const Job& job);
 // Whether the last two take real signals of this length.
 bool has_small_factors(int64_t length);
 
+void add_solve(const Job& job);
+void add_triangular_solve(const Job& job);
 void add_inverse(const Job& job);
+void add_det(const Job& job);
+void add_slogdet(const Job& job);
+void add_cholesky(const Job& job);
+void add_householder_qr(const Job& job);
+void add_householder_product(const Job& job);
+void add_svd(const Job& job);
+void add_eigh(const Job& job);
+void add_eig(const Job& job);
+// What these decline runs on the host.
+bool supports_svd(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
+bool supports_eig(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 
 void add_matmul(const Job& job);
 bool matmul_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
