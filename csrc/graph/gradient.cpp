@@ -28,6 +28,17 @@ bool has_gradient(const Node& node) {
                                 : "has no gradient");
 }
 
+Exprs differentiate_decomposition(Vjp& vjp) {
+  std::vector<TensorType> types;
+  for (const Expr& output : vjp.outputs) types.push_back(output.type());
+  return differentiate(vjp, [&](const Exprs& inputs) {
+    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, types};
+    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
+    if (outputs.empty()) refuse_missing(vjp.output().node());
+    return outputs;
+  });
+}
+
 // Intermediates of 16 bits would overflow or cancel where the gradient itself does not.
 Exprs input_gradients(Vjp& vjp) {
   const auto rule = vjp.op.gradient ? vjp.op.gradient : differentiate_decomposition;
@@ -188,17 +199,6 @@ Exprs in_compute_type(Vjp& vjp, const std::function<Exprs(Vjp&)>& rule) {
   const Exprs outputs = vjp.builder.add(vjp.op, inputs, vjp.attrs);
   Vjp wide{vjp.builder, vjp.op, inputs, vjp.attrs, outputs, grads, vjp.needs};
   return rule(wide);
-}
-
-Exprs differentiate_decomposition(Vjp& vjp) {
-  std::vector<TensorType> types;
-  for (const Expr& output : vjp.outputs) types.push_back(output.type());
-  return differentiate(vjp, [&](const Exprs& inputs) {
-    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, types};
-    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
-    if (outputs.empty()) refuse_missing(vjp.output().node());
-    return outputs;
-  });
 }
 
 void check_differentiable(const Graph& recorded, Value loss, const Values& sources) {

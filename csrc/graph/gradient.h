@@ -18,9 +18,6 @@ Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward)
 // Applies a gradient rule in float32 where the node has 16-bit floats, with its outputs made anew.
 Exprs in_compute_type(Vjp& vjp, const std::function<Exprs(Vjp&)>& rule);
 
-// The gradient of an op's decomposition, in the node's own types.
-Exprs differentiate_decomposition(Vjp& vjp);
-
 // Raises, naming the op, if `loss` depends on one of `sources` through an op without a gradient.
 void check_differentiable(const Graph& recorded, Value loss, const Values& sources);
 

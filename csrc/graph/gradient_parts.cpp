@@ -31,7 +31,7 @@ struct Row {
 Expr spread_slices(const Shape& whole, const Parts& slices, size_t axis) {
   Expr total;
   if (axis == whole.size()) {
-    for (const PartGradient& slice : slices) total = plus(total, slice.grad);
+    for (const PartGradient& slice : slices) total = plus(total, widened(slice.grad));
     return total;
   }
   std::map<std::pair<int64_t, int64_t>, Parts> by_range;
@@ -66,7 +66,7 @@ Expr add_takes(Expr total, const Parts& takes, int64_t axis) {
     for (; next < takes.size() && takes[next].part.size() <= room; ++next) {
       room -= takes[next].part.size();
       indices.push_back(reshape(cast(takes[next].part.input(1), DType::Int32), line));
-      grads.push_back(reshape(takes[next].grad, flat));
+      grads.push_back(reshape(widened(takes[next].grad), flat));
     }
     const Expr updates = concatenate(grads, axis);
     const Expr places = broadcast_to(concatenate(indices, axis), updates.shape());
@@ -91,7 +91,8 @@ Expr gradient_of_whole(Expr whole, const Parts& parts) {
   for (const PartGradient& one : parts) {
     (one.part.is("slice") ? slices : takes[one.part.node().attrs.integer("axis")]).push_back(one);
   }
-  Expr total = slices.empty() ? full_like(whole, 0) : spread_slices(whole.shape(), slices, 0);
+  Expr total =
+      slices.empty() ? widened(full_like(whole, 0)) : spread_slices(whole.shape(), slices, 0);
   for (const auto& [axis, group] : takes) total = add_takes(total, group, axis);
   return total;
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/gradient.h"
 #include "ops/window.h"
 
 namespace mg {
@@ -145,10 +144,8 @@ Exprs expand_factors(Call& c) {
 
 Ops attention_ops() {
   return {
-      // Its gradient is mostly products, which stay in 16 bits as those of matmul do.
       {"attention(scale, causal)", rank4_rule, 0, nullptr,
-       [](Call& c) { return Exprs{matmul(weights(c.inputs, c.attrs), c[kValue])}; },
-       differentiate_decomposition},
+       [](Call& c) { return Exprs{matmul(weights(c.inputs, c.attrs), c[kValue])}; }},
       // batched_attention(q, k, v[, mask]; [scale,] causal, grouped): the batch axes broadcast, and
       // the mask may be bool.
       {"batched_attention(scale, causal, grouped)", general_rule, kKeepsPrecision, expand_general},

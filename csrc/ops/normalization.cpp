@@ -1,5 +1,5 @@
 // Normalisation by given statistics per channel, or by each row's own.
-#include <cmath>
+#include <algorithm>
 
 #include "graph/gradient.h"
 #include "ops/reduction.h"
@@ -46,16 +46,10 @@ void layer_norm_rule(Rule& r) {
 struct Standardised {
   Standardised(Expr x, const Attrs& attrs) : axes(all_axes(x.rank())) {
     axes.erase(axes.begin(), axes.end() - attrs.integer("rank"));
-    // A row whose squares would overflow, or vanish with no eps, is scaled by a power of 2.
     const double eps = attrs.real("eps");
-    const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
-    const Expr peak = reduce("max", abs(x), axes);
-    scale = where(peak > std::ldexp(1, safe), scalar_like(x, std::ldexp(1, safe - range)), 1);
-    if (eps == 0) {
-      scale = where(peak < std::ldexp(1, 16 - safe), std::ldexp(1, range - safe - 8), scale);
-    }
-    const Deviations deviations(x * scale - rough_mean(x, axes) * scale, axes);
-    const Expr variance = deviations.sum_of_squares / double(x.size() / peak.size());
+    const Deviations deviations(x, axes, eps == 0);
+    scale = deviations.scale;
+    const Expr variance = deviations.sum_of_squares / double(x.size() / scale.size());
     const Expr least = maximum(scale * eps * scale, std::min(eps, smallest_normal(x.dtype())));
     factor = apply("rsqrt", variance + least);
     values = deviations.values * factor;

@@ -104,8 +104,15 @@ Exprs mean_gradient(Vjp& s) {
   return {broadcast_to(widened(s.grad()) / count, s[0].shape())};
 }
 
-Deviations deviations_of(Expr x, const Attrs& attrs) {
-  return {x - rough_mean(x, attrs.ints("axes")), attrs.ints("axes")};
+Expr scale_for_squares(Expr x, const Ints& axes, bool magnifies_small) {
+  const Expr one = scalar(x.builder(), 1, real_type(x.dtype()));
+  if (x.size() == 0) return one;
+  // A tensor has under 2^31 elements, and a deviation is at most twice the peak.
+  const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
+  const Expr peak = reduce("max", abs(x), axes);
+  const Expr scale = where(peak > std::ldexp(1, safe), std::ldexp(1, safe - range), one);
+  if (!magnifies_small) return scale;
+  return where(peak < std::ldexp(1, 16 - safe), std::ldexp(1, range - safe - 8), scale);
 }
 
 double degrees_of_freedom(Expr x, const Attrs& attrs) {
@@ -113,13 +120,14 @@ double degrees_of_freedom(Expr x, const Attrs& attrs) {
 }
 
 Exprs decompose_variance(Call& c) {
-  return {deviations_of(c[0], c.attrs).sum_of_squares / degrees_of_freedom(c[0], c.attrs)};
+  const Deviations d(c[0], c.attrs.ints("axes"));
+  return {d.sum_of_squares / degrees_of_freedom(c[0], c.attrs) / d.scale / d.scale};
 }
 
 Exprs variance_gradient(Vjp& s) {
-  const Expr scale = widened(s.grad()) * (2 / degrees_of_freedom(s[0], s.attrs));
-  const Expr deviations = deviations_of(widened(s[0]), s.attrs).values;
-  return {deviations * cast(scale, deviations.dtype())};
+  const Deviations d(widened(s[0]), s.attrs.ints("axes"));
+  const Expr grad = widened(s.grad()) * (2 / degrees_of_freedom(s[0], s.attrs));
+  return {d.values * cast(grad, d.values.dtype()) * cast(1 / d.scale, d.values.dtype())};
 }
 
 // Along axis 1, the product of the elements before each.
@@ -152,21 +160,17 @@ Exprs reduced_extremum_gradient(Vjp& s) {
 
 }  // namespace
 
-Deviations::Deviations(Expr rough, const Ints& axes) {
-  const DType real = real_type(rough.dtype());
-  const Expr total = sum(rough, axes), error = total / std::max(reduced_count(rough, axes), 1.0);
-  const Expr squares = sum(cast(rough * conj(rough), real), axes);
-  const Expr excess = cast(error * conj(total), real);
-  const Expr is_noise = excess >= squares * (1 - 4 * epsilon_of(real));
-  values = rough - error;
-  sum_of_squares = where(equal(squares, INFINITY), INFINITY, where(is_noise, 0, squares - excess));
-}
-
-Expr rough_mean(Expr x, const Ints& axes) {
-  const double count = reduced_count(x, axes);
-  if (count == 0) return sum(x, axes);
+Deviations::Deviations(Expr x, const Ints& axes, bool magnifies_small)
+    : scale(scale_for_squares(x, axes, magnifies_small)) {
+  const double count = std::max(reduced_count(x, axes), 1.0);
+  // The terms are shrunk by a power of 2, so that their sum cannot overflow.
   const double share = std::ldexp(1, -std::ilogb(count) - 1);
-  return sum(x * share, axes) / (count * share);
+  const Expr mean = sum(x * share, axes) / (count * share), factor = cast(scale, x.dtype());
+  const Expr rough = x * factor - mean * factor, total = sum(rough, axes), error = total / count;
+  const Expr squares = sum(cast(rough * conj(rough), scale.dtype()), axes);
+  const Expr excess = cast(error * conj(total), scale.dtype());
+  values = rough - error;
+  sum_of_squares = where(excess > squares * (1 - 4 * epsilon_of(x.dtype())), 0, squares - excess);
 }
 
 Ops reduction_ops() {

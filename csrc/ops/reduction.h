@@ -5,17 +5,15 @@
 
 namespace mg {
 
-// Deviations from the mean along some axes. The rounding error of a large mean is measured and
-// taken out, in the same pass as the squares, so equal values deviate by exactly 0.
+// Deviations from the mean along some axes, times `scale`. The rounding error of a large mean is
+// measured and taken out, in the same pass as the squares, so equal values deviate by exactly 0.
 struct Deviations {
-  // `rough` is x less its rounded mean.
-  Deviations(Expr rough, const Ints& axes);
+  Deviations(Expr x, const Ints& axes, bool magnifies_small = false);
 
   Expr values;
-  Expr sum_of_squares;  // real; the axes stay
+  // These two are real, and keep the axes. The scale is a power of 2 that keeps the squares from
+  // overflowing and, on request, from vanishing.
+  Expr scale, sum_of_squares;
 };
-
-// The mean, from a sum that cannot overflow. It is less accurate than the op's.
-Expr rough_mean(Expr x, const Ints& axes);
 
 }  // namespace mg

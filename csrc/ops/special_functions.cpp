@@ -42,8 +42,9 @@ Expr invert_erf(Expr p, Expr q, int steps) {
   Expr y = where(is_central, p * (std::sqrt(pi) / 2) * (1 + p * p * (pi / 12)),
                  sqrt(sqrt(middle * middle - logarithm / a) - middle));
   for (int step = 0; step < steps; ++step) {
-    const Expr newton =
-        over_erf_derivative(where(is_central, apply("erf", y) - p, q - apply("erfc", y)), y);
+    // In the tail the error is taken relative to q, since the difference may be subnormal.
+    const Expr error = where(is_central, apply("erf", y) - p, 1 - apply("erfc", y) / q);
+    const Expr newton = over_erf_derivative(where(is_central, 1, q), y) * error;
     y = y - newton / (1 + y * newton);
   }
   return where(equal(q, 0), INFINITY, y);

@@ -227,3 +227,12 @@ def test_nested_loops_from_python_numbers_are_not_recorded_exponentially(g):
         return carry[0] + total(1, x), carry[1] + total(1, x.astype(int))
 
     assert [t.dtype for t in mg.fori_loop(0, 2, both, (0, 0))] == [mg.float32, mg.int64]
+
+
+def test_check_nan_sees_an_op_on_constants_alone(g, device):
+    g.options.check_nan = True
+    x = g.placeholder((2,))
+    given = g.run({x: [1, 2]}, x + g.constant([np.nan, 1.0]) * 2, device=device)
+    assert np.asarray(given)[1] == 4
+    with pytest.raises(FloatingPointError, match=r"sqrt \(.*test_recording.py"):
+        g.run({x: [1, 2]}, x + mg.sqrt(g.constant([-1.0, 1.0])) * 2, device=device)

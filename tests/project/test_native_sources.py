@@ -1,4 +1,4 @@
-"""The C++ sources: includes point one way, families have Python's names, and names are spelt right."""
+"""The C++ sources: includes point one way, and families, ops and attributes are named right."""
 
 import re
 from pathlib import Path

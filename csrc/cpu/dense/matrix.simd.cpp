@@ -335,10 +335,8 @@ void softmax(T* scores, int64_t count, T scale, const T* mask) {
     const Vec<T> x = lanes.read(scores) * scale;
     lanes.write(scores, mask ? x + lanes.read(mask) : x);
   });
-  // A row that is masked everywhere gives zeros.
-  const T peak = row_peak(scores, count);
-  const T total = write_weights(scores, scores, count, peak == -kInfinity<T> ? 0 : peak, scores);
-  scale_row(scores, count, total == 0 ? 0 : 1 / total);
+  const T total = write_weights(scores, scores, count, row_peak(scores, count), scores);
+  scale_row(scores, count, 1 / total);
 }
 
 }  // namespace

@@ -24,7 +24,6 @@ class LoopWriter {
 
   // The values behind the pointers that begin_kernel declares, in order.
   const Values& pointers() const { return pointers_; }
-  size_t first_inner_axis() const { return first_inner_; }
 
   void begin_kernel(std::string_view name, int64_t threads, std::string_view more_parameters = {});
   // Splits `index` into the coordinates of these axes, which are not inner ones.

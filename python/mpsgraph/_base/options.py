@@ -13,8 +13,7 @@ class Options:
         optimization_level: MPSGraph's level, 0 or 1. At 1 it may use the Neural Engine.
         fast_math: Allows TF32 on CUDA and reduced precision on Metal.
         verbose: Describes each plan on standard error.
-        check_nan: Raises `FloatingPointError`, naming the first op that makes a NaN. Ops on
-            constants alone are computed beforehand, and not checked.
+        check_nan: Raises `FloatingPointError`, naming the first op that makes a NaN.
     """
 
     optimization_level: int = 0

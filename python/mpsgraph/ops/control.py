@@ -187,6 +187,9 @@ def fori_loop(
         raise TypeError(f"fori_loop: the bounds must be integers, not {first.dtype}")
     bounds: list[Any] = [b if isinstance(b, Extent | Tensor) else int(b) for b in (lower, upper)]  # type: ignore[arg-type]
     is_fixed = not any(isinstance(bound, Tensor) for bound in bounds)
+    if all(type(bound) is int for bound in bounds) and bounds[1] <= bounds[0]:
+        leaves, structure = flatten(init_val)  # the body may not suit these shapes
+        return unflatten(structure, [as_tensor(leaf).copy() for leaf in leaves])
     _, result = _loop(
         "fori_loop",
         lambda state: state[0] < end,
