@@ -100,9 +100,16 @@ Exprs decompose_pinv(Call& c) {
 
 // By a, given that by its pseudo-inverse p. It holds while the rank stays the same.
 Expr through_pinv(Expr a, Expr p, Expr by_p) {
+  if (a.size() == 0) return adjoint(by_p);
+  // The products of p with itself may be beyond the type where the result is not.
+  const Expr largest = apply("stop_gradient", reduce("max", abs(p), {-2, -1}));
+  const Expr unit = cast(where(equal(largest, 0), 1, largest), p.dtype());
+  a = a * unit;
+  p = p / unit;
+  by_p = by_p * unit;
   const Expr ph = adjoint(p);
   const Expr left = matmul(adjoint(by_p), p, ph), right = matmul(ph, p, adjoint(by_p));
-  return left - matmul(a, p, left) + right - matmul(right, p, a) - matmul(ph, by_p, ph);
+  return (left - matmul(a, p, left) + right - matmul(right, p, a) - matmul(ph, by_p, ph)) * unit;
 }
 
 void lstsq_rule(Rule& r) {
