@@ -1,4 +1,7 @@
 // Where values come from: feeds, variables, constants, coordinates and shapes.
+#include <algorithm>
+#include <cmath>
+
 #include "graph/expr.h"
 #include "graph/rule.h"
 
@@ -55,6 +58,22 @@ Exprs extent_of(Call& c) {
   return {integer_scalar(c.builder, c[0].extent(c.attrs.integer("axis")), DType::Int64)};
 }
 
+void range_length_rule(Rule& r) {
+  r.expect_inputs(0);
+  r.output(DType::Int64);
+  r.set_shape({});
+  r.attrs.integer("span");
+  const double step = r.attrs.real("step");
+  r.require(std::isfinite(r.attrs.real("offset")) && std::isfinite(step) && step != 0,
+            "the bounds and the step must be finite, and the step cannot be zero");
+}
+
+Exprs range_length(Call& c) {
+  const double span = double(c.attrs.integer("span")) + c.attrs.real("offset");
+  const double length = std::clamp(std::ceil(span / c.attrs.real("step")), 0.0, 0x1p62);
+  return {integer_scalar(c.builder, int64_t(length), DType::Int64)};
+}
+
 }  // namespace
 
 Ops creation_ops() {
@@ -66,6 +85,11 @@ Ops creation_ops() {
       {.name = "iota(shape, axis, dtype)", .rule = iota_rule},
       {.name = "shape", .rule = shape_rule, .simplify = shape_of},
       {.name = "extent(axis)", .rule = extent_rule, .simplify = extent_of},
+      // range_length(; span, offset, step): the steps that cover span + offset, counted in double
+      // precision as NumPy counts them, even for a device that has no float64.
+      {.name = "range_length(span, offset, step)",
+       .rule = range_length_rule,
+       .simplify = range_length},
   };
 }
 

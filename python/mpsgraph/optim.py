@@ -7,9 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ._base.types import DType, float32, int64
+from ._base.types import DType, int64
 from ._graph.promotion import as_tensor
 from ._graph.record import record, record_many
 from ._graph.tensor import Tensor
@@ -24,7 +22,7 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 
 class Optimizer(ABC):
-    """Updates variables from their gradients, in float32. `lr` may be a scalar tensor."""
+    """Updates variables from their gradients, in 32 bits or more. `lr` may be a scalar tensor."""
 
     def __init__(self, lr: float | Tensor, weight_decay: float) -> None:
         self._require(isinstance(lr, Tensor) or lr >= 0, f"lr must not be negative, not {lr}")
@@ -48,8 +46,9 @@ class Optimizer(ABC):
         for gradient, variable in pairs:
             if not hasattr(variable, "assign") or variable.dtype.kind != "f":
                 raise TypeError(f"{type(self).__name__} updates float variables, not {variable!r}")
+            wide = variable.dtype.compute
             value, state = self._step(
-                variable, as_tensor(variable, float32), as_tensor(gradient, float32)
+                variable, as_tensor(variable, wide), as_tensor(gradient, wide)
             )
             operations += [variable.assign(as_tensor(value, variable.dtype)), *state]
         return operations
@@ -64,14 +63,14 @@ class Optimizer(ABC):
         if not holds:
             raise ValueError(f"{type(self).__name__}: {rule}")
 
-    def _slot(self, owner: Variable, role: str, dtype: DType = float32) -> Variable:
-        """State of zeros, named after its owner; an int64 one is a scalar."""
+    def _slot(self, owner: Variable, role: str, dtype: DType | None = None) -> Variable:
+        """State of zeros, named after its owner: floats of its shape, or a scalar of `dtype`."""
         if (id(owner), role) not in self._slots:
             assert owner.graph is not None
             name = f"{owner.name}/{type(self).__name__.lower()}/{role}"
             while name in owner.graph.variables:
                 name += "_"
-            shape = () if dtype is int64 else owner.shape
+            dtype, shape = (owner.dtype.compute, owner.shape) if dtype is None else (dtype, ())
             self._slots[id(owner), role] = owner, owner.graph.variable(0, dtype, shape, name)
         return self._slots[id(owner), role][1]
 
@@ -112,7 +111,7 @@ class SGD(Optimizer):
                 state.append(steps.assign(steps + 1))
             state.append(velocity.assign(moved))
             gradient = gradient + self.momentum * moved if self.nesterov else moved
-        return record("sgd_update", [value, gradient, as_tensor(self.lr, float32)]), state
+        return record("sgd_update", [value, gradient, as_tensor(self.lr, value.dtype)]), state
 
 
 class Adam(Optimizer):
@@ -141,10 +140,11 @@ class Adam(Optimizer):
         mean, square = self._slot(variable, "mean"), self._slot(variable, "square")
         steps = self._slot(variable, "steps", int64)
         # The corrections use the rounded betas that the averages do, so that the rounding cancels.
-        betas = [float(np.float32(beta)) for beta in self.betas]
-        first, second = (-expm1((steps + 1) * (math.log(b) if b else -math.inf)) for b in betas)
-        scalars = [self.lr * sqrt(second) / first, *betas, self.eps * sqrt(second)]
-        inputs = [value, gradient, mean, square, *(as_tensor(s, float32) for s in scalars)]
+        betas = [float(value.dtype.dtype.type(beta)) for beta in self.betas]
+        count, rate = as_tensor(steps + 1, value.dtype), as_tensor(self.lr, value.dtype)
+        first, second = (-expm1(count * (math.log(b) if b else -math.inf)) for b in betas)
+        scalars = [rate * sqrt(second) / first, *betas, self.eps * sqrt(second)]
+        inputs = [value, gradient, mean, square, *(as_tensor(s, value.dtype) for s in scalars)]
         value, next_mean, next_square = record_many("adam_update", inputs)
         return value, [mean.assign(next_mean), square.assign(next_square), steps.assign(steps + 1)]
 
@@ -164,4 +164,5 @@ class AdamW(Adam):
     def _step(
         self, variable: Variable, value: Tensor, gradient: Tensor
     ) -> tuple[Tensor, list[Operation]]:
-        return self._adam(variable, value * (1 - self.lr * self.weight_decay), gradient)
+        rate = as_tensor(self.lr, value.dtype) if isinstance(self.lr, Tensor) else self.lr
+        return self._adam(variable, value * (1 - rate * self.weight_decay), gradient)

@@ -5,8 +5,7 @@ import torch
 import mpsgraph as mg
 from mpsgraph._check.cases import sample
 
-
-@pytest.mark.parametrize(
+EACH_OPTIMISER = pytest.mark.parametrize(
     ("kind", "options"),
     [
         ("SGD", {}),
@@ -17,14 +16,26 @@ from mpsgraph._check.cases import sample
         ("AdamW", {}),
     ],
 )
+
+
+@EACH_OPTIMISER
 def test_steps_equal_pytorchs(device, g, kind, options):
-    data, start = sample((8, 3)), sample((3, 2), seed=1)
-    w, b = g.variable(start, name="w"), g.variable(0.5, name="b")
-    x = g.placeholder((-1, 3))
+    compare_steps(device, g, kind, options, "float32", rtol=1e-4, atol=1e-5)
+
+
+@EACH_OPTIMISER
+def test_float64_steps_keep_their_digits(g, kind, options):
+    compare_steps("cpu", g, kind, options, "float64", rtol=1e-13)
+
+
+def compare_steps(device, g, kind, options, dtype, **tolerances):
+    data, start, shift = sample((8, 3), dtype), sample((3, 2), dtype, seed=1), np.array(0.5, dtype)
+    w, b = g.variable(start, dtype, name="w"), g.variable(shift, dtype, name="b")
+    x = g.placeholder((-1, 3), dtype)
     loss = (mg.tanh(x @ w + b) ** 2).mean()
     operations = getattr(mg.optim, kind)(0.05, **options).minimize(loss, [w, b])
 
-    theirs = [torch.tensor(start, requires_grad=True), torch.tensor(0.5, requires_grad=True)]
+    theirs = [torch.tensor(start, requires_grad=True), torch.tensor(shift, requires_grad=True)]
     optimiser = getattr(torch.optim, kind)(theirs, 0.05, **options)
     for _ in range(8):
         g.run({x: data}, loss, operations=operations, device=device)
@@ -32,7 +43,7 @@ def test_steps_equal_pytorchs(device, g, kind, options):
         (torch.tanh(torch.tensor(data) @ theirs[0] + theirs[1]) ** 2).mean().backward()
         optimiser.step()
     for ours, expected in zip([w, b], theirs, strict=True):
-        np.testing.assert_allclose(np.asarray(ours.value), expected.detach(), rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(np.asarray(ours.value), expected.detach(), **tolerances)
 
 
 def test_state_is_among_the_graphs_variables_and_the_rate_can_be_fed(device, g):

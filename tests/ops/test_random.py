@@ -83,3 +83,41 @@ def test_bad_arguments_are_refused():
         mg.random.uniform(dtype=mg.int32)
     with pytest.raises(ValueError, match="negative"):
         mg.random.normal(size=(2, -3))
+
+
+def test_float64_draws_use_every_bit():
+    values = draw(mg.random.uniform(size=COUNT, dtype=float), "cpu")
+    bits = (values * 2**53).astype(np.int64)[:, None] >> np.arange(53) & 1
+    np.testing.assert_allclose(bits.mean(0), 0.5, atol=0.02)
+    values = draw(mg.random.normal(mg.asarray(1, float), 1e-12, COUNT), "cpu")
+    assert scipy.stats.kstest(values, scipy.stats.norm(1, 1e-12).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float16])
+def test_uniform_is_never_rounded_up_to_its_bound(device, dtype):
+    low = 2.0 ** (dtype.digits - 1)
+    values = draw(mg.random.uniform(low, low + 4, COUNT, dtype), device).astype(float) - low
+    np.testing.assert_allclose(np.bincount(values.astype(int)) / COUNT, [0.25] * 4, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [(0, 3 * 2**61, mg.int64), (-(2**63), 2**63, mg.int64), (2**62, 2**64, mg.uint64)],
+)
+def test_wide_ranges_are_drawn_evenly(device, low, high, dtype):
+    values = draw(mg.random.randint(low, high, COUNT, dtype), device)
+    assert low <= values.min() and values.max() < high and 0.48 < (values & 1).mean() < 0.52
+    assert scipy.stats.kstest((values.astype(float) - low) / (high - low), "uniform").pvalue > 1e-3
+
+
+def test_large_logits_still_draw_at_random(device):
+    values = draw(mg.random.categorical([1e9, 1e9], size=COUNT), device)
+    assert values.mean() == pytest.approx(0.5, abs=0.02)
+
+
+def test_bad_bounds_are_refused(device, g):
+    with pytest.raises(ValueError, match="range of uint8"):
+        mg.random.randint(0, 300, dtype=mg.uint8)
+    high = g.placeholder((), mg.int32)
+    with pytest.raises(ValueError, match="under high"):
+        g.run({high: 3}, mg.random.randint(3, high), device=device)

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.exceptions import AxisError
 
-from .._base.types import DType, DTypeLike, float32, int32
+from .._base.types import DType, DTypeLike, int32
 from .._graph.extent import Extent
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import checked as checked
@@ -128,10 +128,10 @@ def size_for(op: str, size: int | None, needed: Tensor) -> int:
 
 
 def widened(*values: Any) -> tuple[list[Tensor], DType]:
-    """The values as float32 or complex64, and the type that a result of them should have."""
+    """The values as floats of 32 bits or more, and the type that a result of them should have."""
     tensors = promote_inexact(*values)
     dtype = tensors[0].dtype
-    return [as_tensor(t, float32) if dtype.itemsize == 2 else t for t in tensors], dtype
+    return [as_tensor(t, dtype.compute) for t in tensors], dtype
 
 
 def finished(x: Tensor, name: str | None, dtype: DTypeLike | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from .._base.types import DType, float32, int64
+from .._base.types import DType, int64
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import call_site, record
 from .._graph.tensor import Tensor, TensorLike
@@ -91,11 +91,11 @@ def named(x: Tensor, name: str | None, dtype: DType | None = None) -> Tensor:
 
 
 def widened(*values: TensorLike) -> tuple[DType, list[Tensor]]:
-    """The operands' common float type, and them in float32, so that a formula rounds once."""
+    """The operands' common float type, and them in 32 bits or more, so as to round once."""
     tensors = promote_inexact(*values)
     if tensors[0].dtype.kind == "c":
         raise refusal("is not defined for complex numbers", TypeError)
-    return tensors[0].dtype, [as_tensor(tensor, float32) for tensor in tensors]
+    return tensors[0].dtype, [as_tensor(tensor, tensor.dtype.compute) for tensor in tensors]
 
 
 def batched(x: Tensor, rank: int, op: Callable[[Tensor], Tensor]) -> Tensor:

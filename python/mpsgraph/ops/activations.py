@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -11,8 +13,9 @@ from .._graph.promotion import as_tensor, promote, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
 from ._neural import extent, named, one_of, rank_of, refusal, widened, with_shape
-from .elementwise import exp, expm1, log1p, sign, tanh
-from .logic import where
+from ._numerics import power_series
+from .elementwise import cosh, exp, expm1, log1p, sign, tanh
+from .logic import isinf, where
 from .shapes import moveaxis
 
 __all__ = [
@@ -64,6 +67,21 @@ def _exponential(x: Tensor, alpha: float, rate: float = 1.0) -> Tensor:
 
 def _softplus(x: Tensor) -> Tensor:
     return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
+
+
+def _softsign(x: Tensor) -> Tensor:
+    # Far from zero, the two terms of the quotient's slope would cancel.
+    shrink = 1 / (abs(x) + 1)
+    return where((abs(x) < 1) | isinf(x), x * shrink, sign(x) * (1 - shrink))
+
+
+def _tanhshrink(x: Tensor) -> Tensor:
+    # Near zero it is (x cosh x - sinh x) / cosh x, whose numerator has a series of positive terms.
+    is_small = abs(x) < 1
+    near = where(is_small, x, 0)
+    terms = (2 * k / math.factorial(2 * k + 1) for k in itertools.count(1))
+    series = power_series(near * near, terms) * near * near * near
+    return where(is_small, series / cosh(near), x - tanh(x))
 
 
 def relu(input: TensorLike, *, name: str | None = None) -> Tensor:
@@ -182,12 +200,12 @@ def softplus(
 
 def softsign(input: TensorLike, *, name: str | None = None) -> Tensor:
     """`x / (1 + abs(x))`."""
-    return _formula(input, name, lambda x: x / (abs(x) + 1))
+    return _formula(input, name, _softsign)
 
 
 def tanhshrink(input: TensorLike, *, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
-    return _formula(input, name, lambda x: x - tanh(x))
+    return _formula(input, name, _tanhshrink)
 
 
 def hardshrink(input: TensorLike, lambd: float = 0.5, *, name: str | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.shapes import described
-from .._base.types import DTypeLike, float32
+from .._base.types import DTypeLike
 from .._graph.promotion import as_tensor, promote
 from .._graph.record import record
 from .._graph.tensor import Tensor
@@ -185,10 +185,12 @@ def einsum(
         raise ValueError(f"einsum: takes from 1 to {_MOST_OPERANDS} operands, not {len(values)}")
     tensors = promote(*(as_tensor(value, dtype) for value in values))
     dtype = tensors[0].dtype
-    if dtype.kind == "f" and len(tensors) > 2:
-        tensors = [as_tensor(tensor, float32) for tensor in tensors]
     terms, result = _parse(subscripts, tensors)
     terms, extents = _broadcast([_without_repeats(term) for term in terms])
+    # One product rounds only its result to 16 bits, but a sum or a product before it would too.
+    uses = Counter(result + [label for term in terms for label in term.labels])
+    if len(terms) > 2 or 1 in uses.values():
+        terms = [_Term(as_tensor(term.tensor, dtype.compute), term.labels) for term in terms]
     for i, term in enumerate(terms):
         terms[i] = term.summed_to(_labels_of(terms[:i] + terms[i + 1 :], result))
     while len(terms) > 1:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._base.limits import MAX_RANK
-from .._base.types import DTypeLike, as_dtype, float32, int64
-from .._graph.promotion import _holds_tensors, as_tensor, promote, result_type
+from .._base.types import DType, DTypeLike, as_dtype, default_float, int64
+from .._graph.promotion import _holds_tensors, as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
 from ._compose import as_size, checked, counting, finished, is_known, larger, operand
-from .elementwise import ceil, floor, log, power
-from .logic import where
+from ._numerics import difference, log_ratio, whole_steps
+from .elementwise import ceil, exp, floor, log, power, sign
+from .logic import isfinite, where
 from .shapes import Sizes, _sizes, broadcast_arrays, broadcast_to, moveaxis, reshape, stack
 
 if TYPE_CHECKING:
@@ -49,6 +51,10 @@ __all__ = [
 
 def _made(x: Tensor, dtype: DTypeLike | None, graph: Graph | None, name: str | None) -> Tensor:
     return finished(x if graph is None else graph._adopt(x), name, dtype)
+
+
+def _or_float(dtype: DTypeLike | None) -> DType:
+    return default_float() if dtype is None else as_dtype(dtype)
 
 
 def asarray(
@@ -162,6 +168,19 @@ def ones_like(
 empty, empty_like = zeros, zeros_like
 
 
+def _range_length(start: Any, stop: Any, step: Any, dtype: DType) -> int:
+    symbolic = [result_type(bound).kind for bound in (start, stop) if not is_known(bound)]
+    if not is_known(step) or "f" in symbolic:
+        span = difference(as_tensor(stop), as_tensor(start), dtype)
+        return larger(as_size(as_tensor(ceil(span / as_tensor(step, dtype)), int64)), 0)
+    (first, early), (last, late) = (
+        (as_size(bound), 0.0) if result_type(bound).kind != "f" else (0, float(bound))
+        for bound in (start, stop)
+    )
+    attrs = {"span": last - first, "offset": late - early, "step": float(step)}
+    return as_size(record("range_length", [], **attrs))
+
+
 def arange(
     start: Any,
     stop: Any = None,
@@ -185,23 +204,38 @@ def arange(
     if is_known(start, stop, step):
         count = max(math.ceil((float(stop) - float(start)) / float(step)), 0)
         counting(count)  # refuses a count past the limit
-        kind = float32 if dtype is None else as_dtype(dtype)
-        values = np.arange(start, stop, step, dtype=kind.dtype if kind.kind in "iu" else np.float64)
-        return _made(as_tensor(values, kind), None, graph, name)
-    start, stop, step = (as_tensor(value, float32) for value in (start, stop, step))
-    count = larger(as_size(as_tensor(ceil((stop - start) / step), int64)), 0)
-    return _made(as_tensor(counting(count), float32) * step + start, dtype, graph, name)
+        kind = _or_float(dtype)
+        exact = np.arange(start, stop, step, dtype=kind.dtype if kind.kind in "iu" else np.float64)
+        return _made(as_tensor(exact, kind), None, graph, name)
+    kind = result_type(start, stop, step, default_float())
+    values = as_tensor(counting(_range_length(start, stop, step, kind)), kind) * as_tensor(
+        step, kind
+    ) + as_tensor(start, kind)
+    return _made(values, dtype, graph, name)
 
 
-def _spaced(start: TensorLike, stop: TensorLike, num: int, endpoint: bool) -> tuple[Tensor, Tensor]:
-    dtype = result_type(start, stop, float32)
-    first, last = broadcast_arrays(as_tensor(start, dtype), as_tensor(stop, dtype))
-    gaps = num - 1 if endpoint else num
-    turns = counting(num, 0, first.ndim + 1)
-    values = first + as_tensor(turns, float32) * ((last - first) / larger(gaps, 1))
-    if endpoint:
-        values = where(turns == larger(gaps, 1), last, values)
-    return values, where(operand(gaps) > 0, (last - first) / larger(gaps, 1), math.nan)
+def _spaced(
+    start: TensorLike, stop: TensorLike, num: int, endpoint: bool, is_integer: bool
+) -> tuple[Tensor, Tensor]:
+    dtype = result_type(start, stop, 0.0)
+    wide, gaps = dtype.compute, larger(num - 1 if endpoint else num, 1)
+    are_integers = all(result_type(end).kind in "iu" for end in (start, stop))
+    first, last = broadcast_arrays(
+        *(as_tensor(x, None if are_integers else wide) for x in (start, stop))
+    )
+    turns = counting(num, 0, first.ndim + 1, int64)
+    span, has_step = difference(last, first, wide), operand(num) > int(endpoint)
+    if is_integer and are_integers and not dtype.is_double:
+        values = whole_steps(first, last, turns, gaps)
+        return values, as_tensor(where(has_step, span / gaps, math.nan), dtype)
+    first, last = as_tensor(first, wide), as_tensor(last, wide)
+    # Ends so far apart that their difference overflows are halved for the while.
+    unit = 2 - as_tensor(isfinite(span), wide.real)
+    step = where(isfinite(span), span, last / 2 - first / 2) / gaps
+    values = (first / unit + as_tensor(turns, wide.real) * step) * unit
+    values = where(turns == gaps, last, values)
+    values = floor(values) if is_integer else as_tensor(values, dtype)
+    return values, as_tensor(where(has_step, step * unit, math.nan), dtype)
 
 
 def linspace(
@@ -221,8 +255,7 @@ def linspace(
     num, is_integer = as_size(num), dtype is not None and as_dtype(dtype).kind in "iu"
     counting(num)  # refuses a count that is negative or past the limit
     if _holds_tensors([*ends, num]):
-        values, step = _spaced(start, stop, num, endpoint)
-        values = floor(values) if is_integer else values
+        values, step = _spaced(start, stop, num, endpoint, is_integer)
     else:
         exact, spacing = np.linspace(ends[0], ends[1], num, endpoint, retstep=True)
         values, step = (
@@ -231,6 +264,13 @@ def linspace(
         )
     values = _made(moveaxis(values, 0, axis), dtype, graph, name)
     return (values, _made(step, None, graph, None)) if retstep else values
+
+
+def _from_numpy(space: Callable[..., Any], *arguments: Any, dtype: DTypeLike | None) -> Tensor:
+    """For constants, since a power would magnify the rounding of a float32 exponent."""
+    counting(as_size(arguments[2]))  # refuses a count that is negative or past the limit
+    with np.errstate(all="ignore"):
+        return as_tensor(space(*arguments), dtype)
 
 
 def logspace(
@@ -246,8 +286,12 @@ def logspace(
     name: str | None = None,
 ) -> Tensor:
     """`base` to the power of `linspace`."""
-    values = power(base, linspace(start, stop, num, endpoint, axis=axis))
-    return _made(values, dtype, graph, name)
+    if _holds_tensors([start, stop, num, base]):
+        return _made(
+            power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype, graph, name
+        )
+    values = _from_numpy(np.logspace, start, stop, num, endpoint, base, None, axis, dtype=dtype)
+    return _made(values, None, graph, name)
 
 
 def geomspace(
@@ -262,9 +306,19 @@ def geomspace(
     name: str | None = None,
 ) -> Tensor:
     """A geometric progression from `start` to `stop`."""
-    first, last = promote(as_tensor(start, result_type(start, float32)), stop)
-    ratios = logspace(0.0, log(last / first), num, endpoint, math.e)
-    return _made(moveaxis(first * ratios, 0, axis), dtype, graph, name)
+    if not _holds_tensors([start, stop, num]):
+        values = _from_numpy(np.geomspace, start, stop, num, endpoint, None, axis, dtype=dtype)
+        return _made(values, None, graph, name)
+    kind = result_type(start, stop, default_float())
+    first, last = broadcast_arrays(as_tensor(start, kind), as_tensor(stop, kind))
+    first = checked(first, (first == 0) | (last == 0), ValueError, "geomspace: an end is zero")
+    turn = sign(first)
+    growth = log(last / first) if kind.kind == "c" else log_ratio(last * turn, first * turn)
+    shares = linspace(as_tensor(0, kind.real), 1, num, endpoint)[(..., *[None] * first.ndim)]
+    # From the nearer end, so that both ends are exact and no factor overflows.
+    is_early = shares <= 0.5
+    factors = exp(where(is_early, shares, shares - 1) * growth)
+    return _made(moveaxis(where(is_early, first, last) * factors, 0, axis), dtype, graph, name)
 
 
 def _diagonal_numbers(rows: int, columns: int | None) -> Tensor:
@@ -275,33 +329,33 @@ def eye(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     *,
     graph: Graph | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    return _made(_diagonal_numbers(N, M) == k, dtype, graph, name)
+    return _made(_diagonal_numbers(N, M) == k, _or_float(dtype), graph, name)
 
 
 def identity(
     n: int, dtype: DTypeLike | None = None, *, graph: Graph | None = None, name: str | None = None
 ) -> Tensor:
     """The identity matrix."""
-    return eye(n, dtype=float32 if dtype is None else dtype, graph=graph, name=name)
+    return eye(n, dtype=dtype, graph=graph, name=name)
 
 
 def tri(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     *,
     graph: Graph | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Ones on and below diagonal `k`, and zeros above."""
-    return _made(_diagonal_numbers(N, M) <= k, dtype, graph, name)
+    return _made(_diagonal_numbers(N, M) <= k, _or_float(dtype), graph, name)
 
 
 def meshgrid(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._base.limits import MAX_RANK
-from .._base.types import DTypeLike
-from .._graph.promotion import as_tensor
+from .._base.types import DTypeLike, default_float
+from .._graph.promotion import as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
 from ._compose import counting, finished, is_known, larger, of_rank, smaller
@@ -111,6 +111,8 @@ def vander(
 ) -> Tensor:
     """The first `N` powers of a vector, as columns, the highest first unless `increasing`."""
     x = of_rank("vander", x, 1)
+    if x.dtype.kind in "fc":
+        x = as_tensor(x, result_type(x, default_float()))
     columns = broadcast_to(x[:, None], [x.size, x.size if N is None else N])
     powers = cumprod(columns, 1, exclusive=True)
     return finished(powers if increasing else powers[:, ::-1], name)

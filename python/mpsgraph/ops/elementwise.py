@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .._base.types import DTypeLike, as_dtype, bool_, float32
+from .._base.types import DTypeLike, as_dtype, bool_
 from .._graph.promotion import as_tensor, promote, promote_for, promote_inexact, result_type
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -121,7 +121,7 @@ def _binary(op: str, doc: str) -> Binary:
 add = _binary("add", "The sum.")
 subtract = _binary("subtract", "The difference.")
 multiply = _binary("multiply", "The product.")
-divide = true_divide = _binary("divide", "The quotient. Integers give float32.")
+divide = true_divide = _binary("divide", "The quotient. Integers give floats.")
 floor_divide = _binary("floor_divide", "The quotient rounded down. An integer over 0 gives 0.")
 remainder = mod = _binary("remainder", "Python's `%`: the remainder with the divisor's sign.")
 fmod = _binary("fmod", "C's remainder, with the dividend's sign.")
@@ -207,18 +207,31 @@ def round(a: TensorLike, decimals: int = 0, *, name: str | None = None) -> Tenso
         )
     if decimals == 0:
         return rint(a, name=name)
+    if a.dtype.kind == "c":
+        return complex(round(real(a), decimals), round(imag(a), decimals), name=name)
+    (a,) = promote_inexact(a)
+    x = as_tensor(a, a.dtype.compute)
+    if math.fabs(decimals) > math.log10(np.finfo(x.dtype.dtype).max):
+        return astype(x if decimals > 0 else _if_finite(x, x * 0, x), a.dtype, name=name)
     scale = 10.0 ** math.fabs(decimals)
-    if decimals > 0:
-        return divide(rint(a * scale), scale, name=name)
-    return multiply(rint(a / scale), scale, name=name)
+    if decimals < 0:
+        return astype(rint(x / scale) * scale, a.dtype, name=name)
+    # A number that overflows here has no digits in those places.
+    return astype(_if_finite(x * scale, rint(x * scale) / scale, x), a.dtype, name=name)
 
 
 around = round
 
 
+def _if_finite(test: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+    return record("where", [record("isfinite", [test]), x, otherwise])
+
+
 def _round_integers(a: Tensor, places: int, name: str | None) -> Tensor:
     wide = as_tensor(a, "uint64" if a.dtype.kind == "u" else "int64")
-    unit = 10 ** min(places, 18)
+    if places > math.log10(np.iinfo(wide.dtype.dtype).max):
+        return multiply(a, 0, name=name)
+    unit = 10**places
     quotient, rest = divmod(wide, unit)
     goes_up = (rest > unit // 2) | ((rest == unit // 2) & (quotient % 2 == 1))
     return astype((quotient + goes_up) * unit, a.dtype, name=name)
@@ -292,7 +305,7 @@ def angle(z: TensorLike, deg: bool = False, *, name: str | None = None) -> Tenso
 
 
 def complex(real: TensorLike, imag: TensorLike, *, name: str | None = None) -> Tensor:
-    """The complex64 number with these parts."""
-    if result_type(real, imag).kind == "c":
+    """The complex number with these parts: complex128 for float64, and complex64 otherwise."""
+    if (dtype := result_type(real, imag, 0.0)).kind == "c":
         raise TypeError("complex: the parts must be real")
-    return record("complex", [as_tensor(real, float32), as_tensor(imag, float32)], name)
+    return record("complex", [as_tensor(part, dtype.compute) for part in (real, imag)], name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .._base.shapes import described
-from .._base.types import DType, DTypeLike, as_dtype, float32, int8, int64
+from .._base.types import DType, DTypeLike, as_dtype, float32, float64, int8, int64
 from .._graph.promotion import as_tensor
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -58,7 +58,8 @@ def _affine(
     dtype: DType,
     name: str | None,
 ) -> Tensor:
-    given = as_tensor(scale, float32), zero_point
+    floats = x.dtype if op == "quantize" else dtype
+    given = as_tensor(scale, float64 if floats.is_double else float32), zero_point
     parameters = [value.reshape(()) if described(value.size) == 1 else value for value in given]
     return record(op, [x, *parameters], name, axis=axis, dtype=dtype)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from .._base.types import complex64, float32
-from .._graph.promotion import as_tensor
+from .._base.types import default_float
+from .._graph.promotion import as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._compose import as_size, checked, counting, extent_of, finished, larger, operand, sliced
@@ -61,8 +61,8 @@ def _scaled(x: Tensor, n: int, axis: int, norm: Norm, inverse: bool) -> Tensor:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f"norm is 'backward', 'ortho' or 'forward', not {norm!r}")
     if norm == "ortho" or inverse != (norm == "forward"):
-        factor = 1 / (sqrt(as_tensor(n, float32)) if norm == "ortho" else as_tensor(n, float32))
-        is_real = x.dtype is float32
+        count = as_tensor(n, x.dtype.real)
+        factor, is_real = 1 / (sqrt(count) if norm == "ortho" else count), x.dtype.kind == "f"
         x = x * factor if is_real else record("complex", [x.real * factor, x.imag * factor])
     return moveaxis(x, -1, axis)
 
@@ -72,21 +72,25 @@ def _forward(op: str, x: Tensor, n: int | None, axis: int, **attrs: Any) -> tupl
     return record(op, [_signal(x, None if n is None else length, axis)], **attrs), length
 
 
+def _as_complex(a: TensorLike) -> Tensor:
+    x = as_tensor(a)
+    return as_tensor(x, result_type(x, 0.0).complex)
+
+
 def _complex(a: TensorLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> Tensor:
-    return _scaled(
-        *_forward("fft", as_tensor(a, complex64), n, axis, inverse=inverse), axis, norm, inverse
-    )
+    return _scaled(*_forward("fft", _as_complex(a), n, axis, inverse=inverse), axis, norm, inverse)
 
 
 def _from_real(a: TensorLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> Tensor:
-    if (x := as_tensor(a)).dtype is complex64:
-        raise TypeError("the input of this transform must be real, not complex64")
-    return _scaled(*_forward("rfft", as_tensor(x, float32), n, axis), axis, norm, inverse)
+    if (x := as_tensor(a)).dtype.kind == "c":
+        raise TypeError(f"the input of this transform must be real, not {x.dtype}")
+    x = as_tensor(x, result_type(x, 0.0).compute)
+    return _scaled(*_forward("rfft", x, n, axis), axis, norm, inverse)
 
 
 def _to_real(x: Tensor, n: int | None, axis: int, norm: Norm, inverse: bool) -> Tensor:
     x, length = _length(x, 2 * (extent_of("irfft", x, axis) - 1) if n is None else n)
-    half = _signal(as_tensor(x, complex64), None if n is None else length // 2 + 1, axis)
+    half = _signal(_as_complex(x), None if n is None else length // 2 + 1, axis)
     return _scaled(record("irfft", [half], n=length), length, axis, norm, inverse)
 
 
@@ -278,12 +282,12 @@ def irfft2(
 def fftfreq(n: int, d: TensorLike = 1.0, *, name: str | None = None) -> Tensor:
     """The frequencies of `fft`, for `n` samples that are `d` apart."""
     k = counting(n)
-    return finished(as_tensor(where(k < (n + 1) // 2, k, k - n), float32) / n / d, name)
+    return finished(as_tensor(where(k < (n + 1) // 2, k, k - n), default_float()) / n / d, name)
 
 
 def rfftfreq(n: int, d: TensorLike = 1.0, *, name: str | None = None) -> Tensor:
     """The frequencies of `rfft`, for `n` samples that are `d` apart."""
-    return finished(as_tensor(counting(n // 2 + 1), float32) / n / d, name)
+    return finished(as_tensor(counting(n // 2 + 1), default_float()) / n / d, name)
 
 
 def _shifted(x: Tensor, axes: Axes, sign: int, name: str | None) -> Tensor:

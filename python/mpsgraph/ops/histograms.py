@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._base.shapes import described
-from .._base.types import float32, int32, int64
-from .._graph.promotion import as_tensor
+from .._base.types import DType, default_float, int32, int64, uint8
+from .._graph.promotion import _holds_tensors, as_tensor, promote, result_type
 from .._graph.tensor import Tensor, TensorLike
-from ._compose import as_size, checked, finished, larger, of_rank, operand, size_for, widened
+from ._compose import (
+    as_size,
+    checked,
+    counting,
+    finished,
+    larger,
+    of_rank,
+    operand,
+    size_for,
+)
 from ._indexing import as_indices
-from .creation import linspace, meshgrid, zeros
-from .elementwise import minimum
-from .logic import where
-from .scans import diff
+from ._numerics import difference, in_64_bits, unrounded, whole_steps
+from .creation import full, linspace, meshgrid, zeros
+from .elementwise import minimum, view
+from .logic import equal, greater, isfinite, less_equal, where
 from .searching import searchsorted
 from .shapes import concatenate, ravel, reshape
 
@@ -23,14 +34,13 @@ __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histo
 
 
 def _totals(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
-    """The weight in each of `count` bins. Those numbered `count` or more are dropped."""
+    """The weight in each of `count` bins, unrounded. Those numbered past them are dropped."""
     if weights is None:
         return as_tensor(zeros(count + 1, int32).at[bins].add(1, mode="clip")[:-1], int64)
     message = f"weights of shape {weights.shape} do not suit elements of shape {bins.shape}"
     weights = checked(weights, operand(weights.size) != operand(bins.size), ValueError, message)
-    wide = as_tensor(weights, float32) if weights.dtype.kind == "f" else weights
-    totals = zeros(count + 1, wide.dtype).at[bins].add(wide, mode="clip")
-    return as_tensor(totals[:-1], weights.dtype)
+    wide = as_tensor(weights, weights.dtype.compute)
+    return zeros(count + 1, wide.dtype).at[bins].add(wide, mode="clip")[:-1]
 
 
 def bincount(
@@ -56,30 +66,83 @@ def bincount(
         message += ", or is not below minlength; give the result's length as size="
     needed = concatenate([[-1], as_tensor(bins, int64)]).max() + 1
     count = larger(size_for("bincount", size, needed), as_size(minlength))
-    weights = None if weights is None else as_tensor(weights, float32)
-    return finished(_totals(checked(bins, bad, ValueError, message), count, weights), name)
+    bins = checked(bins, bad, ValueError, message)
+    if weights is None:
+        return finished(_totals(bins, count, None), name)
+    given, dtype = as_tensor(weights), result_type(weights, default_float()).real
+    # Integers of up to 32 bits add up exactly in 64.
+    is_whole = given.dtype.kind in "biu" and given.dtype.itemsize <= 4
+    return finished(
+        _totals(bins, count, as_tensor(given, int64 if is_whole else dtype)), name, dtype
+    )
+
+
+class _Bins(NamedTuple):
+    """The bins of one axis."""
+
+    edges: Tensor  # for the caller
+    bounds: Any  # for the elements, as a tensor or an ndarray; `edges` may be rounded from them
+    widths: Tensor
+    is_point: Any = False  # whether integer bounds are all one number, which is in the middle bin
+
+
+def _given_bins(bins: Any) -> _Bins:
+    edges, bounds = of_rank("histogram", bins, 1), unrounded(bins)
+    message = "histogram: the edges must increase"
+    edges = checked(edges, (bounds[1:] < bounds[:-1]).any(), ValueError, message)
+    dtype = result_type(edges, 0.0).compute
+    if isinstance(bounds, Tensor):
+        return _Bins(edges, edges, difference(edges[1:], edges[:-1], dtype))
+    return _Bins(edges, bounds, as_tensor(np.diff(bounds.astype(object)).astype(float), dtype))
+
+
+def _equal_bins(x: Tensor, count: int, low: Any, high: Any, dtype: DType) -> _Bins:
+    message = "histogram: needs at least one bin, over a finite range that increases"
+    if not _holds_tensors([count, low, high]):
+        if count < 1 or not -math.inf < low <= high < math.inf:
+            raise ValueError(message)
+        counting(count + 1)  # refuses a count past the limit
+        low, high = (float(low), float(high)) if low < high else (low - 0.5, high + 0.5)
+        return _given_bins(np.linspace(low, high, count + 1))._replace(
+            edges=linspace(low, high, count + 1, dtype=dtype)
+        )
+    first, last = as_tensor(low, dtype), as_tensor(high, dtype)
+    is_point, is_bad = equal(low, high), (operand(count) < 1) | greater(low, high)
+    is_bad = is_bad | ~(isfinite(first) & isfinite(last))
+    margin = as_tensor(is_point, dtype) / 2
+    edges = checked(linspace(first - margin, last + margin, count + 1), is_bad, ValueError, message)
+    if dtype.is_double or any(result_type(t).kind not in "iu" for t in (x, low, high)):
+        return _given_bins(edges)
+    # Float32 would move the edges past integers, so each bin starts at its first integer.
+    first, last = promote(*(in_64_bits(t) if isinstance(t, Tensor) else t for t in (low, high)))
+    steps = whole_steps(first, last, counting(count + 1, dtype=int64), larger(count, 1), up=True)
+    bounds = checked(view(steps, first.dtype), is_bad, ValueError, message)
+    width = (difference(last, first, dtype) + 2 * margin) / count
+    return _Bins(edges, bounds, full(count, width), is_point)
+
+
+def _bins(a: TensorLike, bins: Any, range: Sequence[Any] | None, follows_data: bool) -> _Bins:
+    """With `follows_data`, edges are rounded to a float element's type, as `np.histogram` does."""
+    if isinstance(bins, str):
+        raise TypeError(f"histogram: the number of {bins!r} bins depends on the data; give one")
+    if as_tensor(bins).ndim > 0:
+        return _given_bins(bins)
+    x = ravel(a)
+    x = as_tensor(x, uint8) if x.dtype.kind == "b" else x
+    if range is None:
+        some = concatenate([x, as_tensor([0, 1], x.dtype)])[: x.size + 2 * (operand(x.size) == 0)]
+        range = some.min(), some.max()
+    low, high = range
+    dtype = result_type(low, high, x if follows_data else 0.0, 0.0).compute
+    found = _equal_bins(x, as_size(bins), low, high, dtype)
+    return _given_bins(found.edges) if follows_data and x.dtype.kind == "f" else found
 
 
 def histogram_bin_edges(
     a: TensorLike, bins: Any = 10, range: Sequence[Any] | None = None, *, name: str | None = None
 ) -> Tensor:
     """The edges of `histogram`: `bins` itself, or that many equal bins over a range."""
-    if isinstance(bins, str):
-        raise TypeError(f"histogram: the number of {bins!r} bins depends on the data; give one")
-    if as_tensor(bins).ndim > 0:
-        edges = of_rank("histogram", bins, 1)
-        message = "histogram: the edges must increase"
-        return finished(checked(edges, edges[1:] < edges[:-1], ValueError, message), name)
-    (x,), _ = widened(ravel(a))
-    if range is None:
-        some = concatenate([x, [0.0, 1.0]])[: x.size + 2 * (operand(x.size) == 0)]
-        range = some.min(), some.max()
-    low, high = range
-    message = "histogram: needs at least one bin, over a finite range that increases"
-    is_bad = (operand(bins) < 1) | (low > high) | ((high - low) * 0 != 0)
-    margin = (low == high) * 0.5
-    edges = linspace(low - margin, high + margin, as_size(bins) + 1)
-    return finished(checked(edges, is_bad, ValueError, message), name)
+    return finished(_bins(a, bins, range, True).edges, name)
 
 
 def histogramdd(
@@ -91,36 +154,43 @@ def histogramdd(
     *,
     name: str | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The float32 histogram of (N, D) points, or of D vectors, and each axis's edges."""
+    """The histogram, in floats, of (N, D) points or of D vectors, and each axis's edges."""
     if not isinstance(sample, list | tuple):
         points = of_rank("histogramdd", sample, 1, 2)
         sample = [points] if points.ndim == 1 else list(points.T)
     each = [bins] * len(sample) if isinstance(bins, int) else bins
-    edges = [
-        histogram_bin_edges(column, count, limits)
+    axes = [
+        _bins(column, count, limits, False)
         for column, count, limits in zip(sample, each, range or [None] * len(sample), strict=True)
     ]
-    return finished(_histogram(sample, edges, density, weights), name, float32), edges
+    if weights is not None:
+        weights = as_tensor(weights, default_float())
+    totals = finished(_histogram(sample, axes, density, weights), name, default_float())
+    return totals, [axis.edges for axis in axes]
 
 
 def _histogram(
-    columns: Sequence[TensorLike], edges: list[Tensor], density: bool, weights: TensorLike | None
+    columns: Sequence[TensorLike], axes: list[_Bins], density: bool, weights: TensorLike | None
 ) -> Tensor:
-    shape = [line.size - 1 for line in edges]
+    shape = [axis.edges.size - 1 for axis in axes]
     cell, is_inside = as_tensor(0), as_tensor(True)
-    for column, line, count in zip(map(ravel, columns), edges, shape, strict=True):
-        cell = cell * count + minimum(searchsorted(line, column, "right") - 1, count - 1)
-        is_inside = is_inside & (column >= line[0]) & (column <= line[-1])
+    for given, axis, count in zip(columns, axes, shape, strict=True):
+        column = unrounded(given).ravel()
+        at = minimum(searchsorted(axis.bounds, column, "right") - 1, count - 1)
+        cell = cell * count + (
+            at if axis.is_point is False else where(axis.is_point, count // 2, at)
+        )
+        is_inside = is_inside & less_equal(axis.bounds[:1], column)
+        is_inside = is_inside & less_equal(column, axis.bounds[-1:])
     cells = math.prod(shape)
-    flat = _totals(
-        where(is_inside, cell, cells), cells, None if weights is None else ravel(weights)
-    )
+    weights = None if weights is None else ravel(weights)
+    flat = _totals(where(is_inside, cell, cells), cells, weights)
     if not density:
-        return reshape(flat, shape)
+        return reshape(as_tensor(flat, None if weights is None else weights.dtype), shape)
     result = reshape(flat / flat.sum(), shape)
-    for widths in meshgrid(*map(diff, edges), sparse=True, indexing="ij"):
+    for widths in meshgrid(*(axis.widths for axis in axes), sparse=True, indexing="ij"):
         result = result / widths
-    return result
+    return as_tensor(result, result_type(result, default_float()))
 
 
 def histogram(
@@ -133,8 +203,8 @@ def histogram(
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The count, weight or density in each bin, and the edges. The last bin has both its edges."""
-    edges = histogram_bin_edges(a, bins, range)
-    return finished(_histogram([a], [edges], density, weights), name), edges
+    axis = _bins(a, bins, range, True)
+    return finished(_histogram([a], [axis], density, weights), name), axis.edges
 
 
 def histogram2d(

@@ -1,10 +1,12 @@
-"""The losses of `torch.nn.functional`. Each is computed in float32 and rounded once."""
+"""The losses of `torch.nn.functional`. Those of 16 bits are computed in float32."""
 
 from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from .._base.types import DType, float32
+import numpy as np
+
+from .._base.types import DType
 from .._graph.promotion import as_tensor
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -19,11 +21,11 @@ from ._neural import (
     widened,
     with_shape,
 )
-from .activations import log_softmax, logsigmoid
+from .activations import log_softmax
 from .elementwise import clip, exp, log, log1p
 from .gather import take, take_along_axis
 from .logic import where
-from .normalization import _norm
+from .normalization import normalize
 from .shapes import broadcast_arrays, expand_dims, moveaxis, squeeze
 
 __all__ = [
@@ -40,6 +42,8 @@ __all__ = [
 ]
 
 Reduction: TypeAlias = Literal["none", "mean", "sum"]
+# PyTorch's bound on `p * (1 - p)`, which is a float32 in every type.
+_LEAST_VARIANCE = float(np.float32(1e-12))
 
 
 def _reduced(losses: Tensor, reduction: str, dtype: DType, name: str | None) -> Tensor:
@@ -50,7 +54,7 @@ def _reduced(losses: Tensor, reduction: str, dtype: DType, name: str | None) -> 
 
 
 def _weighted(losses: Tensor, weight: TensorLike | None) -> Tensor:
-    return losses if weight is None else losses * as_tensor(weight, float32)
+    return losses if weight is None else losses * as_tensor(weight, losses.dtype)
 
 
 def _shaped_like(x: Tensor, target: Tensor) -> Tensor:
@@ -64,7 +68,7 @@ def _classes_last(x: Tensor) -> Tensor:
 def _class_weights(weight: TensorLike | None, scores: Tensor) -> Tensor | None:
     if weight is None:
         return None
-    return with_shape("the weight", as_tensor(weight, float32), [extent(scores, -1)])
+    return with_shape("the weight", as_tensor(weight, scores.dtype), [extent(scores, -1)])
 
 
 def _index_loss(
@@ -80,7 +84,7 @@ def _index_loss(
     labels = with_shape("the target", as_indices("the target", target), list(logs.shape)[:-1])
     counts = labels != ignore_index
     labels = never_negative(where(counts, labels, 0))
-    shares = as_tensor(1, float32) if weights is None else take(weights, labels, 0)
+    shares = as_tensor(1, logs.dtype) if weights is None else take(weights, labels, 0)
     losses = squeeze(take_along_axis(logs, expand_dims(labels, -1), -1), -1)
     losses = -losses if weights is None else -losses * shares
     if smoothing:
@@ -128,9 +132,9 @@ def cross_entropy(
         logs = log_softmax(logits)
         loss = _index_loss(logs, target, weights, ignore_index, reduction, label_smoothing)
         return named(loss, name, dtype)
-    shares = _classes_last(_shaped_like(x, as_tensor(target, float32)))
+    shares = _classes_last(_shaped_like(x, as_tensor(target, x.dtype)))
     if label_smoothing:
-        uniform = label_smoothing / as_tensor(extent(logits, -1), float32)
+        uniform = label_smoothing / as_tensor(extent(logits, -1), x.dtype)
         shares = shares * (1 - label_smoothing) + uniform
     losses = record("softmax_cross_entropy", [logits, _weighted(shares, weights)], axis=-1)
     return _reduced(losses, reduction, dtype, name)
@@ -152,10 +156,18 @@ def l1_loss(
     return _reduced(abs(x - y), reduction, dtype, name)
 
 
+def _smooth_l1(error: Tensor, beta: float) -> Tensor:
+    is_small = abs(error) < beta
+    small = where(is_small, error, 0)
+    return where(is_small, small * (small / (2 * beta)), abs(error) - beta / 2)
+
+
 def _huber(error: Tensor, delta: float) -> Tensor:
     is_small = abs(error) < delta
     small = where(is_small, error, 0)
-    return where(is_small, small * small * 0.5, (abs(error) - delta / 2) * delta)
+    return where(
+        is_small, small * (small * 0.5), (where(is_small, 0, abs(error)) - delta / 2) * delta
+    )
 
 
 def huber_loss(
@@ -185,7 +197,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise refusal(f"beta must not be negative, but is {beta}")
     dtype, (x, y) = widened(input, target)
-    return _reduced(_huber(x - y, beta) / beta if beta else abs(x - y), reduction, dtype, name)
+    return _reduced(_smooth_l1(x - y, beta) if beta else abs(x - y), reduction, dtype, name)
 
 
 def binary_cross_entropy(
@@ -201,8 +213,8 @@ def binary_cross_entropy(
     y = _shaped_like(p, y)
     # PyTorch's slope, which stays finite and keeps pulling where p has saturated at 0 or 1.
     fixed = record("stop_gradient", [p])
-    is_saturated = (p >= 0) & (p <= 1) & (p * (1 - p) < 1e-12)
-    pull = where(is_saturated, (p - fixed) * (fixed - y) * 1e12, 0)
+    is_saturated = (p >= 0) & (p <= 1) & (p * (1 - p) < _LEAST_VARIANCE)
+    pull = where(is_saturated, (p - fixed) * (fixed - y) / _LEAST_VARIANCE, 0)
     p = where(is_saturated, fixed, p)
     losses = pull - y * clip(log(p), -100, None) - (1 - y) * clip(log1p(-p), -100, None)
     return _reduced(_weighted(losses, weight), reduction, dtype, name)
@@ -220,7 +232,10 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(x)`, without overflow. `pos_weight` scales positives."""
     dtype, (x, y) = widened(input, target)
     y = _shaped_like(x, y)
-    losses = -_weighted(y, pos_weight) * logsigmoid(x) - (1 - y) * logsigmoid(-x)
+    positives, negatives = _weighted(y, pos_weight), 1 - y
+    shared = log1p(exp(where(x > 0, -x, x)))
+    shared = shared if pos_weight is None else shared * (positives + negatives)
+    losses = where(x > 0, negatives, -positives) * x + shared
     return _reduced(_weighted(losses, weight), reduction, dtype, name)
 
 
@@ -239,7 +254,7 @@ def kl_div(
     if reduction != "batchmean":
         return _reduced(losses, reduction, dtype, name)
     batch = 1 if x.shape.rank == 0 else extent(x, 0)
-    return named(losses.sum() / as_tensor(batch, float32), name, dtype)
+    return named(losses.sum() / as_tensor(batch, x.dtype), name, dtype)
 
 
 def cosine_similarity(
@@ -247,5 +262,5 @@ def cosine_similarity(
 ) -> Tensor:
     """The cosine of the angle between vectors along an axis. Each length is at least `eps`."""
     dtype, operands = widened(x1, x2)
-    a, b = (x / clip(_norm(x, 2, axis), eps, None) for x in broadcast_arrays(*operands))
+    a, b = (normalize(x, 2, axis, eps) for x in broadcast_arrays(*operands))
     return named((a * b).sum(axis), name, dtype)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._base.types import bool_, float32, int32, int64
-from .._graph.promotion import as_tensor, promote, promote_for, promote_inexact
+from .._base.types import bool_, default_float, float16, float32, int32, int64
+from .._graph.promotion import as_tensor, promote, promote_for, result_type
 from .._graph.tensor import Tensor, TensorLike
 from . import elementwise as ew
 from ._compose import finished, widened
+from ._numerics import difference, limits_of, power_series, sin_pi
 from .autodiff import stop_gradient
 from .control import while_loop
 from .creation import zeros_like
@@ -50,12 +52,6 @@ __all__ = [
     "select",
     "sinc",
 ]
-
-_LARGEST_FLOATS = {
-    "float16": 65504.0,
-    "bfloat16": 2.0**128 - 2.0**120,
-    "float32": 2.0**128 - 2.0**104,
-}
 
 
 def _for(ufunc: np.ufunc, *values: TensorLike) -> tuple[list[Tensor], Any]:
@@ -95,7 +91,7 @@ def cbrt(x: TensorLike, /, *, name: str | None = None) -> Tensor:
     """The real cube root."""
     (x,), dtype = _for(np.cbrt, x)
     root = ew.copysign(ew.abs(x) ** (1 / 3), x)
-    # float32 cannot hold a third, so one Newton step follows.
+    # No float can hold a third, so one Newton step follows.
     refined = root - (root - x / (root * root)) / 3
     return finished(where(isfinite(refined), refined, root), name, dtype)
 
@@ -121,10 +117,12 @@ def heaviside(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> 
 def sinc(x: TensorLike, *, name: str | None = None) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at zero."""
     (x,), dtype = widened(x)
-    is_tiny = ew.abs(x) < 1e-2
-    angle, square = math.pi * where(is_tiny, 1, x), ew.square(math.pi * where(is_tiny, x, 0))
-    series = 1 - square * (1 / 6 - square / 120)
-    return finished(where(is_tiny, series, ew.sin(angle) / angle), name, dtype)
+    is_small = ew.abs(x) < 0.4
+    square = ew.square(math.pi * where(is_small, x, 0))
+    terms = ((-1) ** k / math.factorial(2 * k + 1) for k in itertools.count())
+    far = where(is_small, 1, x)
+    result = where(is_small, power_series(square, terms, 1.6), sin_pi(far) / math.pi / far)
+    return finished(result, name, dtype)
 
 
 def deg2rad(x: TensorLike, /, *, name: str | None = None) -> Tensor:
@@ -142,6 +140,11 @@ def rad2deg(x: TensorLike, /, *, name: str | None = None) -> Tensor:
 radians, degrees = deg2rad, rad2deg
 
 
+def _largest(x: Tensor) -> float:
+    exponent = 16 if x.dtype is float16 else limits_of(x).maxexp
+    return math.ldexp(1 - 2.0**-x.dtype.digits, exponent)
+
+
 def nan_to_num(
     x: TensorLike,
     copy: bool = True,
@@ -157,7 +160,7 @@ def nan_to_num(
         parts = (nan_to_num(part, True, nan, posinf, neginf) for part in (given.real, given.imag))
         result = ew.complex(*parts)
     elif given.dtype.kind == "f":
-        limit = _LARGEST_FLOATS[given.dtype.name]
+        limit = _largest(given)
         for test, value in [
             (isnan(given), nan),
             (given == math.inf, limit if posinf is None else posinf),
@@ -199,14 +202,11 @@ def isclose(
     name: str | None = None,
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
-    a, b = promote(a, b)
-    if a.dtype.kind in "iu":
-        # float32 would round large neighbours together. The unsigned difference cannot overflow.
-        gap = ew.view(ew.maximum(a, b) - ew.minimum(a, b), f"uint{8 * a.dtype.itemsize}")
-    else:
-        (a, b), _ = widened(a, b)
-        gap = ew.abs(a - b)
-    close = (gap <= ew.abs(promote_inexact(b)[0]) * rtol + atol) & isfinite(b) | (a == b)
+    are_integers = all(result_type(x).kind in "iu" for x in (a, b))
+    a, b = (as_tensor(a), as_tensor(b)) if are_integers else promote(a, b)
+    dtype = result_type(a, b, 0.0).compute
+    gap, size = ew.abs(difference(a, b, dtype)), ew.abs(as_tensor(b, dtype))
+    close = (gap <= size * rtol + atol) & isfinite(b) | (a == b)
     return finished(close | (isnan(a) & isnan(b)) if equal_nan else close, name)
 
 
@@ -256,10 +256,10 @@ def select(
 def polyval(p: Any, x: TensorLike, *, name: str | None = None) -> Tensor:
     """The polynomial with these coefficients, the highest power first, at `x`."""
     x, coefficients = promote(as_tensor(x), as_tensor(p))
-    total = zeros_like(x)
+    total = zeros_like(x, x.dtype.compute)
     for coefficient in coefficients:
         total = total * x + coefficient
-    return finished(total, name)
+    return finished(total, name, x.dtype)
 
 
 def _magnitudes(ufunc: np.ufunc, x1: TensorLike, x2: TensorLike) -> tuple[list[Tensor], Any]:
@@ -292,8 +292,10 @@ def lcm(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor
     return ew.view(a // _euclid(a, b) * b, dtype, name=name)
 
 
-def _power_of_two(exponent: Tensor) -> Tensor:
-    return ew.view((exponent + 127) << 23, float32)
+def _power_of_two(exponent: Tensor, like: Tensor) -> Tensor:
+    limits = limits_of(like)
+    biased = as_tensor(exponent + (limits.maxexp - 1), f"int{limits.bits}")
+    return ew.view(biased << limits.nmant, like.dtype)
 
 
 def ldexp(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
@@ -301,19 +303,25 @@ def ldexp(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tens
     (x,), dtype = _for(np.fabs, x1)
     if (exponent := as_tensor(x2)).dtype.kind not in "biu":
         raise TypeError(f"ldexp: exponents are integers, not {exponent.dtype}")
-    exponent = as_tensor(ew.clip(as_tensor(exponent, float32), -300, 300), int32)
-    # In three steps, since the factor may not fit a float where the result does.
-    third = exponent // 3
-    scaled = x * _power_of_two(third) * _power_of_two(third) * _power_of_two(exponent - 2 * third)
-    return finished(scaled, name, dtype)
+    # In three steps, since the factor may not fit a float where the result does. The longest comes
+    # last, so that only it can round.
+    step = -limits_of(x).minexp
+    exponent = as_tensor(ew.clip(as_tensor(exponent, float32), -3 * step, 3 * step), int32)
+    last = ew.clip(exponent, -step, step)
+    middle = ew.clip(exponent - last, -step, step)
+    for part in exponent - last - middle, middle, last:
+        x = x * _power_of_two(part, x)
+    return finished(x, name, dtype)
 
 
 def frexp(x: TensorLike, /, *, name: str | None = None) -> tuple[Tensor, Tensor]:
     """The mantissa, from 0.5 up to 1 in magnitude, and the int32 exponent that `ldexp` joins."""
     (x,), dtype = _for(np.fabs, x)
-    is_tiny = ew.abs(x) < 2.0**-100
-    bits = ew.view(stop_gradient(where(is_tiny, x * 2.0**64, x)), int32)
-    exponent = ((bits >> 23) & 255) - 126 - as_tensor(is_tiny, int32) * 64
+    limits = limits_of(x)
+    is_tiny = ew.abs(x) < 2.0 ** (limits.minexp + 16)
+    bits = ew.view(stop_gradient(where(is_tiny, x * 2.0**64, x)), f"int{limits.bits}")
+    biased = as_tensor((bits >> limits.nmant) & (2**limits.nexp - 1), int32)
+    exponent = biased + limits.minexp - as_tensor(is_tiny, int32) * 64
     exponent = where(isfinite(x) & (x != 0), exponent, 0, name=name)
     return finished(ldexp(x, -exponent), name, dtype), exponent
 
@@ -325,6 +333,6 @@ def modf(x: TensorLike, /, *, name: str | None = None) -> tuple[Tensor, Tensor]:
 
 
 def float_power(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
-    """`power`, in float32 or complex64 whatever the operands' types."""
-    a, b, _ = promote(x1, x2, np.float32(0))
+    """`power`, in the default float type or a wider one, whatever the operands' types."""
+    a, b, _ = promote(x1, x2, as_tensor(0, default_float()))
     return ew.power(a, b, name=name)

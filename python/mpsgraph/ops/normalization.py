@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._base.shapes import described
-from .._base.types import DType, float32
+from .._base.types import DType, float16
 from .._graph.promotion import as_tensor, promote_inexact, result_type
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
@@ -22,7 +22,9 @@ from ._neural import (
     widened,
     with_shape,
 )
-from .elementwise import clip, rsqrt, sqrt
+from ._numerics import limits_of, scaled
+from .elementwise import clip, rsqrt, square
+from .linalg import vector_norm
 from .logic import where
 from .pooling import avg_pool2d
 
@@ -50,15 +52,17 @@ def _or_filled(given: Tensor | None, value: float, shape: Sequence[int], dtype: 
 
 def _channel_affine(x: Tensor, weight: TensorLike | None, bias: TensorLike | None) -> Tensor:
     def per_channel(what: str, values: TensorLike) -> Tensor:
-        vector = with_shape(what, as_tensor(values, float32), [x.shape[1]])
+        vector = with_shape(what, as_tensor(values, x.dtype), [x.shape[1]])
         return vector.reshape([x.shape[1]] + [1] * (x.ndim - 2))
 
     x = x if weight is None else x * per_channel("the weight", weight)
     return x if bias is None else x + per_channel("the bias", bias)
 
 
-def _standardized(x: Tensor, rank: int, eps: float) -> Tensor:
-    return layer_norm(x, list(x.shape)[-rank:], eps=eps)
+def _tamed(x: Tensor, axes: Sequence[int], least: float = 1.0) -> tuple[Tensor, Tensor]:
+    """`scaled`, in 32 bits or more. What it shrinks stays so large that `eps` is still nothing."""
+    wide = as_tensor(x, x.dtype.compute)
+    return (wide, as_tensor(1, wide.dtype)) if x.dtype is float16 else scaled(wide, axes, least)
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -67,7 +71,7 @@ def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     if described(count) == 1:
         raise refusal(f"training needs more than one value per channel; got {x!r}")
     variance = x.var(axes)
-    samples = as_tensor(count, float32)
+    samples = as_tensor(count, x.dtype)
     return x.mean(axes), variance, variance * (samples / clip(samples - 1, 1, None))
 
 
@@ -81,7 +85,8 @@ def _tracking(result: Tensor, momentum: float, *pairs: tuple[TensorLike | None, 
             raise refusal(
                 "in training, the running statistics must be variables or None", TypeError
             )
-        old = with_shape("a running statistic", as_tensor(running, float32), list(statistic.shape))
+        old = as_tensor(running, result_type(running, statistic))
+        old = with_shape("a running statistic", old, list(statistic.shape))
         new = record("stop_gradient", [old * (1 - momentum) + statistic * momentum])
         new = where(as_tensor(result.size) > 0, new, old)
         assignments.append(record("assign", [running, as_tensor(new, running.dtype)]))
@@ -107,8 +112,11 @@ def batch_norm(
     """
     (x,) = promote_inexact(input)
     if training:
-        mean, variance, unbiased = _moments(as_tensor(x, float32), [0, *range(2, rank_of(x, 2))])
-        result = batch_norm(x, mean, variance, weight, bias, eps=eps, name=name)
+        axes = [0, *range(2, rank_of(x, 2))]
+        tame, unit = _tamed(x, axes)
+        mean, variance, unbiased = _moments(tame, axes)
+        result = named(batch_norm(tame, mean, variance, weight, bias, eps=eps), name, x.dtype)
+        mean, unbiased = mean * unit.ravel(), unbiased * unit.ravel() * unit.ravel()
         return _tracking(result, momentum, (running_mean, mean), (running_var, unbiased))
     dtype, (centre, spread, scale, shift) = _parameters(x, running_mean, running_var, weight, bias)
     if centre is None or spread is None:
@@ -135,9 +143,11 @@ def instance_norm(
     """`batch_norm` with the statistics of each channel of each sample."""
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps, name=name)
-    dtype, (x,) = widened(input)
-    mean, _, unbiased = _moments(x, list(range(2, rank_of(x, 3))))
-    result = named(_channel_affine(_standardized(x, x.ndim - 2, eps), weight, bias), name, dtype)
+    (x,) = promote_inexact(input)
+    axes = list(range(2, rank_of(x, 3)))
+    mean, _, unbiased = _moments(as_tensor(x, x.dtype.compute), axes)
+    standard = layer_norm(_tamed(x, axes)[0], list(x.shape)[2:], eps=eps)
+    result = named(_channel_affine(standard, weight, bias), name, x.dtype)
     return _tracking(
         result, momentum, (running_mean, mean.mean(0)), (running_var, unbiased.mean(0))
     )
@@ -177,17 +187,23 @@ def rms_norm(
     *,
     name: str | None = None,
 ) -> Tensor:
-    """Divides the last axes by their root mean square. `eps` defaults to float32's epsilon."""
-    (dtype, (x,)), shape = widened(input), _listed(normalized_shape)
+    """Divides the last axes by their root mean square.
+
+    `eps` defaults to the epsilon of float32, or of float64 for an input of that type.
+    """
+    (x,), shape = promote_inexact(input), _listed(normalized_shape)
+    if x.dtype.kind == "c":
+        raise refusal("is not defined for complex numbers", TypeError)
     if not shape:
         raise refusal("normalized_shape must name at least one axis")
     if x.shape.rank is not None:
         x = with_shape("the input", x, [*list(x.shape)[: -len(shape)], *shape])
-    power = (x * x).mean(tuple(range(-len(shape), 0)), keepdims=True)
-    x = x * rsqrt(power + (2.0**-23 if eps is None else eps))
+    axes, eps = range(-len(shape), 0), float(limits_of(x).eps) if eps is None else eps
+    tame, unit = _tamed(x, axes, math.sqrt(max(eps, 0)))
+    result = tame * rsqrt((tame * tame).mean(axes, keepdims=True) + eps / unit / unit)
     if weight is not None:
-        x = x * with_shape("the weight", as_tensor(weight, float32), shape)
-    return named(x, name, dtype)
+        result = result * with_shape("the weight", as_tensor(weight, result.dtype), shape)
+    return named(result, name, x.dtype)
 
 
 def group_norm(
@@ -200,14 +216,14 @@ def group_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalises each group of channels of each sample; then scales and shifts each channel."""
-    dtype, (x,) = widened(input)
+    (x,) = promote_inexact(input)
     rank_of(x, 2)
     batch, channels, *rest = x.shape
     if num_groups < 1 or (type(channels) is int and channels % num_groups):
         raise refusal(f"{channels} channels do not divide into {num_groups} groups")
     groups = x.reshape(batch, num_groups, channels // num_groups * math.prod(rest))
-    result = _standardized(groups, 1, eps).reshape(x.shape)
-    return named(_channel_affine(result, weight, bias), name, dtype)
+    result = layer_norm(_tamed(groups, [2])[0], groups.shape[2], eps=eps).reshape(x.shape)
+    return named(_channel_affine(result, weight, bias), name, x.dtype)
 
 
 def local_response_norm(
@@ -225,9 +241,20 @@ def local_response_norm(
     if described(x.size) == 0:
         return named(x, name, dtype)
     batch, channels, *rest = x.shape
-    squares = (x * x).reshape(batch, 1, channels, math.prod(rest))
-    power = avg_pool2d(squares, (size, 1), 1, ((size // 2, (size - 1) // 2), 0)).reshape(x.shape)
-    return named(x / (power * alpha + k) ** beta, name, dtype)
+    padding = (size // 2, (size - 1) // 2), 0
+
+    def base(shrink: float) -> Tensor:
+        squares = square(x * shrink).reshape(batch, 1, channels, math.prod(rest))
+        power = avg_pool2d(squares, (size, 1), 1, padding).reshape(x.shape)
+        return power * alpha + k * shrink * shrink
+
+    # A window whose squares are huge takes them from a shrunken copy.
+    exponent = limits_of(x).maxexp
+    plain, shrink = base(1.0), 2.0 ** (-exponent * 9 // 16)
+    is_huge = ~(plain < 2.0 ** (exponent * 3 // 4))
+    half = where(is_huge, base(shrink), plain) ** (-beta / 2)
+    half = where(is_huge, half * shrink**beta, half)
+    return named(x * half * half, name, dtype)
 
 
 def normalize(
@@ -240,15 +267,4 @@ def normalize(
 ) -> Tensor:
     """Divides by the `p`-norm along an axis, or by `eps` if that is larger."""
     dtype, (x,) = widened(input)
-    return named(x / clip(_norm(x, p, axis), eps, None), name, dtype)
-
-
-def _norm(x: Tensor, p: float, axis: Axes) -> Tensor:
-    """The axes stay. At zero it has no slope, rather than an infinite one."""
-    if math.isinf(p):
-        return (abs(x).max if p > 0 else abs(x).min)(axis, keepdims=True)
-    if p == 0:
-        return as_tensor(x != 0, x.dtype).sum(axis, keepdims=True)
-    total = (x * x if p == 2 else abs(x) ** float(p)).sum(axis, keepdims=True)
-    safe = where(total == 0, 1, total)
-    return where(total == 0, 0, sqrt(safe) if p == 2 else safe ** (1 / p))
+    return named(x / clip(vector_norm(x, axis=axis, keepdims=True, ord=p), eps, None), name, dtype)

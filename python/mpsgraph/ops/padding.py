@@ -13,12 +13,13 @@ from .._graph.promotion import _holds_tensors, as_tensor
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
 from ._compose import as_size, axis_index, checked, finished, is_known, larger, operand, sliced
+from ._numerics import in_64_bits
 from .arrangement import flip
 from .creation import linspace
-from .elementwise import rint
 from .quantiles import median
 from .reduction import max, mean, min
 from .shapes import broadcast_to, concatenate, moveaxis
+from .sorting import sort
 
 __all__ = ["pad"]
 
@@ -69,6 +70,22 @@ def _as_float(value: Any, x: Tensor) -> float | None:
     return float(element.real) if element != element or float(element.real) == element else None
 
 
+def _whole_mean(x: Tensor, axis: int) -> Tensor:
+    """The mean of integers, rounded to the nearest and halves to even, with no sum overflowing."""
+    count = x.shape[axis]
+    quotients, rests = (part.sum(axis, keepdims=True) for part in divmod(in_64_bits(x), count))
+    below, twice_rest = quotients + rests // count, rests % count * 2
+    return below + ((twice_rest > count) | ((twice_rest == count) & (below % 2 == 1)))
+
+
+def _statistic(x: Tensor, axis: int, mode: str) -> Tensor:
+    if x.dtype.kind in "fc" or mode not in ("mean", "median"):
+        return _STATISTICS[mode](x, axis, keepdims=True)
+    if mode == "median":
+        x = sliced(sort(x, axis), axis, (x.shape[axis] - 1) // 2, x.shape[axis] // 2 + 1)
+    return _whole_mean(x, axis)
+
+
 def _margin(x: Tensor, axis: int, side: int, width: int, mode: str, option: Any) -> Tensor:
     """What a mode puts before (side 0) or after (side 1) an axis."""
     shape = [*x.shape[:axis], width, *x.shape[axis + 1 :]]
@@ -85,8 +102,7 @@ def _margin(x: Tensor, axis: int, side: int, width: int, mode: str, option: Any)
             if side
             else sliced(x, axis, 0, length)
         )
-    found = _STATISTICS[mode](x, axis, keepdims=True)
-    return broadcast_to(as_tensor(found if found.dtype is x.dtype else rint(found), x.dtype), shape)
+    return broadcast_to(as_tensor(_statistic(x, axis, mode), x.dtype), shape)
 
 
 def _reflected_oddly(x: Tensor, widths: list[list[int]], mode: str) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
+from ._compose import counting
 from ._neural import (
     Padding,
     PerAxis,
@@ -24,6 +25,10 @@ from ._neural import (
     window,
     with_shape,
 )
+from .autodiff import stop_gradient
+from .gather import take
+from .logic import isfinite, where
+from .shapes import broadcast_to, expand_dims, moveaxis
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -100,15 +105,26 @@ def _avg_pool(
 def _lp_pool(
     input: TensorLike, power: float, attrs: dict[str, Any], ceil_mode: bool, name: str | None
 ) -> Tensor:
+    """Each window is divided by its largest magnitude, so that no power of it overflows."""
     if power == 0:
         raise refusal("norm_type cannot be 0")
     dtype, (x,) = widened(input)
-    total = _avg_pool(x ** float(power), attrs, ceil_mode, True, None, None)
-    for size in attrs["kernel"]:
-        total = total * size
+    axes = range(-len(attrs["kernel"]), 0)
+    attrs["dilation"] = [1] * len(axes)
+    peak = abs(_max_pool(abs(x) if power > 0 else -abs(x), attrs, ceil_mode, False, None))
+    unit = stop_gradient(where((peak > 0) & isfinite(peak), peak, 1))
+    # The places in a window go to new leading axes, and those past the input's end are masked.
+    windows, is_inside = x, broadcast_to(True, [1] * (x.ndim - len(axes)) + [*x.shape][axes[0] :])
+    for axis, size, stride in zip(axes, attrs["kernel"], attrs["stride"], strict=True):
+        at = counting(size, 0, 2) + counting(extent(unit, axis), 1, 2) * stride
+        windows, is_inside = (take(t, at, axis, mode="clip") for t in (windows, is_inside))
+        is_inside = is_inside & expand_dims(at < extent(x, axis), range(axis + 1, 0))
+        windows, is_inside = (moveaxis(t, axis - 1, 0) for t in (windows, is_inside))
+    mean = ((windows / unit) ** float(power)).mean(range(len(axes)), where=is_inside)
+    total = mean * math.prod(attrs["kernel"])
     # A window of zeros has no slope, rather than an infinite one.
-    total = record("sign", [total]) * record("relu", [abs(total)])
-    return named(total ** (1 / power), name, dtype)
+    root = where(total == 0, 0, where(total == 0, 1, total) ** (1 / power))
+    return named(root * unit, name, dtype)
 
 
 def _adaptive(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from .._base.shapes import described
-from .._base.types import bool_, int32
+from .._base.types import bool_, float32, int32
 from .._graph.promotion import as_tensor, promote
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -21,11 +21,15 @@ from ._compose import (
     larger,
     of_rank,
     operand,
+    sliced,
     smaller,
 )
 from ._indexing import as_indices
 from .arrangement import flip
-from .logic import where
+from .autodiff import stop_gradient
+from .elementwise import complex, rint, sign
+from .logic import isfinite, isinf, where
+from .scans import cumsum
 from .shapes import concatenate, expand_dims, moveaxis, ravel, reshape, stack, transpose
 
 __all__ = [
@@ -116,8 +120,7 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1, name: str | Non
     """The dot products of the vectors along an axis, with `x1` conjugated. Other axes broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in _operands(x1, x2))
     a, dtype = _matching("vecdot", a, -1, b, -1), a.dtype
-    if dtype.kind == "f":
-        a, b = as_tensor(a, "float32"), as_tensor(b, "float32")
+    a, b = as_tensor(a, dtype.compute), as_tensor(b, dtype.compute)
     return finished((a.conj() * b).sum(-1, a.dtype), name, dtype)
 
 
@@ -147,12 +150,17 @@ def cross(
     """The cross product of vectors of 3 elements. Two of 2 elements give its last element."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (_components(x, along) for x, along in zip(_operands(a, b), (axisa, axisb), strict=True))
+    a, b = _operands(a, b)
+    u, v = (_components(as_tensor(x, a.dtype.compute), at) for x, at in [(a, axisa), (b, axisb)])
+    last = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
-        return finished(u[0] * v[1] - u[1] * v[0], name)
-    u, v = ([*w, w[0] * 0][:3] for w in (u, v))
-    parts = [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)]
-    return stack(parts, axisc, name=name)
+        return finished(last, name, a.dtype)
+
+    def term(i: int, j: int) -> Any:
+        return u[i] * v[j] if i < len(u) and j < len(v) else 0
+
+    parts = [term(1, 2) - term(2, 1), term(2, 0) - term(0, 2), last]
+    return finished(stack(parts, axisc), name, a.dtype)
 
 
 def _components(x: Tensor, axis: int) -> list[Tensor]:
@@ -197,6 +205,27 @@ def _longer_first(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return both[: larger(a.size, b.size)], both[larger(a.size, b.size) :]
 
 
+def _overhang(x: Tensor, weights: Tensor, before: int) -> Tensor:
+    """The first results, whose `before`, ..., 2, 1 leading weights hang over the start of `x`.
+
+    Those weights meet no element. Zeros in its place would turn one that is not finite into NaN.
+    """
+    if x.dtype.kind == "c":
+        (a, b), (c, d) = (
+            [_overhang(p, w, before) for w in (weights.real, weights.imag)]
+            for p in (x.real, x.imag)
+        )
+        return complex(a - d, b + c)
+    x, is_plain = sliced(x, 0, 0, weights.size - 1), isfinite(weights)
+    signs = where(isinf(weights), sign(weights), 0)
+    total = _stencil(x, where(is_plain, weights, signs), [before], [0])
+    # The others give an infinity if all their products are of one sign, and else NaN.
+    count = as_tensor(flip(cumsum(~is_plain, dtype=int32, reverse=True)[1 : before + 1]), float32)
+    balance = rint(_stencil(as_tensor(sign(x), float32), as_tensor(signs, float32), [before], [0]))
+    beyond = as_tensor(where(abs(balance) == count, balance * math.inf, math.nan), x.dtype)
+    return where(count == 0, total, stop_gradient(where(isfinite(total), beyond, total + beyond)))
+
+
 def _convolved(op: str, a: Tensor, v: Tensor, mode: str, leans_back: Any = False) -> Tensor:
     """`leans_back` takes the later of two equally central windows for mode "same"."""
     if mode not in ("same", "valid", "full"):
@@ -205,7 +234,11 @@ def _convolved(op: str, a: Tensor, v: Tensor, mode: str, leans_back: Any = False
     a = checked(a, operand(reach) < 0, ValueError, f"{op}: the operands must not be empty")
     long, short = _longer_first(a, v)
     before = {"same": (reach + 1 - as_size(leans_back * 1)) // 2, "valid": 0, "full": reach}[mode]
-    return _stencil(long, flip(short), [before], [reach - before if mode == "same" else before])
+    weights, after = flip(short), reach - before if mode == "same" else before
+    if mode == "valid" or a.dtype.kind not in "fc":
+        return _stencil(long, weights, [before], [after])
+    start, end = _overhang(long, weights, before), flip(_overhang(flip(long), short, after))
+    return concatenate([start, _stencil(long, weights, [0], [0]), end])
 
 
 def _vectors(op: str, a: TensorLike, v: TensorLike) -> list[Tensor]:

@@ -6,14 +6,16 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.shapes import described
-from .._base.types import float32, int64
-from .._graph.promotion import _holds_tensors, as_tensor
+from .._base.types import DType, float32, int64
+from .._graph.promotion import WeakTensor, _holds_tensors, as_tensor, result_type
 from .._graph.tensor import Axes, Tensor, TensorLike
-from . import elementwise
-from ._compose import axis_indices, checked, finished, is_known, widened
+from ._compose import axis_indices, checked, finished, is_known, larger, widened
+from ._numerics import between
 from .creation import full_like
+from .elementwise import clip, floor, maximum
 from .gather import take_along_axis
 from .logic import isnan, where
 from .shapes import concatenate, expand_dims, moveaxis, reshape
@@ -21,62 +23,110 @@ from .sorting import sort
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
-# Hyndman and Fan's alpha and beta, for the methods that interpolate.
+# Hyndman and Fan's alpha and beta, for the methods other than "linear" that interpolate.
 _PLOTTING_POSITIONS = {
-    "linear": (1, 1),
     "interpolated_inverted_cdf": (0, 1),
     "hazen": (0.5, 0.5),
     "weibull": (0, 0),
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
-_PICKING = ("lower", "higher", "nearest", "inverted_cdf")
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+_METHODS = ("linear", *_PLOTTING_POSITIONS, *_PICKING, "midpoint", "averaged_inverted_cdf")
+# They place a quantile along the gaps between the elements, which are one fewer.
+_BY_GAPS = ("linear", "lower", "higher", "nearest", "midpoint")
+_LIMB = 30  # bits, so that its product with twice a count fits int64
 
 
-def _place(xp: Any, q: Any, count: Any, method: str) -> Any:
-    """The quantiles' positions among the sorted elements, computed with NumPy or with tensors."""
+def _rounded_product(q: NDArray[np.float64], count: Tensor) -> tuple[Tensor, Tensor]:
+    """The whole part of `q * count`, and the rest in units of 2^-60.
+
+    It is computed in integers, since a device may have no float64. As in float64, a product within
+    half an ulp of an integer is that integer, which decides what "higher" and its kin pick.
+    """
+    high, rest = np.divmod(q * 2.0**_LIMB, 1)
+    middle, rest = np.divmod(rest * 2.0**_LIMB, 1)
+    low = np.ceil(rest * 2.0**_LIMB)
+    mask, one = 2**_LIMB - 1, 2 ** (2 * _LIMB)
+    third = count * low.astype(np.int64)
+    second = count * middle.astype(np.int64) + (third >> _LIMB)
+    first = count * high.astype(np.int64) + (second >> _LIMB)
+    whole = ones = first >> _LIMB
+    fraction = (first & mask) << _LIMB | (second & mask) | ((third & mask) != 0)
+    for shift in (1, 2, 4, 8, 16):
+        ones = ones | ones >> shift
+    half_ulp = (ones + 1) << (2 * _LIMB - 54)
+    goes_up, goes_down = one - fraction <= half_ulp, (whole > 0) & (fraction <= half_ulp)
+    return whole + goes_up, where(goes_up | goes_down, 0, fraction)
+
+
+def _product(q: Any, scale: int, count: Any, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The whole part and the rest of `q / scale * count`."""
+    if isinstance(q, Tensor) or (dtype.is_double and not is_known(count)):
+        q = as_tensor(q)
+        # Float64 rounds as it does in NumPy. Float32 divides last, so that 30% of 100 is 30.
+        number = as_tensor(count, q.dtype)
+        place = q / scale * number if q.dtype.is_double else q * number / scale
+        whole = where(q == scale, count, as_tensor(floor(place), int64))
+        return whole, as_tensor(where(q == scale, 0, place - floor(place)), dtype)
+    if is_known(count):
+        whole, rest = np.divmod(q / scale * count, 1)
+        return as_tensor(whole, int64), as_tensor(rest, dtype)
+    whole, fraction = _rounded_product(q / scale, as_tensor(count, int64))
+    return whole, as_tensor(fraction, dtype) * 2.0 ** (-2 * _LIMB)
+
+
+def _neighbours(
+    q: Any, scale: int, count: Any, method: str, dtype: DType
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The positions below and above each quantile, and how far it is from the one below."""
+    # Counting in halves tells exactly which integer is the nearest.
+    halves, rest = _product(q, scale, 2 * (count - 1 if method in _BY_GAPS else count), dtype)
+    below, is_odd = halves >> 1, (halves & 1) == 1
+    above, part = below + (is_odd | (rest > 0)), (rest + is_odd) / 2
+    nearest = below + (is_odd & ((rest > 0) | ((below & 1) == 1)))
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
-        return q * (count + (1 - alpha - beta)) + (alpha - 1)
-    if method == "inverted_cdf":
-        return xp.ceil(q * count - 1)
-    if method == "averaged_inverted_cdf":
-        return (xp.ceil(q * count - 1) + xp.floor(q * count)) / 2
-    place = q * (count - 1)
-    if method == "midpoint":
-        return (xp.floor(place) + xp.ceil(place)) / 2
-    if method not in _PICKING:
-        raise ValueError(f"quantile: there is no method {method!r}")
-    return {"lower": xp.floor, "higher": xp.ceil, "nearest": xp.rint}[method](place)
+        part = part + as_tensor(q / scale * (1 - alpha - beta) + (alpha - 1), dtype)
+        below, part = below + as_tensor(floor(part), int64), part - floor(part)
+        return below, below + (part > 0), part
+    first, second = {
+        "linear": (below, above),
+        "midpoint": (below, above),
+        "averaged_inverted_cdf": (above - 1, below),
+        "lower": (below, below),
+        "higher": (above, above),
+        "nearest": (nearest, nearest),
+        "inverted_cdf": (above - 1, above - 1),
+        "closest_observation": (nearest - 1, nearest - 1),
+    }[method]
+    return first, second, part if method == "linear" else as_tensor(0.5, dtype)
 
 
-def _neighbours(q: Any, count: Any, method: str) -> tuple[Tensor, Tensor, Tensor]:
-    """The positions below and above each quantile, and how far it is from the one below."""
-    # Constants are placed in float64, which stays exact for any count.
-    xp: Any = np if is_known(q, count) else elementwise
-    if xp is not np:
-        q, count = as_tensor(q, float32), as_tensor(count, float32)
-    place = xp.clip(_place(xp, q, count, method), 0, xp.clip(count - 1, 0, None))
-    below = xp.floor(place)
-    return as_tensor(below, int64), as_tensor(xp.ceil(place), int64), as_tensor(place - below)
-
-
-def _fractions(q: Any, scale: int) -> Any:
+def _checked(q: Any, scale: int, method: str, dtype: DType) -> Any:
+    """A tensor of floats, or an ndarray of float64."""
     message = f"quantiles must be between 0 and {scale}"
-    if _holds_tensors(q):
-        q = as_tensor(q, float32)
-        return checked(q, ~((q >= 0) & (q <= scale)), ValueError, message) / scale
-    q = np.asarray(q, np.float64)
-    if not np.all((q >= 0) & (q <= scale)):
-        raise ValueError(f"{message}, not {q}")
-    return q / scale
+    if not _holds_tensors(q):
+        q = np.asarray(q, np.float64)
+        if not np.all((q >= 0) & (q <= scale)):
+            raise ValueError(f"{message}, not {q}")
+        return q
+    # A number may take on the data's type only if rounding it cannot make the result jump.
+    is_smooth = method == "linear" or method in _PLOTTING_POSITIONS
+    (q,), _ = widened(as_tensor(q, dtype if is_smooth and type(q) is WeakTensor else None))
+    return checked(q, ~((q >= 0) & (q <= scale)), ValueError, message)
 
 
 def _quantile(
-    a: TensorLike, q: Any, axis: Axes, method: str, keepdims: bool, skips_nan: bool
+    a: TensorLike, q: Any, scale: int, axis: Axes, method: str, keepdims: bool, skips_nan: bool
 ) -> Tensor:
-    given = as_tensor(a)
-    (x,), dtype = ([given], given.dtype) if method in _PICKING else widened(given)
+    if method not in _METHODS:
+        raise ValueError(f"quantile: there is no method {method!r}")
+    x = as_tensor(a)
+    is_whole = scale == 1 and result_type(q).kind != "f"  # NumPy then has nothing to interpolate
+    dtype = x.dtype if method in _PICKING else result_type(x, 0.0 if is_whole else q, 0.0)
+    x, real = as_tensor(x, dtype.compute), dtype.compute.real if dtype.kind in "fc" else float32
+    q = _checked(q, scale, method, real)
     axes = axis_indices("quantile", axis, x.ndim)
     kept = [n for i, n in enumerate(x.shape) if i not in axes]
     length = math.prod(x.shape[i] for i in axes)
@@ -84,12 +134,14 @@ def _quantile(
     if x.dtype.kind == "f" and described(length) <= 0:
         # What an empty row gives.
         rows = concatenate([rows, full_like(rows, math.nan, shape=[*kept, 1])], -1)
-    count = (~isnan(rows)).sum(-1, keepdims=True) if skips_nan else length
-    below, above, part = _neighbours(q.reshape([1] * len(kept) + [q.size]), count, method)
+    count: Any = larger(length, 1)
+    if skips_nan:
+        count = maximum((~isnan(rows)).sum(-1, keepdims=True), 1)
+    *places, part = _neighbours(q.reshape([1] * len(kept) + [q.size]), scale, count, method, real)
+    below, above = (clip(at, 0, count - 1) for at in places)
     low, high = (take_along_axis(rows, at, mode="clip") for at in (below, above))
     if method not in _PICKING:
-        between = where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
-        low = where(below == above, low, where(isnan(between), low + high, between))
+        low = where(below == above, low, between(low, high, part, 1 - part))
     if not skips_nan and x.dtype.kind == "f":
         last = take_along_axis(rows, reshape(length - 1, [1] * rows.ndim), mode="clip")
         low = where(isnan(last), last, low)
@@ -107,7 +159,7 @@ def quantile(
     name: str | None = None,
 ) -> Tensor:
     """The values below which fractions `q` lie; NaN if any element is. The axes of `q` lead."""
-    return finished(_quantile(a, _fractions(q, 1), axis, method, keepdims, False), name)
+    return finished(_quantile(a, q, 1, axis, method, keepdims, False), name)
 
 
 def percentile(
@@ -120,7 +172,7 @@ def percentile(
     name: str | None = None,
 ) -> Tensor:
     """`quantile` of `q / 100`."""
-    return finished(_quantile(a, _fractions(q, 100), axis, method, keepdims, False), name)
+    return finished(_quantile(a, q, 100, axis, method, keepdims, False), name)
 
 
 def median(
@@ -140,7 +192,7 @@ def nanquantile(
     name: str | None = None,
 ) -> Tensor:
     """`quantile` of the elements that are not NaN."""
-    return finished(_quantile(a, _fractions(q, 1), axis, method, keepdims, True), name)
+    return finished(_quantile(a, q, 1, axis, method, keepdims, True), name)
 
 
 def nanpercentile(
@@ -153,7 +205,7 @@ def nanpercentile(
     name: str | None = None,
 ) -> Tensor:
     """`percentile` of the elements that are not NaN."""
-    return finished(_quantile(a, _fractions(q, 100), axis, method, keepdims, True), name)
+    return finished(_quantile(a, q, 100, axis, method, keepdims, True), name)
 
 
 def nanmedian(

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import math
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.types import DType, DTypeLike, as_dtype, bfloat16, float32, int64
+from .._base.types import (
+    DType,
+    DTypeLike,
+    as_dtype,
+    float32,
+    float64,
+    int64,
+    is_double,
+    uint64,
+)
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import loose_tensors, record
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor, TensorLike
-from .elementwise import astype, cos, floor, log, log1p, maximum, sqrt
-from .logic import where
+from ._compose import checked
+from ._numerics import in_64_bits, unrounded
+from .elementwise import astype, cos, floor, log, log1p, maximum, sqrt, view
+from .logic import isfinite, where
 from .reduction import argmax
 from .shapes import Sizes, _sizes, broadcast_arrays, broadcast_to, moveaxis
 
@@ -54,15 +65,27 @@ def _unit(size: Sizes, graph: Graph | None = None) -> Tensor:
     return record("random_uniform", [state], shape=_sizes(size))
 
 
-def _float_type(op: str, dtype: DTypeLike) -> DType:
+def _unit_of(dtype: DType, size: Sizes, graph: Graph | None) -> Tensor:
+    """In [0, 1), in float32 or, with all 53 bits random, in float64."""
+    if not dtype.is_double:
+        return _unit(size, graph)
+    high, middle, low = (astype(_unit(size, graph), dtype) for _ in range(3))
+    return high + middle * 2.0**-24 + floor(low * 2**5) * 2.0**-53
+
+
+def _float_type(op: str, dtype: DTypeLike | None, *parameters: TensorLike) -> DType:
+    if dtype is None:
+        return float64 if is_double(parameters) else float32
     if (kind := as_dtype(dtype)).kind != "f":
         raise TypeError(f"{op}: draws floats, not {kind}")
     return kind
 
 
-def _parameters(size: Sizes | None, *values: TensorLike) -> tuple[Sizes, list[Tensor]]:
-    """The shape to draw, and the float32 parameters in that shape."""
-    tensors = [as_tensor(value, float32) for value in values]
+def _parameters(
+    dtype: DType, size: Sizes | None, *values: TensorLike
+) -> tuple[Sizes, list[Tensor]]:
+    """The shape to draw, and the parameters in that shape, with 32 bits or more."""
+    tensors = [as_tensor(value, dtype.compute) for value in values]
     size = broadcast_arrays(*tensors)[0].shape if size is None else _sizes(size)
     return size, [broadcast_to(tensor, size) for tensor in tensors]
 
@@ -71,37 +94,59 @@ def uniform(
     low: TensorLike = 0.0,
     high: TensorLike = 1.0,
     size: Sizes | None = None,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     *,
     shape: Sizes | None = None,
     graph: Graph | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Uniform in [low, high). `shape` is another name for `size`."""
-    kind = _float_type("uniform", dtype)
-    size, (low, high) = _parameters(size if shape is None else shape, low, high)
-    unit = _unit(size, graph)
-    if kind is not float32:
-        steps = 2**8 if kind is bfloat16 else 2**11  # so that none rounds up to 1
-        unit = floor(unit * steps) / steps
-    return astype(low + (high - low) * unit, kind, name=name)
+    kind = _float_type("uniform", dtype, low, high)
+    size, (low, high) = _parameters(kind, size if shape is None else shape, low, high)
+    unit = _unit_of(kind, size, graph)
+    if kind is not kind.compute:
+        unit = floor(unit * 2**kind.digits) / 2**kind.digits
+    # In halves, since `high - low` may overflow.
+    values = astype((low / 2 + (high / 2 - low / 2) * unit) * 2, kind)
+    # Rounding can reach `high`. The lowest value gets those, as rounding gave it only half a share.
+    return where(values == astype(high, kind), astype(low, kind), values, name=name)
 
 
 def normal(
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
     size: Sizes | None = None,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     *,
     shape: Sizes | None = None,
     graph: Graph | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Normal, with mean `loc` and deviation `scale`. `shape` is another name for `size`."""
-    kind = _float_type("normal", dtype)
-    size, (loc, scale) = _parameters(size if shape is None else shape, loc, scale)
-    standard = sqrt(-2 * log1p(-_unit(size, graph))) * cos(2 * math.pi * _unit(size, graph))
+    kind = _float_type("normal", dtype, loc, scale)
+    size, (loc, scale) = _parameters(kind, size if shape is None else shape, loc, scale)
+    radius = sqrt(-2 * log1p(-_unit_of(kind, size, graph)))
+    standard = radius * cos(2 * math.pi * _unit_of(kind, size, graph))
     return astype(loc + scale * standard, kind, name=name)
+
+
+def _below(span: Tensor, size: Sizes, graph: Graph | None) -> Tensor:
+    """uint64 from 0 up to and with `span`."""
+    digits = [astype(astype(_unit(size, graph) * 2**24, int64), uint64) for _ in range(3)]
+    bits = digits[0] >> 3 << 42 | digits[1] >> 3 << 21 | digits[2] >> 3
+    # A remainder would favour the start of a wide range. So that is multiplied by a fraction, a
+    # digit at a time.
+    high, low, product = span >> 24, (span & 2**24 - 1) + 1, as_tensor(0, uint64)
+    for digit in reversed(digits):
+        product = high * digit + (product >> 24) + ((low * digit + (product & 2**24 - 1)) >> 24)
+    return where(span < 2**32, bits % (span + 1), product)
+
+
+def _bits_of(bound: TensorLike, less: int = 0) -> Tensor:
+    """An integer, less another, as the bits of a uint64."""
+    if type(bound) is int:
+        return as_tensor((bound - less) % 2**64, uint64)
+    return view(in_64_bits(as_tensor(bound)), uint64) - less
 
 
 def randint(
@@ -115,13 +160,20 @@ def randint(
 ) -> Tensor:
     """Integers in [low, high), or in [0, low) without `high`."""
     low, high = (0, low) if high is None else (low, high)
-    if type(low) is int and type(high) is int and low >= high:
-        raise ValueError(f"randint: low must be under high, but they are {low} and {high}")
-    first, end = broadcast_arrays(as_tensor(low, int64), as_tensor(high, int64))
+    kind = as_dtype(dtype)
+    least, end = (0, 2) if kind.kind == "b" else (-(2**63), 2**63)
+    if kind.kind in "iu":
+        least, end = int(np.iinfo(kind.dtype).min), int(np.iinfo(kind.dtype).max) + 1
+    bounds: list[Any] = [b if type(b) is int else unrounded(b) for b in (low, high)]
+    is_bad = (bounds[0] >= bounds[1]) | (bounds[0] < least) | (bounds[1] > end)
+    message = f"randint: low must be under high, and both within the range of {kind}"
+    first, last = broadcast_arrays(_bits_of(low), _bits_of(high, 1))
+    first = checked(
+        first, is_bad if isinstance(is_bad, Tensor) else bool(np.any(is_bad)), ValueError, message
+    )
     size = first.shape if size is None else _sizes(size)
-    high_bits, middle_bits, low_bits = (astype(_unit(size, graph) * 2**21, int64) for _ in range(3))
-    bits = high_bits << 42 | middle_bits << 21 | low_bits
-    return astype(broadcast_to(first + bits % (end - first), size), dtype, name=name)
+    values = view(first + _below(last - first, size, graph), uint64 if kind.kind == "u" else int64)
+    return astype(broadcast_to(values, size), kind, name=name)
 
 
 def bernoulli(
@@ -132,8 +184,8 @@ def bernoulli(
     name: str | None = None,
 ) -> Tensor:
     """True with probability `p`."""
-    size, (p,) = _parameters(size, p)
-    return record("less", [_unit(size, graph), p], name)
+    size, (p,) = _parameters(_float_type("bernoulli", None, p), size, p)
+    return record("less", [_unit_of(p.dtype, size, graph), p], name)
 
 
 def categorical(
@@ -148,10 +200,14 @@ def categorical(
 
     The result has the other axes' shape, or `size`, to which that must broadcast.
     """
-    scores = moveaxis(as_tensor(logits, float32), axis, -1)
+    scores = moveaxis(as_tensor(logits, _float_type("categorical", None, logits)), axis, -1)
+    # Beside large logits the noise would be rounded away.
+    peak = scores.max(-1, keepdims=True)
+    scores = scores - where(isfinite(peak), peak, 0)
     if size is not None:
         scores = broadcast_to(scores, [*_sizes(size), scores.shape[-1]])
-    gumbel = -log(-log(maximum(_unit(scores.shape, graph), 2.0**-25)))
+    unit = _unit_of(scores.dtype, scores.shape, graph)
+    gumbel = -log(-log(maximum(unit, 2.0 ** -(unit.dtype.digits + 1))))
     return argmax(scores + gumbel, -1, name=name)
 
 
@@ -165,4 +221,5 @@ def dropout(
     if not training or p == 0:
         return astype(x, x.dtype, name=name)
     kept = _unit(x.shape) >= p
-    return where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0, name=name)
+    scaled = as_tensor(x, x.dtype.compute) * (1 / (1 - p) if p < 1 else 0.0)
+    return where(kept, as_tensor(scaled, x.dtype), 0, name=name)

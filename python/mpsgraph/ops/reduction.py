@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._base.types import DType, DTypeLike, bool_, float32, int64, uint64
+from .._base.types import DType, DTypeLike, bool_, int64, uint64
 from .._graph.promotion import as_condition, as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
-from .elementwise import astype, sqrt
+from ._compose import finished
+from ._numerics import in_64_bits, root, scaled, shifted_floats
+from .elementwise import fmod
 
 __all__ = [
     "all",
@@ -181,13 +183,21 @@ def mean(
     where: TensorLike = True,
     name: str | None = None,
 ) -> Tensor:
-    """The mean. Bool and integers give float32."""
-    (x,) = promote_inexact(as_tensor(a, dtype))
-    if where is True:
+    """The mean. Bool and integers give a float, unless `dtype` is an integer type."""
+    x = as_tensor(a, dtype)
+    is_whole = dtype is not None and x.dtype.kind in "iu"
+    (x,) = [x] if is_whole else promote_inexact(x)
+    if where is True and not is_whole:
         return as_tensor(_reduce("mean", x, axis, keepdims, name), dtype)
     count = sum(record("broadcast_like", [as_condition(where), x]), axis, keepdims=keepdims)
-    total = sum(x, axis, float32 if x.dtype.kind == "f" else None, keepdims=keepdims, where=where)
-    return astype(total / count, x.dtype if dtype is None else dtype, name=name)
+    total = sum(x, axis, x.dtype.compute, keepdims=keepdims, where=where)
+    if not is_whole:
+        return finished(
+            total / as_tensor(count, total.dtype.real), name, x.dtype if dtype is None else dtype
+        )
+    total = in_64_bits(total)
+    count = as_tensor(count, total.dtype)
+    return finished((total - fmod(total, count)) // count, name, dtype)  # rounded towards zero
 
 
 def var(
@@ -201,9 +211,8 @@ def var(
     name: str | None = None,
 ) -> Tensor:
     """The variance about the mean, divided by the count less `ddof` (or `correction`)."""
-    (a,) = promote_inexact(as_tensor(a, dtype))
     ddof = float(ddof if correction is None else correction)
-    return _reduce("var", a, axis, keepdims, name, ddof=ddof)
+    return _reduce("var", shifted_floats(a, axis, dtype), axis, keepdims, name, ddof=ddof)
 
 
 def std(
@@ -217,11 +226,11 @@ def std(
     name: str | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    (a,) = promote_inexact(as_tensor(a, dtype))
-    # The variance may overflow 16 bits where its root does not.
-    wide = as_tensor(a, float32) if a.dtype.itemsize == 2 else a
-    spread = sqrt(var(wide, axis, ddof=ddof, keepdims=keepdims, correction=correction), name=name)
-    return spread if wide is a else astype(spread, a.dtype, name=name)
+    x = shifted_floats(a, axis, dtype)
+    # The variance may be beyond the type where its root is not.
+    tame, unit = scaled(as_tensor(x, x.dtype.compute), axis)
+    spread = root(var(tame, axis, ddof=ddof, keepdims=keepdims, correction=correction))
+    return finished(spread * max(unit, axis, keepdims=keepdims), name, x.dtype.real)
 
 
 def _position(op: str, a: Tensor, axis: int | None, keepdims: bool, name: str | None) -> Tensor:

@@ -9,12 +9,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._base.types import DTypeLike, bool_, uint8
-from .._graph.promotion import as_tensor, promote_inexact
+import numpy as np
+
+from .._base.types import DType, DTypeLike, bool_, int64, uint8
+from .._graph.promotion import as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
-from ._compose import axis_index, axis_indices, checked, finished, operand, repeats, sliced, widened
+from ._compose import axis_index, axis_indices, checked, finished, operand, repeats, sliced
+from ._numerics import difference, unrounded
 from .elementwise import ceil, sign
+from .logic import where
 from .reduction import _accumulated, _identity, sum
 from .shapes import broadcast_to, concatenate, ravel, reshape
 
@@ -188,35 +192,53 @@ def unwrap(
     name: str | None = None,
 ) -> Tensor:
     """With whole periods added, so that no step exceeds `discont` or half a period."""
-    (x,), dtype = widened(as_tensor(p))
+    given = as_tensor(p)
+    dtype = result_type(given, period)
+    x = as_tensor(given, dtype.compute if dtype.kind in "fc" else int64)
     steps = diff(x, 1, axis, prepend=sliced(x, axis, 0, 1))
-    turns = sign(steps) * ceil(abs(steps) / period - 0.5)
-    turns = turns * (abs(steps) >= (period / 2 if discont is None else discont))
-    return finished(x - cumsum(turns, axis) * period, name, dtype)
+    if dtype.kind in "fc":
+        turns = sign(steps) * ceil(abs(steps) / period - 0.5)
+    else:
+        turns = sign(steps) * ((abs(steps) + (period - 1) // 2) // period)
+    is_kept = 2 * abs(steps) < period if discont is None else abs(steps) < discont
+    return finished(x - cumsum(where(is_kept, 0, turns), axis) * period, name, dtype)
 
 
 def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
     return reshape(vector, [vector.size if i == axis % rank else 1 for i in range(rank)])
 
 
-def _derivative(f: Tensor, spacing: Tensor, axis: int, edge_order: int) -> Tensor:
+def _steps(x: Tensor, axis: int, dtype: DType, apart: int = 1) -> Tensor:
+    return difference(sliced(x, axis, apart), sliced(x, axis, 0, -apart), dtype)
+
+
+def _gaps(coordinates: Any, dtype: DType) -> Tensor:
+    """The differences along a vector, taken before anything is rounded."""
+    x = unrounded(coordinates)
+    if isinstance(x, np.ndarray) and x.dtype == np.float64:
+        return as_tensor(np.diff(x), dtype)
+    x = as_tensor(x)
+    return as_tensor(_steps(x, 0, x.dtype.compute if x.dtype.kind == "f" else dtype), dtype)
+
+
+def _derivative(f: Tensor, given: Any, axis: int, edge_order: int, dtype: DType) -> Tensor:
     """The slopes between neighbours, blended as a parabola through three points does."""
     count = f.shape[axis]
     message = f"gradient: axis {axis} of shape {f.shape} needs at least {edge_order + 1} elements"
     f = checked(f, operand(count) <= edge_order, ValueError, message)
+    spacing = as_tensor(given, dtype.real)
     is_uniform = spacing.ndim == 0
     if not is_uniform:
         message = f"gradient: coordinates of shape {spacing.shape} do not suit axis {axis}"
         is_wrong = spacing.ndim > 1 or operand(spacing.size) != operand(count)
-        spacing = diff(
-            _along(checked(spacing, is_wrong, ValueError, message), axis, f.ndim), 1, axis
-        )
+        f = checked(f, is_wrong, ValueError, message)
+        spacing = _along(_gaps(given, dtype.real), axis, f.ndim)
 
     def gap(start: int, stop: int | None) -> Tensor:
         return spacing if is_uniform else sliced(spacing, axis, start, stop)
 
     def slope(start: int, stop: int | None) -> Tensor:
-        return sliced(diff(f, 1, axis), axis, start, stop) / gap(start, stop)
+        return sliced(_steps(f, axis, dtype), axis, start, stop) / gap(start, stop)
 
     def edge(outer: tuple[int, int | None], inner: tuple[int, int | None]) -> Tensor:
         if edge_order == 1:
@@ -225,10 +247,10 @@ def _derivative(f: Tensor, spacing: Tensor, axis: int, edge_order: int) -> Tenso
         return slope(*outer) + (slope(*outer) - slope(*inner)) * weight
 
     if is_uniform:
-        middle = (sliced(f, axis, 2) - sliced(f, axis, 0, -2)) / (2 * spacing)
+        middle = _steps(f, axis, dtype, 2) / (2 * spacing)
     else:
         left, right = gap(0, -1), gap(1, None)
-        middle = (slope(0, -1) * right + slope(1, None) * left) / (left + right)
+        middle = slope(0, -1) * (right / (left + right)) + slope(1, None) * (left / (left + right))
     return concatenate([edge((0, 1), (1, 2)), middle, edge((-1, None), (-2, -1))], axis)
 
 
@@ -243,17 +265,18 @@ def gradient(
 
     `varargs` are one spacing, or a spacing or the coordinates for each axis.
     """
-    (x,), dtype = widened(as_tensor(f))
+    x = as_tensor(f)
+    dtype = result_type(x, 0.0)
     axes = axis_indices("gradient", axis, x.ndim)
-    spacings = [promote_inexact(as_tensor(spacing))[0] for spacing in varargs or [1.0]]
-    if len(spacings) == 1 and spacings[0].ndim == 0:
+    spacings = list(varargs or [1.0])
+    if len(spacings) == 1 and as_tensor(spacings[0], dtype.real).ndim == 0:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient: {len(spacings)} spacings do not suit {len(axes)} axes")
     if edge_order not in (1, 2):
         raise ValueError(f"gradient: edge_order is 1 or 2, not {edge_order}")
     results = tuple(
-        finished(_derivative(x, spacing, along, edge_order), name, dtype)
+        finished(_derivative(x, spacing, along, edge_order, dtype.compute), name, dtype)
         for spacing, along in zip(spacings, axes, strict=True)
     )
     return results[0] if len(results) == 1 else results
@@ -268,8 +291,14 @@ def trapezoid(
     name: str | None = None,
 ) -> Tensor:
     """The integral by the trapezoidal rule, over points `x` or points `dx` apart."""
-    (y,) = promote_inexact(as_tensor(y))
-    if x is not None:
-        x = as_tensor(x)
-        dx = _along(diff(x), axis, y.ndim) if x.ndim == 1 else diff(x, 1, axis)
-    return sum((sliced(y, axis, 1) + sliced(y, axis, 0, -1)) * dx / 2, axis, name=name)
+    y = as_tensor(y)
+    dtype = result_type(y, dx if x is None else as_tensor(x), 0.0)
+    y = as_tensor(y, wide := dtype.compute)
+    if x is None:
+        widths = as_tensor(dx, wide)
+    elif as_tensor(x).ndim == 1:
+        widths = _along(_gaps(x, wide), axis, y.ndim)
+    else:
+        widths = _steps(as_tensor(x), axis, wide)
+    areas = (sliced(y, axis, 1) + sliced(y, axis, 0, -1)) * widths / 2
+    return finished(sum(areas, axis), name, dtype)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from .._base.types import bool_
-from .._graph.promotion import as_condition, as_tensor, promote
+import numpy as np
+
+from .._base.types import DType, bool_, default_float, int64
+from .._graph.promotion import _holds_tensors, as_condition, as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
-from ._compose import axis_index, checked, finished, is_known, of_rank, operand, size_for, widened
-from .arrangement import flip
+from ._comparing import Side, aligned, exact_search
+from ._compose import axis_index, checked, finished, is_known, of_rank, operand, size_for
+from ._numerics import between, difference, in_64_bits, unrounded
 from .creation import full_like, zeros, zeros_like
-from .elementwise import maximum, minimum
+from .elementwise import maximum
 from .gather import take
-from .logic import isnan, where
+from .logic import isinf, isnan, where
 from .reduction import sum
 from .scans import cumsum
 from .shapes import concatenate, moveaxis, ravel, reshape
@@ -173,6 +176,10 @@ def unique(
     return named if len(named) > 1 else named[0]
 
 
+def _search(ordered: Tensor, sought: Tensor, side: Side) -> Tensor:
+    return record("searchsorted", [ordered, sought], side=side)
+
+
 def searchsorted(
     a: TensorLike,
     v: TensorLike,
@@ -182,19 +189,36 @@ def searchsorted(
     name: str | None = None,
 ) -> Tensor:
     """Where each of `v` would go in the sorted vector `a`: before its equals, or after them."""
-    ordered = as_tensor(a) if sorter is None else take(a, sorter)
-    return record("searchsorted", promote(ordered, as_tensor(v)), name, side=side)
+    ordered = unrounded(a)
+    if sorter is not None and isinstance(ordered, Tensor):
+        ordered = take(ordered, sorter)
+    elif sorter is not None:  # only NumPy can move a constant's elements without rounding them
+        ordered = np.sort(ordered) if _holds_tensors(sorter) else ordered[np.asarray(sorter, int)]
+    return finished(exact_search(_search, ordered, unrounded(v), side), name)
 
 
 def digitize(
     x: TensorLike, bins: TensorLike, right: bool = False, *, name: str | None = None
 ) -> Tensor:
     """The bin of each element, among edges that increase or decrease."""
-    edges = of_rank("digitize", bins, 1)
+    edges, size = unrounded(bins), of_rank("digitize", bins, 1).size
     falls, rises = (edges[1:] < edges[:-1]).any(), (edges[1:] > edges[:-1]).any()
-    edges = checked(edges, falls & rises, ValueError, "digitize: the bins must be monotonic")
-    found = searchsorted(where(falls, flip(edges), edges), x, "left" if right else "right")
-    return where(falls, edges.size - found, found, name=name)
+    rising = (where if isinstance(edges, Tensor) else np.where)(falls, edges[::-1], edges)
+    found = searchsorted(rising, x, "left" if right else "right")
+    found = checked(found, falls & rises, ValueError, "digitize: the bins must be monotonic")
+    return where(falls, size - found, found, name=name)
+
+
+def _is_among(x: Tensor, tests: Tensor) -> Tensor:
+    if is_known(tests.size) and tests.size <= _FEW_ELEMENTS:
+        found = zeros_like(x, bool_)
+        for test in tests:
+            found = found | (x == test)
+        return found
+    ordered = sort(tests)
+    at = searchsorted(ordered, x)
+    padded = concatenate([ordered, zeros(1, x.dtype)])
+    return (take(padded, at, mode="clip") == x) & (at < tests.size)
 
 
 def isin(
@@ -206,17 +230,42 @@ def isin(
     name: str | None = None,
 ) -> Tensor:
     """Whether each element is among `test_elements`."""
-    x, tests = promote(as_tensor(element), ravel(test_elements))
-    if is_known(tests.size) and tests.size <= _FEW_ELEMENTS:
-        found = zeros_like(x, bool_)
-        for test in tests:
-            found = found | (x == test)
+    x, tests = aligned(unrounded(element), unrounded(test_elements).ravel())
+    if (is_exact := tests.is_exact) is None:
+        found = _is_among(x.value, tests.value)
     else:
-        ordered = sort(tests)
-        at = searchsorted(ordered, x)
-        padded = concatenate([ordered, zeros(1, x.dtype)])
-        found = (take(padded, at, mode="clip") == x) & (at < tests.size)
+        # A test that the elements' type lacks gives way to one that it has, if there is any.
+        spare = take(tests.value, argsort(~is_exact)[:1], mode="clip")
+        found = _is_among(x.value, where(is_exact, tests.value, spare)) & is_exact.any()
+    found = found if x.is_exact is None else found & x.is_exact
+    found = found if x.is_nan is None else found & ~x.is_nan
     return finished(~found if invert else found, name)
+
+
+def _periodic(x: Tensor, xp: Tensor, fp: Tensor, period: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Within one period, and with one more point on each side of it."""
+    if (period := abs(period)) == 0:
+        raise ValueError("interp: the period cannot be zero")
+
+    def wrapped(t: Tensor) -> Tensor:
+        if t.dtype.kind in "iu" and is_known(period) and period == int(period):
+            return as_tensor(in_64_bits(t) % int(period), int64)
+        return as_tensor(t, fp.dtype.real) % period
+
+    x, xp = wrapped(x), wrapped(xp)
+    order, turn = argsort(xp), as_tensor(period, xp.dtype)
+    xp, fp = xp[order], fp[order]
+    return x, concatenate([xp[-1:] - turn, xp, xp[:1] + turn]), concatenate([fp[-1:], fp, fp[:1]])
+
+
+def _shares(x: Tensor, x0: Tensor, x1: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The parts of the way from `x0` to `x1` that lie before `x` and after it."""
+    if x.dtype.kind == "f":
+        is_wide = isinf(x1 - x0)
+        x, x0, x1 = (where(is_wide, t / 2, t) for t in (x, x0, x1))
+    width = where(x1 == x0, 1, difference(x1, x0, dtype))
+    before, after = difference(x, x0, dtype), difference(x1, x, dtype)
+    return where(isinf(before), 1, before / width), where(isinf(after), 1, after / width)
 
 
 def interp(
@@ -230,22 +279,22 @@ def interp(
     name: str | None = None,
 ) -> Tensor:
     """Linear interpolation between the points (`xp`, `fp`), where `xp` increases."""
-    (x, xp), _ = widened(as_tensor(x), of_rank("interp", xp, 1))
-    (fp,), _ = widened(of_rank("interp", fp, 1))
+    x, xp, fp = as_tensor(x), of_rank("interp", xp, 1), of_rank("interp", fp, 1)
+    real = result_type(x, xp, fp, default_float()).real
+    fp = as_tensor(fp, result_type(fp, real))
     message = f"interp: needs equally many xp and fp, at least one; got {xp.shape} and {fp.shape}"
     count = operand(xp.size)
     fp = checked(fp, (count != operand(fp.size)) | (count == 0), ValueError, message)
     if period is not None:
-        if (period := abs(period)) == 0:
-            raise ValueError("interp: the period cannot be zero")
-        order = argsort(xp % period)
-        x, xp, fp, left, right = x % period, (xp % period)[order], fp[order], None, None
-        xp = concatenate([xp[-1:] - period, xp, xp[:1] + period])
-        fp = concatenate([fp[-1:], fp, fp[:1]])
+        (x, xp, fp), left, right = _periodic(x, xp, fp, period), None, None
+    if x.dtype.kind not in "iu" or xp.dtype.kind not in "iu":
+        x, xp = as_tensor(x, real), as_tensor(xp, real)
     upper = searchsorted(xp, x, "right")
     x0, x1, f0, f1 = (take(t, at, mode="clip") for t in (xp, fp) for at in (upper - 1, upper))
-    slope = (f1 - f0) / where(x1 == x0, 1, x1 - x0)
-    inside = f0 + slope * (minimum(maximum(x, xp[0]), xp[-1]) - x0)
-    inside = where((x == x0) & isnan(inside), f0, inside)
-    below = where(x < xp[0], fp[0] if left is None else left, inside)
-    return where(x > xp[-1], fp[-1] if right is None else right, below, name=name)
+    is_below, is_above = x < xp[0], x > xp[-1]
+    part, rest = (where(is_below | is_above, 0, t) for t in _shares(x, x0, x1, real))
+    result = where(isnan(x), math.nan, between(f0, f1, part, rest))
+    result = where(is_below, fp[0] if left is None else as_tensor(left, fp.dtype), result)
+    return where(
+        is_above, fp[-1] if right is None else as_tensor(right, fp.dtype), result, name=name
+    )

@@ -30,7 +30,7 @@ def _sorted(a: TensorLike, axis: int | None, descending: bool) -> tuple[Tensor, 
         return flip(values, axis), extent_of("sort", x, axis) - 1 - flip(positions, axis)
     if x.dtype.kind != "c":
         return _ordered("sort", x, None, axis=axis)
-    positions = lexsort([x.imag, x.real], axis)
+    positions = lexsort([x.imag, x.real, x.imag != x.imag, x.real != x.real], axis)
     return take_along_axis(x, positions, axis, mode="clip"), positions
 
 

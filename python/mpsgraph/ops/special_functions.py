@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
-from .._graph.promotion import promote_inexact
+from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._compose import finished, widened
+from ._numerics import log_ratio, power_series, sin_pi
 from .autodiff import stop_gradient
-from .elementwise import abs, copysign, erfc, exp, expm1, floor, log, log1p, minimum
-from .logic import isfinite, isnan, where
+from .elementwise import abs, erfc, exp, expm1, floor, log, log1p, minimum, rint
+from .logic import isfinite, isnan, signbit, where
 from .reduction import max, sum
 from .shapes import broadcast_arrays
 
@@ -36,6 +38,12 @@ __all__ = [
     "xlog1py",
     "xlogy",
 ]
+
+# B2, B4, ...
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+# From here on, those are enough for Stirling's series in float64.
+_STIRLING_FROM = 10
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 def expit(x: TensorLike, /, *, name: str | None = None) -> Tensor:
@@ -78,13 +86,15 @@ def ndtr(x: TensorLike, /, *, name: str | None = None) -> Tensor:
 def log_ndtr(x: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`log(ndtr(x))`, accurate far from zero."""
     (x,), dtype = widened(x)
-    far = minimum(x, -9)
-    r = 1 / (far * far)
-    series = log1p(r * (-1 + r * (3 + r * (-15 + r * 105))))
-    tail = series - far * far / 2 - log(-far * math.sqrt(2 * math.pi))
-    smaller_side = ndtr(where(x < -10, 0, where(x < 0, x, -x)))
+    is_far = x < -4
+    # Laplace's continued fraction for the ratio of the density to the tail.
+    ratio = far = where(is_far, -x, 4)
+    for k in range(36 if x.dtype.is_double else 10, 0, -1):
+        ratio = far + k / ratio
+    tail = far * (far * -0.5) - log(ratio * _ROOT_TWO_PI)
+    smaller_side = ndtr(where(is_far, 0, where(x < 0, x, -x)))
     near = where(x < 0, log(where(x < 0, smaller_side, 1)), log1p(-smaller_side))
-    return finished(where(x < -10, tail, near), name, dtype)
+    return finished(where(is_far, tail, near), name, dtype)
 
 
 def ndtri(p: TensorLike, /, *, name: str | None = None) -> Tensor:
@@ -98,12 +108,37 @@ def gammaln(x: TensorLike, /, *, name: str | None = None) -> Tensor:
     return record("log_gamma", promote_inexact(x), name)
 
 
+def _stirling_rest(inverse: Tensor) -> Tensor:
+    """What Stirling's formula lacks of `gammaln(1 / inverse)`."""
+    terms = (b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))
+    return power_series(inverse * inverse, terms, _STIRLING_FROM**-2) * inverse
+
+
+def _positive_gamma(x: Tensor, inverts: Tensor) -> Tensor:
+    """Or its reciprocal. `exp(gammaln(x))` would magnify the logarithm's rounding."""
+    is_far = x > _STIRLING_FROM
+    near = where(is_far, 1, x)
+    nearest = rint(near)
+    above = exp(gammaln(near - nearest + 2))
+    for k in range(_STIRLING_FROM - 2, 0, -1):
+        above = above * where(nearest >= k + 2, near - k, 1)
+    below = where(nearest < 2, near - nearest + 1, 1) * where(nearest < 1, near, 1)
+    beyond_range = 190 if x.dtype.is_double else 44
+    far = where(is_far, minimum(x, beyond_range), _STIRLING_FROM)
+    way = 1 - 2 * as_tensor(inverts, x.dtype)
+    half = far ** (way * (far / 2 - 0.25))
+    rest = exp(way * (_stirling_rest(1 / far) + math.log(_ROOT_TWO_PI)))
+    quotient = where(inverts, below, above) / where(inverts, above, below)
+    return where(is_far, half * exp(-way * far) * rest * half, quotient)
+
+
 def gamma(z: TensorLike, /, *, name: str | None = None) -> Tensor:
     """The gamma function of a real number."""
     (x,), dtype = widened(z)
-    whole = floor(x)
-    sign = where(x < 0, where(x == whole, math.nan, 1 - 2 * (whole % 2)), copysign(1, whole))
-    return finished(exp(gammaln(x)) * sign, name, dtype)
+    is_negative = x < 0
+    size, negative = _positive_gamma(abs(x), is_negative), where(is_negative, x, -0.5)
+    reflected = where(x == floor(x), math.nan, size / -negative * (math.pi / sin_pi(negative)))
+    return finished(where(is_negative, reflected, where(signbit(x), -size, size)), name, dtype)
 
 
 def digamma(z: TensorLike, /, *, name: str | None = None) -> Tensor:
@@ -119,18 +154,40 @@ def polygamma(n: int, x: TensorLike, *, name: str | None = None) -> Tensor:
     return record("polygamma", promote_inexact(x), name, n=n)
 
 
+def _far_betaln(large: Tensor, small: Tensor) -> Tensor:
+    """By Stirling's series, with the large terms cancelled by hand."""
+    ratio = small / large
+    growth = log1p(ratio)
+    rest = _stirling_rest(1 / large) - _stirling_rest(1 / large / (1 + ratio))
+    are_both_far = small >= _STIRLING_FROM
+    near, far = where(are_both_far, 1, small), where(are_both_far, small, _STIRLING_FROM)
+    one_far = gammaln(near) + near * (1 - log(large) - growth)
+    both_far = far * (log_ratio(far, large) - growth) + log(_ROOT_TWO_PI / far**0.5)
+    own = where(are_both_far, both_far + _stirling_rest(1 / far), one_far)
+    # Where the ratio is too small to matter, it may have underflowed too.
+    spread = where(abs(ratio) < 2.0**-60, small, (large - 0.5) * growth)
+    return own - spread + rest
+
+
 def betaln(a: TensorLike, b: TensorLike, /, *, name: str | None = None) -> Tensor:
-    """`gammaln(a) + gammaln(b) - gammaln(a + b)`."""
+    """`gammaln(a) + gammaln(b) - gammaln(a + b)`, accurate even if `a` or `b` is large."""
     (a, b), dtype = widened(a, b)
-    return finished(gammaln(a) + gammaln(b) - gammaln(a + b), name, dtype)
+    large, small = where(a > b, a, b), where(a > b, b, a)
+    is_far = (large >= _STIRLING_FROM) & (large + small >= _STIRLING_FROM)
+    far = _far_betaln(where(is_far, large, _STIRLING_FROM), where(is_far, small, 1))
+    a, b = where(is_far, 1, a), where(is_far, 1, b)
+    return finished(where(is_far, far, gammaln(a) + gammaln(b) - gammaln(a + b)), name, dtype)
 
 
 def exprel(x: TensorLike, /, *, name: str | None = None) -> Tensor:
     """`(exp(x) - 1) / x`, and 1 at zero."""
     (x,), dtype = widened(x)
-    is_tiny = abs(x) < 1e-2
-    far = where(is_tiny, 1, x)
-    ratio = where(is_tiny, 1 + x * (1 / 2 + x * (1 / 6 + x / 24)), expm1(far) / far)
+    is_small, is_large = abs(x) < 1, x > 50
+    terms = (1 / math.factorial(k) for k in itertools.count(1))
+    middle, large = where(is_small | is_large, 1, x), where(is_large, x, 1)
+    half = exp(large / 2)  # exp(x) overflows before the result does
+    ratio = where(is_large, half / large * half, expm1(middle) / middle)
+    ratio = where(is_small, power_series(where(is_small, x, 0), terms), ratio)
     return finished(where(x == math.inf, x, ratio), name, dtype)
 
 
@@ -158,7 +215,7 @@ def rel_entr(x: TensorLike, y: TensorLike, /, *, name: str | None = None) -> Ten
     """`x * log(x / y)`; 0 where `x` is, and inf outside the domain."""
     (x, y), dtype = widened(x, y)
     is_zero = (x == 0) & (y >= 0)
-    inside = x * log(where(is_zero, 1, x) / where(is_zero, 1, y))
+    inside = x * log_ratio(where(is_zero, 1, x), where(is_zero, 1, y))
     is_inside = ((x > 0) & (y > 0)) | is_zero | isnan(x) | isnan(y)
     return finished(where(is_inside, inside, math.inf), name, dtype)
 
@@ -177,6 +234,12 @@ def logsumexp(
         x = where(weights[0] == 0, -math.inf, x)
     peak = stop_gradient(max(x.real, axis, keepdims=True, initial=-math.inf))
     peak = where(isfinite(peak), peak, 0)
-    terms = exp(x - peak) * weights[0] if weights else exp(x - peak)
-    result = log(sum(terms, axis, keepdims=True)) + peak
+    terms = exp(x - peak)
+    if weights or x.dtype.kind == "c":
+        result = log(sum(terms * weights[0] if weights else terms, axis, keepdims=True)) + peak
+    else:
+        # The largest element's 1 is kept out of the sum, where it would swamp a small rest.
+        peaks = as_tensor(x == peak, x.dtype)
+        ties = sum(peaks, axis, keepdims=True) - 1
+        result = log1p(sum(terms - peaks, axis, keepdims=True) + ties) + peak
     return finished(result if keepdims else result.squeeze(axis), name, dtype)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from .._base.types import DTypeLike, float32, int32
-from .._graph.promotion import as_tensor, promote_inexact
+from .._base.types import DTypeLike, default_float, int32
+from .._graph.promotion import as_tensor, result_type
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._compose import axis_indices, checked, finished, of_rank, operand, widened
+from ._numerics import root, scaled, shifted_floats
 from .creation import full_like, ones_like
 from .diagonals import diagonal
 from .elementwise import clip, complex, maximum, sqrt
@@ -71,17 +73,25 @@ def average(
         total = sum(ones_like(a, int32), axis, keepdims=keepdims).astype(result.dtype)
     else:
         (x, w), dtype = widened(as_tensor(a), _weights_like(as_tensor(weights), as_tensor(a), axis))
+        w, unit = scaled(w, axis, bound=4)
         total = sum(w, axis, keepdims=keepdims)
         total = checked(total, total == 0, ValueError, "average: the weights sum to zero")
         result = finished(sum(x * w, axis, keepdims=keepdims) / total, name, dtype)
-        total = as_tensor(total, dtype)
+        total = as_tensor(total * max(unit, axis, keepdims=keepdims), dtype)
     return (result, total) if returned else result
 
 
-def _variables(m: TensorLike, rowvar: bool) -> Tensor:
-    x = of_rank("cov", m, 1, 2)
-    rows: Tensor = atleast_2d(x if rowvar else x.T)
-    return rows
+def _variables(m: TensorLike, y: TensorLike | None, rowvar: bool) -> Tensor:
+    """One in each row, in a type as wide as NumPy's, and perhaps each moved by a constant."""
+    given = [of_rank("cov", x, 1, 2) for x in (m, y) if x is not None]
+    dtype = result_type(*given, default_float())
+    return concatenate([shifted_floats(atleast_2d(x if rowvar else x.T), 1, dtype) for x in given])
+
+
+def _centred(x: Tensor, find_mean: Callable[[Tensor], Tensor]) -> Tensor:
+    """The second step takes off what the first mean's rounding left."""
+    x = x - find_mean(x)
+    return x - find_mean(x)
 
 
 def cov(
@@ -96,15 +106,16 @@ def cov(
     name: str | None = None,
 ) -> Tensor:
     """The covariance matrix of variables in rows, or in columns unless `rowvar`."""
-    (x,), _ = widened(concatenate([_variables(v, rowvar) for v in (m, y) if v is not None]))
+    x = _variables(m, y, rowvar)
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
-        weighted = centred = x - mean(x, 1, keepdims=True)
-        count = as_tensor(x.shape[1] - ddof, float32)
+        weighted = centred = _centred(x, lambda x: mean(x, 1, keepdims=True))
+        count = as_tensor(x.shape[1] - ddof, x.dtype.real)
     else:
-        f, a = (as_tensor(1 if w is None else w, float32) for w in (fweights, aweights))
+        f, a = (as_tensor(1 if w is None else w, x.dtype.real) for w in (fweights, aweights))
+        a = scaled(a, None, bound=4)[0]  # only their ratios count
         w = checked(f * a, (f < 0) | (a < 0), ValueError, "cov: a weight is negative")
-        centred = x - average(x, 1, w, keepdims=True)
+        centred = _centred(x, lambda x: average(x, 1, w, keepdims=True))
         weighted, count = centred * w, w.sum() - ddof * (w * a).sum() / w.sum()
     return finished((centred @ weighted.T.conj() / maximum(count, 0)).squeeze(), name)
 
@@ -113,7 +124,7 @@ def corrcoef(
     x: TensorLike, y: TensorLike | None = None, rowvar: bool = True, *, name: str | None = None
 ) -> Tensor:
     """Pearson's correlation coefficients of the variables, which are as in `cov`."""
-    rows = concatenate([_variables(v, rowvar) for v in (x, y) if v is not None])
+    rows = scaled(_variables(x, y, rowvar), 1)[0]
     covariance = cov(rows).reshape(rows.shape[0], rows.shape[0])
     spread = sqrt(diagonal(covariance).real)
     ratio = (covariance / spread[:, None] / spread).squeeze()
@@ -212,7 +223,7 @@ def nanargmin(
 
 
 def _count(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    return as_tensor(sum(~isnan(x), axis, int32, keepdims=keepdims), float32)
+    return as_tensor(sum(~isnan(x), axis, int32, keepdims=keepdims), x.dtype.real)
 
 
 def nanmean(
@@ -228,12 +239,11 @@ def nanmean(
     return finished(nansum(x, axis, keepdims=keepdims) / _count(x, axis, keepdims), name, dtype)
 
 
-def _nan_variance(a: Tensor, axis: Axes, ddof: float, keepdims: bool) -> tuple[Tensor, DTypeLike]:
-    (x,), _ = widened(a)
-    centred = where(isnan(x), 0, x - nanmean(x, axis, keepdims=True))
+def _nan_variance(x: Tensor, axis: Axes, ddof: float, keepdims: bool) -> Tensor:
+    centred = where(isnan(x), 0, _centred(x, lambda x: nanmean(x, axis, keepdims=True)))
     count = _count(x, axis, keepdims) - ddof
     total = sum((centred * centred.conj()).real, axis, keepdims=keepdims)
-    return where(count > 0, total / count, math.nan), promote_inexact(a)[0].real.dtype
+    return where(count > 0, total / count, math.nan)
 
 
 def nanvar(
@@ -246,8 +256,8 @@ def nanvar(
     name: str | None = None,
 ) -> Tensor:
     """The variance of the elements that are not NaN."""
-    variance, dtype = _nan_variance(as_tensor(a, dtype), axis, ddof, keepdims)
-    return finished(variance, name, dtype)
+    (x,), dtype = widened(shifted_floats(a, axis, dtype))
+    return finished(_nan_variance(x, axis, ddof, keepdims), name, dtype.real)
 
 
 def nanstd(
@@ -260,5 +270,7 @@ def nanstd(
     name: str | None = None,
 ) -> Tensor:
     """The square root of `nanvar`."""
-    variance, dtype = _nan_variance(as_tensor(a, dtype), axis, ddof, keepdims)
-    return finished(sqrt(variance), name, dtype)
+    (x,), dtype = widened(shifted_floats(a, axis, dtype))
+    unit = scaled(_without_nan(x, 0), axis)[1]
+    spread = root(_nan_variance(x * (1 / unit), axis, ddof, keepdims))
+    return finished(spread * max(unit, axis, keepdims=keepdims), name, dtype.real)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._base.types import float32, int32
+from .._base.types import DType, default_float, float32, int32, uint64
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -24,7 +24,9 @@ from ._neural import (
     widened,
     with_shape,
 )
-from .elementwise import clip, rint
+from ._numerics import difference, in_64_bits, would_round
+from .elementwise import clip, minimum, rint, view
+from .logic import where
 from .shapes import stack
 
 __all__ = [
@@ -67,6 +69,17 @@ def _target(x: Tensor, axes: int, size: Any, scale_factor: Any, recompute: bool)
     return {"size": sizes} | ({} if recompute else {f"factor{i}": f for i, f in enumerate(factors)})
 
 
+def _moved(start: Tensor, steps: Tensor) -> Tensor:
+    """Integers plus whole floats, saturating."""
+    limits, bits = np.iinfo(start.dtype.dtype), view(in_64_bits(start), uint64)
+    room = where(steps < 0, bits - limits.min % 2**64, limits.max - bits)
+    is_beyond = abs(steps) >= 2.0**64
+    length = where(
+        is_beyond, room, minimum(as_tensor(where(is_beyond, 0, abs(steps)), uint64), room)
+    )
+    return view(where(steps < 0, bits - length, bits + length), in_64_bits(start).dtype)
+
+
 def interpolate(
     input: TensorLike,
     size: PerAxis | None = None,
@@ -90,7 +103,10 @@ def interpolate(
     target = _target(x, axes, size, scale_factor, bool(recompute_scale_factor))
     if mode.startswith("nearest"):
         return record("resize", [x], name, mode=kind, **target)
-    (source,) = promote_inexact(x)
+    source = as_tensor(x, x.dtype if x.dtype.kind in "fc" else float32)
+    if is_wide := would_round(x, float32):
+        least = x.min(range(2, 2 + axes), keepdims=True)
+        source = difference(x, least, default_float())
     if mode == "area":
         result = record("adaptive_pool", [source], name, size=target["size"], result="mean")
     else:
@@ -99,9 +115,9 @@ def interpolate(
     if x.dtype.kind not in "iu":
         return result
     limits = np.iinfo(x.dtype.dtype)
-    highest = np.float32(limits.max)
-    highest = highest if int(highest) <= limits.max else np.nextafter(highest, np.float32(0))
-    return named(clip(rint(result), float(limits.min), highest), name, x.dtype)
+    if is_wide:
+        return named(_moved(least, rint(result)), name, x.dtype)
+    return named(clip(rint(result), float(limits.min), float(limits.max)), name, x.dtype)
 
 
 def grid_sample(
@@ -121,10 +137,10 @@ def grid_sample(
     return record("grid_sample", promote_inexact(input, grid), name, **attrs)
 
 
-def _centres(size: Sequence[int], axis: int, align_corners: bool) -> Tensor:
+def _centres(size: Sequence[int], axis: int, align_corners: bool, dtype: DType) -> Tensor:
     """Each pixel's coordinate along an axis, within -1 to 1."""
-    index = as_tensor(record("iota", [], shape=size, axis=axis, dtype=int32), float32)
-    count = as_tensor(size[axis], float32)
+    index = as_tensor(record("iota", [], shape=size, axis=axis, dtype=int32), dtype)
+    count = as_tensor(size[axis], dtype)
     return (2 * index + 1 - count) / (clip(count - 1, 1, None) if align_corners else count)
 
 
@@ -145,8 +161,10 @@ def affine_grid(
     batch, _, *image = size
     axes = len(image)
     maps = with_shape("theta", maps, [batch, axes, axes + 1])
-    columns = [_centres(image, axis, bool(align_corners)) for axis in reversed(range(axes))]
-    points = stack([*columns, filled(1, image, float32)], -1).reshape(math.prod(image), axes + 1)
+    columns = [
+        _centres(image, axis, bool(align_corners), maps.dtype) for axis in reversed(range(axes))
+    ]
+    points = stack([*columns, filled(1, image, maps.dtype)], -1).reshape(math.prod(image), axes + 1)
     return named((points @ maps.mT).reshape(batch, *image, axes), name, dtype)
 
 

@@ -87,3 +87,11 @@ refuses("prelu", "weight", sample((2, 3)), sample((2,)))
 refuses("hardtanh", "min_val", sample((2,)), min_val=1, max_val=0)
 refuses("celu", "alpha", sample((2,)), alpha=0)
 refuses("softshrink", "lambd", sample((2,)), lambd=-1)
+
+case(
+    "elu-gradient-far-below-zero",
+    lambda t: mg.gradients(mg.elu(t), [t]),
+    np.exp,
+    np.float32([-20, -60]),
+    atol=0,
+)

@@ -186,3 +186,15 @@ for label, function, error, match in [
     ("blocks-unequal", lambda t: mg.space_to_depth(t[None], 2), ValueError, "divide"),
 ]:
     refusal(label, function, x, error=error, match=match)
+
+same(
+    "pad-of-large-integers",
+    lambda xp, t: [xp.pad(t, 4, mode) for mode in ("mean", "median", "linear_ramp")],
+    1_700_000_000 + np.array([[0, 3, 4, 7], [-5, 2, 3, 6], [1, 1, 2, 2]]),
+)
+case(
+    "pad-mean-whose-sum-overflows",
+    lambda t: mg.pad(t, (1, 0), "mean")[0],
+    lambda t: np.int64(sum(t.tolist()) // len(t)),
+    2**62 + np.array([1, 2, 6]),
+)

@@ -4,7 +4,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from . import ALL_DTYPES, EDGE_SHAPES, refusal, same, sample
+from . import ALL_DTYPES, EDGE_SHAPES, case, refusal, same, sample
 
 x = sample((3, 4))
 
@@ -83,3 +83,38 @@ refusal("arange-step-zero", lambda: mg.arange(0, 3, 0), error=ValueError, match=
 refusal("arange-too-long", lambda: mg.arange(0, 1e12, 0.5), error=ValueError, match="too large")
 refusal("linspace-negative", lambda: mg.linspace(0, 1, -1), error=ValueError, match="negative")
 refusal("diag_indices-rank", lambda: mg.diag_indices(2, 2**63), error=ValueError, match="limit")
+
+same(
+    "ranges-of-large-integers",
+    lambda xp, t: [
+        xp.linspace(t[0], t[1], 9, dtype=int),
+        xp.linspace(-t, t[::-1], 4, endpoint=False, dtype=int),
+        xp.linspace(t[0], t[1], 3, retstep=True)[1],
+    ],
+    np.array([1_700_000_000, 1_700_000_021]),
+)
+same(
+    "ranges-counted-in-float64",
+    lambda xp, t: [
+        *(xp.arange(0, t.shape[0], step) for step in (0.7, 0.35, 0.1, 1 / 3)),
+        *(xp.arange(t.shape[0], 0.7, -0.7), xp.logspace(0, 15, 16, dtype=int)),
+        xp.geomspace(1e-30, 1e30, 7),
+    ],
+    sample(21),
+)
+case(
+    "ranges-of-far-ends",
+    lambda t: [mg.linspace(-t[1], t[1], 5), mg.geomspace(t[0], t[1], 3)[::2]],
+    lambda t: [t[1] * np.linspace(-1, 1, 5), t],
+    np.float32([1e-30, 3e38]),
+    atol=0,
+)
+same(
+    "made-in-float64",
+    lambda xp, t: [
+        *(xp.arange(0, t.shape[0], 0.1, dtype=float), xp.linspace(0.1, 1, t.shape[0], dtype=float)),
+        *(xp.logspace(0.1, 2, t.shape[0], dtype=float), xp.geomspace(t[0], 7.1, 5)),
+        *(xp.full(2, 0.1, float), xp.eye(2, dtype=float), xp.fft.fftfreq(7, t[0])),
+    ],
+    sample(3, "float64", low=1),
+)

@@ -263,3 +263,19 @@ refusal(
     match="negative",
     at_run=True,
 )
+
+case(
+    "round-far-out",
+    lambda h, f, i: [
+        mg.round(h, 2),
+        mg.round(f, 30),
+        mg.round(f, 400),
+        mg.round(f, -400),
+        mg.round(i, -19),
+    ],
+    lambda h, f, i: [h, f, f, f * 0, i * 0],
+    np.float16([1000.5, -0.25]),
+    np.float32([1e20, -0.3]),
+    np.int64([4 * 10**18]),
+    widen=False,
+)

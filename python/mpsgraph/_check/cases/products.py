@@ -144,3 +144,41 @@ for label, function, error, match in [
     ("sparse-row", lambda t: mg.sparse_matmul([1], [3], [0], t, 3), IndexError, "index 3"),
 ]:
     refusal(label, function, sample((2, 4)), error=error, match=match)
+
+for label, weights in {
+    "nan": [1, np.nan, 1, 2],
+    "infinities": [np.inf, 1, np.inf, -np.inf, 2],
+    "long": [np.inf, *range(30), np.nan],
+}.items():
+    same(
+        f"convolve-with-{label}",
+        lambda xp, t, w: [
+            *(xp.convolve(t, w, mode) for mode in ("full", "same", "valid")),
+            *(xp.correlate(w, t, "same"), xp.convolve(-t, w), xp.convolve(t[1:] - 2, w)),
+        ],
+        np.arange(1, 35, dtype=np.float32),
+        np.float32(weights),
+    )
+case(
+    "cross-of-2-and-3-with-infinity",
+    mg.cross,
+    lambda a, b: np.stack([a[1] * b[2], -a[0] * b[2], a[0] * b[1] - a[1] * b[0]]),
+    np.float32([np.inf, 2]),
+    np.float32([1, 2, 3]),
+    dynamic=False,
+)
+
+
+def past_float16(xp, a, b):
+    return [xp.cross(a, b + 300), xp.einsum("i,j->j", a * 100, b), xp.polyval(a * 128, b - 1)]
+
+
+case(
+    "products-past-float16-on-the-way",
+    lambda a, b: past_float16(mg, a, b),
+    lambda a, b: [y.astype(a.dtype) for y in past_float16(np, a.astype(float), b.astype(float))],
+    np.float16([300, 300, 300]),
+    np.float16([0.25, 0.5, 0]),
+    widen=False,
+    dynamic=False,
+)

@@ -39,3 +39,20 @@ for label, function, error, match in [
     ("quantile-range", lambda t: mg.quantile(t, 1.5), ValueError, "between"),
 ]:
     refusal(label, function, x, error=error, match=match)
+
+# In float64, 0.3 * 100 is 30 and 0.07 * 100 is just above 7.
+for method in [
+    *("lower", "higher", "nearest", "midpoint"),
+    *("inverted_cdf", "averaged_inverted_cdf", "closest_observation", "weibull"),
+]:
+    same(
+        f"quantile-places-{method}",
+        lambda xp, t, method=method: xp.nanpercentile(t, np.arange(201) / 2, 1, method=method),
+        np.where(np.arange(101) < [[101], [100], [51], [2]], np.arange(101), np.nan).astype("f4"),
+    )
+same(
+    "quantile-of-far-neighbours",
+    lambda xp, t: xp.median(t) / 1e38,
+    np.float32([-1e38, 3e38]) * np.float32([3, 1.1]),
+    widen=False,
+)

@@ -4,7 +4,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from . import ALL_DTYPES, INTEGERS, case, extremes, refusal, sample
+from . import ALL_DTYPES, INTEGERS, case, extremes, refusal, same, sample
 
 ORDERED = ["max", "min"]
 POSITIONS = ["argmax", "argmin"]
@@ -66,3 +66,19 @@ refusal("sum-repeated-axis", lambda t: t.sum((0, -2)), x, error=ValueError, matc
 refusal("sum-float-axis", lambda t: t.sum(0.5), x, error=TypeError, match="integers")
 refusal("max-of-nothing", mg.max, sample((2, 0)), error=ValueError, match="max.*no identity")
 refusal("argmin-of-nothing", mg.argmin, sample(0), error=ValueError, match="argmin.*no identity")
+
+same(
+    "statistics-of-large-integers",
+    lambda xp, t: [
+        *(xp.mean(t, dtype=np.int64), xp.mean(-t, 0, np.int64, where=t % 2 == 0)),
+        *(xp.var(t), xp.std(t), xp.nanstd(t), xp.cov(t, -t), xp.gradient(t), xp.gradient(t, t)),
+    ],
+    1_700_000_000 + np.array([0, 2, 3, 7, 30, 31]),
+)
+case(
+    "std-of-equal-values-gradient",
+    lambda t: [mg.gradients(f(t), [t])[0] for f in (mg.std, mg.nanstd)],
+    lambda t: [t * 0, t * 0],
+    np.full(7, 0.1, np.float32),
+    atol=0,
+)

@@ -79,3 +79,12 @@ for label, function, error, match in [
     ("cummax-complex", lambda t: mg.cummax(t * 1j), TypeError, "float"),
 ]:
     refusal(label, function, x, error=error, match=match)
+
+same(
+    "differences-of-large-coordinates",
+    lambda xp, t: [
+        xp.gradient(t, 1e9 + np.array([0, 1, 3, 4.5])),
+        xp.trapezoid(t, 1e9 + np.arange(4.0)),
+    ],
+    sample(4),
+)

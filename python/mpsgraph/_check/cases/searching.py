@@ -82,3 +82,32 @@ for label, function, error, match in [
     ("searchsorted-rank", lambda t: mg.searchsorted(t, 0), ValueError, "rank 1"),
 ]:
     refusal(label, function, x, error=error, match=match)
+
+SECONDS = 1_700_000_000 + 3 * np.arange(12)
+TENTHS = np.arange(1, 11) / 10
+same(
+    "searches-across-types",
+    lambda xp, t, f, u, i: [
+        *(xp.isin(t, [1700000003.0, 1700000006.5]), xp.isin(t, SECONDS[1:] + TENTHS[-1] * 3)),
+        *(xp.isin(f, TENTHS), xp.isin(TENTHS, f), xp.isin(t, f), xp.isin([0.1, np.nan], [np.nan])),
+        *(xp.searchsorted(t, 1700000004.5), xp.searchsorted(SECONDS + 0.5, t, "right")),
+        *(xp.searchsorted(f, 0.7), xp.searchsorted(TENTHS[::-1], f, sorter=np.arange(10)[::-1])),
+        *(xp.digitize(t, [1700000004.5]), xp.digitize(f, TENTHS), xp.digitize(f, TENTHS[::-1])),
+        *(xp.isin(u, i), xp.searchsorted(u, i)),
+    ],
+    SECONDS,
+    TENTHS.astype(np.float32),
+    np.uint64([0, 2**24, 2**24 + 1]),
+    np.int64([-1, 2**24 + 1]),
+)
+same(
+    "interp-extremes",
+    lambda xp, t, v: [
+        xp.interp(t[1:] - 1, t, np.arange(12.0)),
+        xp.interp(t, t[:4], v[:4], period=20),
+        *(xp.interp(v, [0, 1, 2], f) for f in ([-np.inf, 0, np.inf], [np.inf, np.inf, -np.inf])),
+        *(xp.interp(v, [-np.inf, 1, np.inf], [5, 6, 7]), xp.interp(v, [-3e38, 3e38], [-1, 3])),
+    ],
+    SECONDS,
+    np.float32([-1, 0, 0.5, 1, 1.25, 2, 3, np.nan]),
+)

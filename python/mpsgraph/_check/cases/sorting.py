@@ -102,3 +102,9 @@ for label, function, error, match in [
     ("partition-kth", lambda t: mg.partition(t, 7), ValueError, "kth"),
 ]:
     refusal(label, function, x, error=error, match=match)
+
+same(
+    "sort-complex-with-nan",
+    lambda xp, t: xp.argsort(t, stable=True),
+    np.complex64([complex(a, b) for a in (np.nan, 2, 1) for b in (np.nan, 3, 0)]),
+)

@@ -49,3 +49,29 @@ case(
 
 
 refusal("polygamma-order", lambda t: mg.polygamma(-1, t), x, error=ValueError, match="order")
+
+case(
+    "special-far-out",
+    lambda a, b: [
+        mg.betaln(a, b),
+        mg.rel_entr(a, abs(b) * 1e-35),
+        mg.exprel(b + 70),
+        mg.gamma(b + 10),
+    ],
+    lambda a, b: [
+        scipy.special.betaln(a.astype(float), b),
+        a * (np.log(a.astype(float)) - np.log(abs(b) * 1e-35)),
+        scipy.special.exprel(b.astype(float) + 70),
+        scipy.special.gamma(b.astype(float) + 10),
+    ],
+    np.float32([1e8, 1e30, 12, 1e12]),
+    np.float32([0.5, 20, -1.5, 3]),
+    widen=False,
+)
+case(
+    "logsumexp-of-a-small-rest",
+    mg.logsumexp,
+    lambda t: np.log1p(np.exp(t[1])),
+    np.float32([0, -40]),
+    atol=0,
+)

@@ -122,3 +122,16 @@ for count, arguments in [
         SCORES[:count],
     )
 refuses("non_max_suppression", "scores", BOXES, SCORES[:3], iou_threshold=0.5, size=2)
+
+case(
+    "interpolate-large-integers",
+    lambda t: [mg.interpolate(t, 6, mode="linear"), mg.interpolate(t, 1, mode="area")],
+    lambda t: [t[..., :1] + [0, 1, 3, 5, 7, 8], t[..., 1:2]],
+    np.array([[[0, 4, 8]]]) + np.array([[[2**60 + 1]], [[-(2**63)]]]),
+)
+case(
+    "interpolate-saturates-int32",
+    lambda t: mg.interpolate(t, (1, 8), mode="bicubic")[..., [1, 6]],
+    lambda t: t[..., [0, 3]],
+    np.int32([[[[-(2**31), -(2**31), 2**31 - 1, 2**31 - 1]]]]),
+)
