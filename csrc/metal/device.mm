@@ -23,6 +23,7 @@ NSArray<id<MTLDevice>>* usable_devices() {
 }
 
 MacOS running_macos() {
+  if (@available(macOS 26.0, *)) return MacOS::From26;
   if (@available(macOS 15.0, *)) return MacOS::From15;
   return MacOS::From14;
 }
@@ -67,7 +68,7 @@ class MetalDevice final : public Device {
   }
 
   bool supports_op(const Node& node, const std::vector<TensorType>& inputs) const override {
-    return metal::supports_op(node, inputs, macos_);
+    return metal::supports_op(node, inputs, {macos_});
   }
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
     if (graph.producer(graph.results[0]).is("argwhere")) {

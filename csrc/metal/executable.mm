@@ -253,7 +253,8 @@ MPSGraphCompilationDescriptor* compilation_descriptor(const CompileOptions& opti
 
 std::unique_ptr<Step> graph_step(id<MTLDevice> device, const Graph& graph,
                                  const CompileOptions& options, MacOS macos) {
-  const Translated translated = translate(graph, macos, kLargestEmbeddedBytes);
+  const Target target = {.macos = macos, .fast_math = options.fast_math};
+  const Translated translated = translate(graph, target, kLargestEmbeddedBytes);
   return std::make_unique<GraphStep>(device, graph, translated, options);
 }
 
@@ -271,8 +272,9 @@ Ints write_package(id<MTLDevice> device, const Graph& graph, const CompileOption
   }
   NSURL* url = [NSURL fileURLWithPath:to_string_object(package.path)];
 
-  // A package holds all its constants, and only ops that its oldest reader has.
-  const Translated translated = translate(graph, MacOS::From14, SIZE_MAX);
+  Target target = kPackage;
+  target.fast_math = options.fast_math;
+  const Translated translated = translate(graph, target, SIZE_MAX);  // it holds all its constants
   const Compiled compiled(device, translated, options);
   if (!std::is_sorted(compiled.target_order.begin(), compiled.target_order.end())) {
     fail(ErrorKind::Device, "MPSGraph reordered the results of the package");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/region.h"
 #include "metal/support.h"
 #include "passes/host_fallback.h"
 #include "runtime/region.h"
@@ -10,7 +11,7 @@ namespace mg::metal {
 namespace {
 
 bool package_supports(const Node& node, const std::vector<TensorType>& inputs) {
-  return supports_among_others(node, inputs, MacOS::From14);
+  return supports_among_others(node, inputs, kPackage);
 }
 
 // A package can hold an inverse, which is decomposed for it if it is complex.
@@ -33,7 +34,7 @@ std::vector<const Node*> all_nodes(const Graph& root) {
   for (size_t next = 0; next < graphs.size(); ++next) {
     for (const Node& node : graphs[next]->nodes) {
       nodes.push_back(&node);
-      for (const Graph* region : regions_of(node)) graphs.push_back(region);
+      for (const auto& [name, region] : regions_of(node)) graphs.push_back(region.get());
     }
   }
   return nodes;
@@ -118,7 +119,7 @@ Lowered lower_for_package(const Program& program, const std::vector<Argument>& a
   if (const std::vector<std::string> steps = host_steps(lowered.graph); !steps.empty()) {
     fail(ErrorKind::Value, "export: ", steps[0],
          "; export the parts before and after it, or write it with linalg.inv, which a package can "
-         "hold");
+         "hold up to order 1,024");
   }
   const auto is_empty = [](const TensorType& type) { return type.size() == 0; };
   for (const Node* node : all_nodes(lowered.graph)) {

@@ -2,6 +2,8 @@
 // share.
 #pragma once
 
+#include <functional>
+
 #include "metal/objc.h"
 
 namespace mg::metal {
@@ -99,6 +101,8 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t count);
 Tensor concatenate(const Tensors& parts, int64_t axis);
 // As (outer, axis, inner): many ops reach only the last four axes (B7, B8, B9).
 Tensor around(const Tensor& x, int64_t axis);
+// Applies a gather in a way that keeps integers whole (B121).
+Tensor gather_exactly(const Tensor& x, const std::function<Tensor(const Tensor&)>& gather);
 // The shapes must be equal off the axis (B24).
 Tensor gather_along(const Tensor& x, const Tensor& indices, int64_t axis);
 Tensor running_sum(const Tensor& x);  // along axis 1

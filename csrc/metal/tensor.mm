@@ -120,9 +120,14 @@ Tensor operator-(Term a, Term b) {
     return [g subtractionWithPrimaryTensor:x secondaryTensor:y name:nil]; }, a, b);
 }
 
+// Of 64-bit integers, equal factors become a square, which MPSGraph lacks (B146). It does not see
+// that the larger of x and x is the smaller too.
 Tensor operator*(Term a, Term b) {
+  const Tensor p = a.beside(b), q = b.beside(a);
+  const bool may_be_square = is_integer(p.dtype) && itemsize(p.dtype) == 8 && p.size() == q.size();
   return combine([](MPSGraph* g, Raw x, Raw y) {
-    return [g multiplicationWithPrimaryTensor:x secondaryTensor:y name:nil]; }, a, b);
+    return [g multiplicationWithPrimaryTensor:x secondaryTensor:y name:nil]; },
+    may_be_square ? maximum(p, p) : p, may_be_square ? minimum(q, q) : q);
 }
 
 Tensor operator/(Term a, Term b) {
@@ -207,22 +212,23 @@ Tensor is_infinite(const Tensor& x) {
   return x.with([x.graph isInfiniteWithTensor:x.raw name:nil], x.shape, DType::Bool);
 }
 
-// The result keeps the operand's type (B49).
-Tensor sign_bit(const Tensor& x) {
-  return cast(x.with([x.graph signbitWithTensor:x.raw name:nil]), DType::Bool);
-}
+// Nobody is known to have checked MPSGraph's own (B136).
+Tensor sign_bit(const Tensor& x) { return bitcast(widened(x), DType::Int32) < 0; }
 
 Tensor is_nan(const Tensor& x) {
   return x.with([x.graph isNaNWithTensor:x.raw name:nil], x.shape, DType::Bool);
 }
 
+// Operands of several shapes have crashed it (B137), though single elements are in wide use.
 Tensor where(const Tensor& condition, Term yes, Term no) {
   const Tensor a = yes.beside(no), b = no.beside(yes);
-  Raw raw = [a.graph selectWithPredicateTensor:condition.raw
-                           truePredicateTensor:a.raw
-                          falsePredicateTensor:b.raw
+  const Shape shape = broadcast_shape(condition.shape, broadcast_shape(a.shape, b.shape));
+  const auto spread = [&](const Tensor& x) { return x.size() > 1 ? broadcast(x, shape) : x; };
+  Raw raw = [a.graph selectWithPredicateTensor:spread(condition).raw
+                           truePredicateTensor:spread(a).raw
+                          falsePredicateTensor:spread(b).raw
                                           name:nil];
-  return a.with(raw, broadcast_shape(condition.shape, broadcast_shape(a.shape, b.shape)));
+  return a.with(raw, shape);
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -331,12 +337,29 @@ Tensor around(const Tensor& x, int64_t axis) {
   return reshape(x, {outer, x.shape[axis], x.size() / outer / x.shape[axis]});
 }
 
+// MPSGraph's gathers round integers as float32 would, so each word goes as the float with its bits.
+Tensor gather_exactly(const Tensor& x, const std::function<Tensor(const Tensor&)>& gather) {
+  if (!is_integer(x.dtype) || itemsize(x.dtype) < 4) return gather(x);
+  const auto gather_words = [&](const Tensor& words) {
+    return bitcast(gather(bitcast(words, DType::Float32)), words.dtype);
+  };
+  if (itemsize(x.dtype) == 4) return gather_words(x);
+  constexpr double kTwoTo32 = 4294967296.0;
+  const Tensor wide = cast(x, DType::Int64);
+  const Tensor high = cast(gather_words(high_word(wide)), DType::Int64);
+  const Tensor low = cast(gather_words(cast(wide, DType::Int32)), DType::Int64);
+  return cast(high * kTwoTo32 + (low & (kTwoTo32 - 1)), x.dtype);
+}
+
 Tensor gather_along(const Tensor& x, const Tensor& indices, int64_t axis) {
-  Raw raw = [x.graph gatherAlongAxis:axis
-                   withUpdatesTensor:x.raw
-                       indicesTensor:cast(indices, DType::Int32).raw
-                                name:nil];
-  return x.with(raw, indices.shape);
+  const Tensor narrow = cast(indices, DType::Int32);
+  return gather_exactly(x, [&](const Tensor& source) {
+    return source.with([x.graph gatherAlongAxis:axis
+                              withUpdatesTensor:source.raw
+                                  indicesTensor:narrow.raw
+                                           name:nil],
+                       indices.shape);
+  });
 }
 
 Tensor running_sum(const Tensor& x) {

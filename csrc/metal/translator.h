@@ -21,7 +21,7 @@ struct Translated {
   size_t embedded_bytes;              // of the constants that are not fed
 };
 
-Translated translate(const Graph& graph, MacOS macos, size_t largest_embedded_bytes);
+Translated translate(const Graph& graph, const Target& target, size_t largest_embedded_bytes);
 
 class Translator;
 
@@ -29,7 +29,7 @@ class Translator;
 struct Site {
   Translator& translator;
   MPSGraph* graph;
-  MacOS macos;
+  const Target& target;
   const Graph& source;
   const Node& node;
   const Attrs& attrs;
@@ -38,14 +38,17 @@ struct Site {
   const Tensor& operator[](size_t i) const { return inputs[i]; }
   const Shape& shape() const { return node.outputs[0].shape; }
   DType dtype() const { return node.outputs[0].dtype; }
+  const Node& producer(size_t input) const { return source.producer(node.inputs[input]); }
+  bool is_used(uint32_t output) const;
   // A tensor that has the type of an output.
   Tensor output(MPSGraphTensor* raw, size_t index = 0) const;
   // Translates a closed graph in place, for the body of a control-flow op.
   Tensors region(const Graph& body, const Tensors& arguments) const;
 };
 
-// What a translation returns: one tensor for each output. It may have any shape with the output's
-// elements in order, and a wider type, since the translator reshapes and casts.
+// What a translation returns: one tensor for each output, though last ones that are not used may be
+// left out. It may have any shape with the output's elements in order, and a wider type, since the
+// translator reshapes and casts.
 struct Outputs : Tensors {
   Outputs(const Tensor& only) : Tensors{only} {}
   Outputs(std::initializer_list<Tensor> several) : Tensors(several) {}

@@ -1,9 +1,12 @@
 #include "metal/translator.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "graph/op.h"
+#include "graph/region.h"
+#include "metal/masks.h"
 
 namespace mg::metal {
 namespace {
@@ -26,12 +29,14 @@ const Translation& translation_of(const Node& node) {
   return found->second;
 }
 
-// MPSGraph builds a wrong op without complaint and ends the process later (B2).
+// MPSGraph builds a wrong op without complaint and ends the process later (B2). It may not know
+// a shape yet, which says nothing (B132).
 Tensor verified(const Tensor& x, const Node& node) {
   Ints inferred;
   for (NSNumber* extent in x.raw.shape) inferred.push_back(extent.integerValue);
   const TensorType expected = {x.dtype, stored_shape(x.shape)};
-  if (x.raw.dataType != mps_type(x.dtype) || !expected.is_compatible({x.dtype, inferred})) {
+  const bool fits = inferred.empty() || expected.is_compatible({x.dtype, inferred});
+  if (x.raw.dataType != mps_type(x.dtype) || !fits) {
     fail(ErrorKind::Device, "MPSGraph disagrees about the result of ", node.name(), ": expected ",
          expected, ", but it has shape ", inferred, " and MPSDataType ",
          static_cast<int64_t>(x.raw.dataType));
@@ -46,7 +51,7 @@ Tensor by_parts(const Translation& translation, const Site& site) {
       if (is_complex(input.dtype)) input = part(input);
     }
     return translation.build(
-        {site.translator, site.graph, site.macos, site.source, site.node, site.attrs, inputs})[0];
+        {site.translator, site.graph, site.target, site.source, site.node, site.attrs, inputs})[0];
   };
   return complex_from(apply(real_part), apply(imaginary_part));
 }
@@ -55,8 +60,8 @@ Tensor by_parts(const Translation& translation, const Site& site) {
 
 class Translator {
  public:
-  Translator(MacOS macos, size_t largest_embedded_bytes)
-      : macos_(macos), largest_embedded_bytes_(largest_embedded_bytes) {}
+  Translator(const Target& target, size_t largest_embedded_bytes)
+      : target_(target), largest_embedded_bytes_(largest_embedded_bytes) {}
 
   Translated run(const Graph& source) {
     const std::vector<uint32_t> uses = source.use_counts();
@@ -84,7 +89,7 @@ class Translator {
       }
       Tensors inputs;
       for (Value input : node.inputs) inputs.push_back(values[input.node][input.index]);
-      values[id] = build({*this, graph_, macos_, source, node, node.attrs, inputs});
+      values[id] = build({*this, graph_, target_, source, node, node.attrs, inputs});
     }
 
     // A placeholder, a constant or a repeat is not known to work as a target (B72).
@@ -111,7 +116,9 @@ class Translator {
   // Placeholders are made before any region is entered.
   void feed_large_constants(const Graph& source) {
     for (uint32_t id = 0; id < source.nodes.size(); ++id) {
-      for (const Graph* region : regions_of(source.nodes[id])) feed_large_constants(*region);
+      for (const auto& [name, region] : regions_of(source.nodes[id])) {
+        feed_large_constants(*region);
+      }
       const ConstantPtr value = constant_of(source, {id});
       if (value && value->type().nbytes() > largest_embedded_bytes_ && !fed_.count(value.get())) {
         fed_[value.get()] = feed(value->type(), 0, value);
@@ -137,7 +144,7 @@ class Translator {
   }
 
   MPSGraph* graph_ = [MPSGraph new];
-  MacOS macos_;
+  Target target_;
   size_t largest_embedded_bytes_;
   size_t embedded_bytes_ = 0;
   std::vector<Feed> feeds_;
@@ -148,12 +155,22 @@ Tensor Site::output(MPSGraphTensor* raw, size_t index) const {
   return {graph, raw, node.outputs[index].shape, node.outputs[index].dtype};
 }
 
+bool Site::is_used(uint32_t output) const {
+  const Value value = {static_cast<uint32_t>(&node - source.nodes.data()), output};
+  const auto has_it = [&](const Values& values) {
+    return std::find(values.begin(), values.end(), value) != values.end();
+  };
+  return has_it(source.results) ||
+         std::any_of(source.nodes.begin() + value.node, source.nodes.end(),
+                     [&](const Node& user) { return has_it(user.inputs); });
+}
+
 Tensors Site::region(const Graph& body, const Tensors& arguments) const {
   return translator.walk(body, arguments);
 }
 
-Translated translate(const Graph& graph, MacOS macos, size_t largest_embedded_bytes) {
-  return Translator(macos, largest_embedded_bytes).run(graph);
+Translated translate(const Graph& graph, const Target& target, size_t largest_embedded_bytes) {
+  return Translator(target, largest_embedded_bytes).run(with_plain_masks(graph, target));
 }
 
 }  // namespace mg::metal

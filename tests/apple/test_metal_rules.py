@@ -18,6 +18,9 @@ VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 UNTESTED = {
     103: "It is advice on hosted runners, which only a run of the workflow can try.",
+    138: "A scalar is always one element to MPSGraph, and the stand-in would abort otherwise.",
+    142: "It is about hosted runners too.",
+    143: "We never ask MPSGraph for normal numbers.",
 }
 
 on_the_stand_in = pytest.mark.skipif(not control.is_present(), reason="needs tests/apple/run")
@@ -122,8 +125,8 @@ def compile_double(g, **options):
 @on_the_stand_in
 @pytest.mark.parametrize(
     ("fault", "complaint"),
-    [(control.raised_exception, "no such kernel"), (control.nil_shape, "disagrees")],
-    ids=["exception", "nil"],
+    [(control.raised_exception, "no such kernel"), (control.wrong_shape, "disagrees")],
+    ids=["exception", "shape"],
 )
 def test_a_builder_that_fails_raises_b1_b2(g, fault, complaint):
     with fault(), pytest.raises(mg.DeviceError, match=complaint):
@@ -232,11 +235,24 @@ def test_a_kernel_past_the_limits_is_refused_b98():
 
 
 @on_the_stand_in
+def test_a_shape_that_is_not_known_yet_is_no_failure_b132(g):
+    with control.nil_shape():
+        assert_array_equal(compile_double(g)(VALUES), VALUES * 2)
+
+
+@on_the_stand_in
 def test_a_failure_inside_a_branch_raises_b2(g):
     x, choice = g.placeholder((2, 3)), g.placeholder((), "bool")
     y = mg.cond(choice, lambda v: v * 2, lambda v: v + 1, x)
-    with control.nil_shape(), pytest.raises(mg.DeviceError, match="disagrees"):
+    with control.wrong_shape(), pytest.raises(mg.DeviceError, match="disagrees"):
         g.compile([x, choice], y, device="metal")(VALUES, True)
+
+
+@on_metal
+def test_float64_is_declined_b14(g):
+    x = g.placeholder((2,), "float64")
+    with pytest.raises(TypeError, match="Metal has no float64"):
+        g.compile([x], x + 1, device="metal")
 
 
 @on_metal

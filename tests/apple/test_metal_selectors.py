@@ -89,7 +89,7 @@ TOUR = {
     "ScatterND": lambda x: mg.scatter(x, indices(x), x, axis=1, combine="add"),
     "Sort": lambda x: mg.sort(x),
     "Sparse": lambda x: mg.sparse_matmul(x[0, :4], [2, 0, 2, 1], [3, 1, 3, 0], x, 3),
-    "Stencil": lambda x: mg.stencil(x, sample((3, 3))),
+    "Stencil": lambda x: mg.stencil(x.reshape(2, 2, 2, 3), sample((3, 3, 3, 3))),
     "TensorShape": lambda x: x.T,
     "TopK": lambda x: mg.top_k(x, 2),
 }
@@ -102,12 +102,15 @@ def test_the_tour_covers_every_family_that_is_called():
 
 @pytest.mark.skipif("STANDIN_LIBRARY" not in os.environ, reason="runs under tests/apple/run")
 @pytest.mark.parametrize("family", TOUR)
-def test_a_family_is_called(family):
+def test_a_family_is_called(family, tmp_path):
     from standin import control
 
     x = sample((4, 6))
     with control.counting() as sent:
         results = run(TOUR[family], x, device="metal")
+        if family == "MatrixInverse":  # which only a package holds
+            feed = mg.Graph().placeholder(x.shape)
+            feed.graph.compile([feed], TOUR[family](feed), device="metal").export(tmp_path / "inv")
     assert any(sent[selector] for name, selector, _ in rows("Called") if name == family)
     expected = run(TOUR[family], x, device="cpu")
     for result, wanted in zip(listed(results), listed(expected), strict=True):

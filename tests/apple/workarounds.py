@@ -27,6 +27,8 @@ class Workaround(NamedTuple):
     # A file of tests, then "::" and a pattern that is searched for in their names.
     test: str
     macos: str
+    # A pattern of the names in `mpsgraph check` that must then be a finding, or "" for none.
+    check: str
 
 
 WORKAROUNDS: list[Workaround] = []
@@ -37,7 +39,9 @@ class File:
         self.path = path
 
     def _add(self, name: str, code: str, before: str, after: str, test: str, macos: str) -> None:
-        WORKAROUNDS.append(Workaround(name, self.path, code, before, after, test, macos))
+        is_a_report = test.startswith(TRAP)
+        check = f"report/{test.removeprefix(TRAP)}*" if is_a_report else CHECKS.get(name, "")
+        WORKAROUNDS.append(Workaround(name, self.path, code, before, after, test, macos, check))
 
     def swap(self, name: str, expression: str, naive: str, test: str, macos: str = "") -> None:
         self._add(name, expression, f"(OUT ? ({naive}) : (", "))", test, macos)
@@ -83,9 +87,13 @@ CASE = "ops/test_cases.py::"
 TRAP = CASE + "trap-"
 BACKEND = "apple/test_metal_backend.py::"
 RULES = "apple/test_metal_rules.py::"
+WORK = "apple/test_metal_work.py::"
 EXPORT = "io/test_metal_export.py::"
 SPATIAL = "layouts/test_spatial.py::"
 FROM_15 = "if ($@available(macOS 15.0, *)$) {"
+
+# A case named trap-X is also the check report/X. These workarounds have another check.
+CHECKS = {"B124 fused": "memory/attention", "B124 by hand": "memory/attention_by_hand"}
 
 # fmt: off
 f = File("objc.h")
@@ -122,11 +130,11 @@ f.skip("B80 awaited compile", "descriptor.waitForCompilationCompletion = YES;", 
 f.swap("B70 feed order", "executable.object.feedTensors", "feeds", RULES + "b70")
 f.swap("B74 no aliasing", "$is_shared$ ? nil", "false", BACKEND + "b74")
 f.swap("B75 graph kept", "graph_($translated.graph$)", "nil", RULES + "b75")
-f.swap("B85 shared constants", "macos, $kLargestEmbeddedBytes$)", "SIZE_MAX", BACKEND + "b85")
+f.swap("B85 shared constants", "target, $kLargestEmbeddedBytes$)", "SIZE_MAX", BACKEND + "b85")
 f.swap("B88 offsets", "address.offset == 0", "true", BACKEND + "b88")
 f.skip("B89 packed rows", "descriptor.preferPackedRows = YES;", BACKEND + "b88")
 f.swap("B90 copied views", FROM_15 + " MPSNDArrayDescriptor", "true", BACKEND + "b90", "14")
-f.swap("B17 packages", "translate(graph, $MacOS::From14$", "MacOS::From15", EXPORT + "b17")
+f.swap("B17 packages", "Target target = $kPackage$", "Target{MacOS::From15}", EXPORT + "b17")
 f.swap("three-part versions", "std::count(version.begin(), version.end(), '.') < 2", "false",
        EXPORT + "b86")
 
@@ -138,6 +146,7 @@ f.swap("B100 safe maths", "compile_options($fast_math$) error", "true", RULES + 
 
 f = File("translator.mm")
 f.cut("B2 checked shapes", "Ints inferred;", "return x;", RULES + "b1_b2")
+f.swap("B132 unknown shapes", "inferred.empty()", "false", TRAP + "b132")
 f.swap("B72 targets", "$is_fit$ ? x", "true", EXPORT + "b72")
 f.swap("B86 names", "to_string_object(text(\"input\", parameter))", "nil", EXPORT + "b86")
 
@@ -158,6 +167,18 @@ f.swap("B11 attention scores", "fits_one_array(q[0] * q[1] * q[2], k[2])", "true
 f.swap("B11 recurrent gates", "fits_one_array(sequence[0] * sequence[1], weights.shape[0])", "true",
        RULES + "gates")
 f.swap("B68 fused attention", "!is_faulty_attention_length(k[2])", "true", RULES + "b68")
+f.swap("B123 inverses", "query.target.is_package && query.inputs[0].shape.back() <= kLargestOrder",
+       "true", TRAP + "b123")
+f.swap("B124 fused", "!may_leak_when_fused(query.inputs[0].dtype, macos)", "true", WORK + "b124",
+       "15")
+f.swap("B126 shared matrices", "!is_half(query.inputs[0].dtype)", "true", TRAP + "b126")
+f.swap("B128 long kernels", "kernel_side <= (batch > 1 ? kLongestSideInBatch : kLongestSide)",
+       "true", TRAP + "b128-long")
+f.swap("B129 large batches", "batch < kLargestConvolvedExtent", "true", TRAP + "b129")
+f.swap("B130 long rows", "longest_side(query.inputs[0].shape, 2) <= kLongestAxis", "true",
+       TRAP + "b130")
+f.swap("B147 wide top_k", "is_float(x.dtype) || itemsize(x.dtype) < 4", "itemsize(x.dtype) <= 4",
+       TRAP + "b147")
 f.swap("B119 attention", "k[2] <= kLongestProductSide", "true", RULES + "b68")
 
 f = File("tensor.mm")
@@ -177,9 +198,15 @@ f.cut("B41 wide constants", "const DType stored =",
 f.swap("B48 top bit", "x.dtype == DType::UInt8", "false", TRAP + "b48", "14")
 f.swap("B50 no axes", "axes.empty()", "false", CASE + "index-slice")
 f.cut("B34 running maxima", "return where(1 < top_grades", "return result;", TRAP + "b64")
-f.cut("B49 signbit", "return cast(x.with([x.graph signbit",
-      "return x.with([x.graph signbitWithTensor:x.raw name:nil], x.shape, DType::Bool);",
-      TRAP + "b49")
+f.swap("B121 gathers", "if ($!is_integer(x.dtype) || itemsize(x.dtype) < 4$)", "true",
+       TRAP + "b121-gathers")
+f.swap("B146 squares", "p.size() == q.size()", "false", TRAP + "b146")
+f.swap("B137 select", "x.size() > 1", "false", TRAP + "b137")
+
+f = File("masks.cpp")
+f.swap("B122 host masks", "!varies[id] && makes_a_mask(node)", "false", TRAP + "b122")
+f.swap("B67 blind rows", "has_mask && !fast_math", "false", TRAP + "b67-row")
+f.swap("B67 float16 masks", "mask - maximum(row_maximum, kLowest)", "mask", TRAP + "b67-lowest")
 
 f = File("ops/activations.mm")
 f.swap("B36 relu", "maximum(site[0], 0)",
@@ -193,7 +220,8 @@ f = File("ops/elementwise.mm")
 f.swap("B36 sign", "where(is_nan(x), x, result)", "result", TRAP + "b33-b36")
 f.swap("B37 floor", "division.quotient - cast(division.is_above_floor(), a.dtype)",
        "division.quotient", TRAP + "b37-b39")
-f.swap("B39 remainder", "itemsize(site.dtype()) >= 4", "false", TRAP + "b37-b39")
+f.swap("B148 zeros", "number == 0", "false", TRAP + "b148")
+f.swap("B133 sign", "if ($is_signed(x.dtype)$) return cast(0 < x", "false", TRAP + "b133")
 f.swap("B40 rint", "[site.graph rintWithTensor:site[0].raw name:nil]",
        "[site.graph roundWithTensor:site[0].raw name:nil]", TRAP + "b40")
 f.swap("zero divisors",
@@ -202,7 +230,7 @@ f.swap("zero divisors",
 
 f = File("ops/elementwise_transcendental.mm")
 f.swap("B17 rsqrt", FROM_15, "true", CASE + "rsqrt", "14")
-f.swap("B17 rsqrt", "site.macos >= MacOS::From15", "true", CASE + "rsqrt", "14")
+f.swap("B17 rsqrt", "site.target.macos >= MacOS::From15", "true", CASE + "rsqrt", "14")
 
 f = File("ops/fft.mm")
 f.cut("B9 transforms", "return reshape(x, {x.size() / x.shape.back()", "return x;", TRAP + "b9-")
@@ -210,12 +238,22 @@ f.skip("B65 odd lengths", "descriptor.roundToOddHermitean = length % 2 == 1;", T
 
 f = File("ops/gather.mm")
 f.swap("B18 scattered extremes", "if ($!is_native$)", "false", TRAP + "b18-scatter")
-f.swap("stored integers", "mode != MPSGraphScatterModeSet", "true", TRAP + "stored", "14")
+f.swap("B121 scatters", "if ($is_float(x.dtype)$) return native_scatter", "true",
+       TRAP + "b121-scatter")
+f.cut("B121 stored bool", "const Tensor x = widened(around(site[0], axis)), updates =",
+      "if (site.dtype() == DType::Bool) return native_scatter(around(site[0], axis), indices, "
+      "around(site[2], axis), MPSGraphScatterModeSet);", TRAP + "b121-scatter-bool")
+f.swap("B127 collisions", ": $kLongestExactScatter$", "INT64_MAX", TRAP + "b127-a-million-counts")
+f.swap("B127 drift", "mode == MPSGraphScatterModeAdd && is_float(x.dtype)", "false",
+       TRAP + "b127-drift")
+f.cut("B127 many bins", "const int run_bits = std::bit_width(static_cast",
+      "return native_scatter(x, indices, updates, mode);", TRAP + "b127-drift-in-many")
 
 f = File("ops/indexing.mm")
 f.swap("B5 spliced slices", "start > 0", "true", CASE + "set-basic", "14")
 f.swap("B17 slice update", FROM_15, "true", CASE + "set-basic", "14")
-f.swap("B17 slice update", "if ($site.macos >= MacOS::From15$)", "true", CASE + "set-basic", "14")
+f.swap("B17 slice update", "if ($site.target.macos >= MacOS::From15$)", "true",
+       CASE + "set-basic", "14")
 f.swap("B63 backward slices", "steps[axis] < 0", "false", TRAP + "b30")
 
 f = File("ops/logic.mm")
@@ -223,15 +261,23 @@ f.cut("shift counts", "const Tensor is_inside =", "return move(x, count);", CASE
 
 f = File("ops/pooling.mm")
 f.skip("B31 index mode",
-       "descriptor.returnIndicesMode = MPSGraphPoolingReturnIndicesGlobalFlatten2D;",
+       "descriptor.returnIndicesMode = MPSGraphPoolingReturnIndicesLocalFlatten2D;",
        TRAP + "b31")
+f.cut("B144 transposed gradients", "const auto by_channel =",
+      "return site.output([site.graph maxPooling2DGradientWithGradientTensor:site[1].raw "
+      "sourceTensor:site[0].raw descriptor:pool2d_descriptor(site.attrs) name:nil]);",
+      TRAP + "b144")
 f.swap("B34 max pooling", "regraded(pool(x), pool(grades(x, true)), true)", "pool(x)",
        TRAP + "b34-max-pool")
 f.skip("B60 divisor", 'NCHW]; $descriptor.includeZeroPadToAverage = attrs.flag("count_padding");$',
        TRAP + "b31")
 
 f = File("ops/products.mm")
-f.swap("B68 attention", "if ($!ends_faulty_attention(site)$)", "true", TRAP + "b68")
+f.swap("B68 attention", "= $ends_faulty_attention(site)$", "false", TRAP + "b68")
+f.swap("B124 by hand", "may_leak_when_fused(site.dtype(), site.target.macos)", "false",
+       WORK + "b124", "15")
+f.swap("B125 flattening", "has_faulty_flattening(site, is_folded)", "false", TRAP + "b125")
+f.swap("B134 high ranks", "site[0].rank() > 4", "false", TRAP + "b134", "14")
 f.swap("B119 inner extents", "inner > kLongestProductSide", "false", TRAP + "long-products")
 f.swap("B120 columns", "columns <= kMostColumns", "true", TRAP + "long-products", "14")
 
@@ -251,9 +297,15 @@ f.cut("B7 scans", "const Tensor rows = around(site[0]",
       'axis:site.attrs.integer("axis") name:nil]);', TRAP + "b7-")
 
 f = File("ops/sorting.mm")
-f.cut("B54 ties", "const Tensor place = cast(",
-      "return keys.with([keys.graph argSortWithTensor:keys.raw axis:1 name:nil], keys.shape, "
-      "DType::Int32);", TRAP + "b54-ties")
+f.swap("B54 ties", "* length + $place$", "number(place, 0)", TRAP + "b54-ties")
+f.swap("B54 sorted NaN", "!is_float(lines.dtype)", "true", TRAP + "b54-nan")
+f.cut("B131 int64", "const int bits = 8 * itemsize(x.dtype);",
+      "if (x.dtype == DType::Int64) return x.with([x.graph argSortWithTensor:(x * x.shape[1] + "
+      "cast(coordinates(x.graph, x.shape, 1), x.dtype)).raw axis:1 name:nil], x.shape, "
+      "DType::Int32);", TRAP + "b131-int64")
+f.cut("B131 last axis", "if (!site.is_used(1) &&",
+      "if (!site.is_used(1)) return x.with([x.graph sortWithTensor:x.raw axis:1 name:nil]);",
+      TRAP + "b131-first-axis")
 
 f = File("ops/vision.mm")
 f.swap("B66 pixel order",

@@ -11,7 +11,7 @@ Outputs translate_leaky_relu(const Site& site) {
   MPSGraphTensor* raw = [site.graph leakyReLUWithTensor:x.raw
                                                   alpha:site.attrs.real("slope")
                                                    name:nil];
-  return where(is_nan(x), x, x.with(raw));  // B36
+  return site.target.fast_math ? x.with(raw) : where(is_nan(x), x, x.with(raw));  // B36
 }
 
 Outputs translate_sigmoid(const Site& site) { return sigmoid(site[0]); }
@@ -35,7 +35,7 @@ Outputs translate_softmax_cross_entropy(const Site& site) {
   const Tensor logits = as_rows(site[0]), labels = as_rows(site[1]);
   const Tensor shifted =
       logits - logits.with([site.graph reductionMaximumPropagateNaNWithTensor:logits.raw
-                                                                         axis:1
+                                                                         axes:@[ @1 ]
                                                                          name:nil],
                            column);
   const Tensor raised = maximum(shifted, kLowestLogit);

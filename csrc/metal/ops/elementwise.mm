@@ -19,11 +19,27 @@ struct Division {
   Tensor divisor, quotient, rest;
 };
 
+// Whether an input is a constant that is this zero, sign included.
+bool is_zero(const Site& site, size_t input, double zero) {
+  const ConstantPtr value = constant_of(site.source, site.node.inputs[input]);
+  if (!value || !is_float(site.dtype()) || value->type().size() > 1) return false;
+  const double number = element_value(value->bytes().get(), site.dtype());
+  return number == 0 && std::signbit(number) == std::signbit(zero);
+}
+
+// x + 0. MPSGraph drops that addition, and would leave -0 as it is (B148).
+Tensor plus_zero(const Tensor& x) { return where(equal(x, 0), 0, x); }
+
 }  // namespace
 
-Outputs translate_add(const Site& site) { return site[0] + site[1]; }
+Outputs translate_add(const Site& site) {
+  if (is_zero(site, 0, 0.0)) return plus_zero(site[1]);
+  return is_zero(site, 1, 0.0) ? plus_zero(site[0]) : site[0] + site[1];
+}
 
-Outputs translate_subtract(const Site& site) { return site[0] - site[1]; }
+Outputs translate_subtract(const Site& site) {
+  return is_zero(site, 1, -0.0) ? plus_zero(site[0]) : site[0] - site[1];
+}
 
 Outputs translate_multiply(const Site& site) { return site[0] * site[1]; }
 
@@ -40,8 +56,9 @@ Outputs translate_abs(const Site& site) { return absolute(site[0]); }
 Outputs translate_sign(const Site& site) {
   const Tensor& x = site[0];
   if (is_unsigned(x.dtype)) return not_equal(x, 0);
+  if (is_signed(x.dtype)) return cast(0 < x, x.dtype) - cast(x < 0, x.dtype);  // B133
   const Tensor result = x.with([site.graph signWithTensor:x.raw name:nil]);
-  return is_float(x.dtype) ? where(is_nan(x), x, result) : result;  // B36
+  return site.target.fast_math ? result : where(is_nan(x), x, result);  // B36
 }
 
 Outputs translate_floor_divide(const Site& site) {
@@ -52,16 +69,11 @@ Outputs translate_floor_divide(const Site& site) {
   return where(equal(b, 0), 0, where(equal(b, -1), 0 - a, floored));
 }
 
-// Wider integers than these lose precision in floorModulo (B38, B39).
+// MPSGraph's floorModulo loses precision (B39).
 Outputs translate_remainder(const Site& site) {
   const Division division(site[0], site[1]);
   if (is_unsigned(site.dtype())) return division.rest;
-  if (itemsize(site.dtype()) >= 4) {
-    return where(division.is_above_floor(), division.rest + division.divisor, division.rest);
-  }
-  return site.output([site.graph floorModuloWithPrimaryTensor:site[0].raw
-                                              secondaryTensor:division.divisor.raw
-                                                         name:nil]);
+  return where(division.is_above_floor(), division.rest + division.divisor, division.rest);
 }
 
 // The sign of MPSGraph's modulo is not stated (B38), so it sees magnitudes only.
@@ -113,7 +125,7 @@ Outputs translate_real(const Site& site) { return real_part(site[0]); }
 Outputs translate_imag(const Site& site) { return imaginary_part(site[0]); }
 
 Outputs translate_conjugate(const Site& site) {
-  return site.output([site.graph conjugateWithTensor:site[0].raw name:nil]);
+  return complex_from(real_part(site[0]), negative(imaginary_part(site[0])));  // B136
 }
 
 Outputs translate_complex(const Site& site) { return complex_from(site[0], site[1]); }

@@ -25,7 +25,7 @@ Outputs translate_sqrt(const Site& site) {
 }
 
 Outputs translate_rsqrt(const Site& site) {
-  if (site.macos >= MacOS::From15) {
+  if (site.target.macos >= MacOS::From15) {
     if (@available(macOS 15.0, *)) {
       return site.output([site.graph reciprocalSquareRootWithTensor:site[0].raw name:nil]);
     }

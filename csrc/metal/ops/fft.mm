@@ -38,9 +38,11 @@ Outputs translate_irfft(const Site& site) {
   const int64_t length = site.shape().back();
   const Tensor rows = as_rows(site[0]);
   // Apple does not say that it ignores the imaginary parts that must be zero.
-  const Tensor bin = coordinates(site.graph, {rows.shape[1]}, 0);
-  const Tensor has_phase = (0 < bin) & (bin < (length + 1) / 2);
-  const Tensor spectrum = complex_from(real_part(rows), where(has_phase, imaginary_part(rows), 0));
+  const Tensor zeros = broadcast(number(real_part(rows), 0), {rows.shape[0], 1});
+  Tensors imaginary = {zeros};
+  if (length > 2) imaginary.push_back(slice(imaginary_part(rows), 1, 1, (length - 1) / 2));
+  if (length % 2 == 0) imaginary.push_back(zeros);
+  const Tensor spectrum = complex_from(real_part(rows), concatenate(imaginary, 1));
   MPSGraphFFTDescriptor* descriptor = fft_descriptor(true);
   descriptor.roundToOddHermitean = length % 2 == 1;  // B65
   MPSGraphTensor* raw = [site.graph HermiteanToRealFFTWithTensor:spectrum.raw

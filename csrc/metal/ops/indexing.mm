@@ -71,8 +71,10 @@ Outputs translate_slice_update(const Site& site) {
   const ForwardSlice range(site.attrs, site[1].shape);
   const Tensor update = reverse(site[1], range.reversed);
   // When the update covers x, x must still be used: an unused feed is not safe (B71).
-  if (x.shape == update.shape) return where(cast(number(x, 1), DType::Bool), update, x);
-  if (site.macos >= MacOS::From15) {
+  constexpr bool kAlways = true;
+  if (x.shape == update.shape)
+    return where(literal(site.graph, {DType::Bool}, &kAlways), update, x);
+  if (site.target.macos >= MacOS::From15) {
     if (@available(macOS 15.0, *)) {
       return x.with([site.graph sliceUpdateDataTensor:x.raw
                                          updateTensor:update.raw

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "metal/ops/gather.h"
 #include "metal/ops/window.h"
 #include "metal/translator.h"
 
@@ -50,10 +51,32 @@ Tensor for_pooling(const Tensor& x) { return reshape(x, pooled_shape(x.shape)); 
 
 // What the ops that find a window's maximum look at. They skip NaN, which must win, and may start
 // from a finite number that -inf would lose to (B34).
-Tensor contenders(const Tensor& x) {
-  return for_pooling(where(is_nan(x), INFINITY,
-                           minimum(maximum(x, -std::numeric_limits<float>::max() / 2),
-                                   std::numeric_limits<float>::max())));
+Tensor contenders(const Site& site) {
+  const Tensor& x = site[0];
+  if (site.target.fast_math) return x;
+  return where(is_nan(x), INFINITY,
+               minimum(maximum(x, -std::numeric_limits<float>::max() / 2),
+                       std::numeric_limits<float>::max()));
+}
+
+// Where each window's first maximum lies in its image. MPSGraph is asked only for its place in the
+// window, since it may fold a pad into the pool and then count in the unpadded image (B145).
+Tensor first_maxima(const Site& site, const Shape& windows) {
+  MPSGraphPooling2DOpDescriptor* descriptor = pool2d_descriptor(site.attrs);
+  descriptor.returnIndicesMode = MPSGraphPoolingReturnIndicesLocalFlatten2D;  // B31
+  descriptor.returnIndicesDataType = MPSDataTypeInt32;
+  const Tensor x = contenders(site);
+  const Tensor tap = x.with([site.graph maxPooling2DReturnIndicesWithSourceTensor:x.raw
+                                                                       descriptor:descriptor
+                                                                             name:nil][1], windows,
+                            DType::Int32);
+  const Window window(site.attrs);
+  const auto corner = [&](int64_t i, const Shape& line) {
+    return coordinates(site.graph, line, 0) * window.stride[i] - window.before[i];
+  };
+  const int64_t width = site.attrs.ints("kernel")[1];
+  const Tensor down = tap / width, across = tap - down * width;
+  return (corner(0, {windows[2], 1}) + down) * x.shape[3] + (corner(1, {windows[3]}) + across);
 }
 
 }  // namespace
@@ -70,32 +93,20 @@ Outputs translate_max_pool(const Site& site) {
                   pooled_shape(site.shape()));
   };
   const Tensor x = for_pooling(site[0]);
+  if (site.target.fast_math) return pool(x);
   return regraded(pool(x), pool(grades(x, true)), true);
 }
 
-Outputs translate_max_pool_indices(const Site& site) {
-  MPSGraphPooling2DOpDescriptor* descriptor = pool2d_descriptor(site.attrs);
-  descriptor.returnIndicesMode = MPSGraphPoolingReturnIndicesGlobalFlatten2D;  // B31
-  descriptor.returnIndicesDataType = MPSDataTypeInt32;
-  const Tensor x = contenders(site[0]);
-  return x.with([site.graph maxPooling2DReturnIndicesWithSourceTensor:x.raw
-                                                           descriptor:descriptor
-                                                                 name:nil][1],
-                site.shape(), DType::Int32);
-}
+Outputs translate_max_pool_indices(const Site& site) { return first_maxima(site, site.shape()); }
 
+// MPSGraph's own gradient goes to the wrong places when it is given a transposed one (B144).
 Outputs translate_max_pool_grad(const Site& site) {
-  const Tensor x = contenders(site[0]), grad = for_pooling(site[1]);
-  return x.with(
-      Window(site.attrs).is_flat()
-          ? [site.graph maxPooling2DGradientWithGradientTensor:grad.raw
-                                                  sourceTensor:x.raw
-                                                    descriptor:pool2d_descriptor(site.attrs)
-                                                          name:nil]
-          : [site.graph maxPooling4DGradientWithGradientTensor:grad.raw
-                                                  sourceTensor:x.raw
-                                                    descriptor:pool3d_descriptor(site.attrs)
-                                                          name:nil]);
+  const auto by_channel = [](const Tensor& x) {
+    return reshape(x, {x.shape[0] * x.shape[1], x.shape[2] * x.shape[3], 1});
+  };
+  const Tensor zeros = by_channel(broadcast(number(site[0], 0), site.shape()));
+  return native_scatter(zeros, by_channel(first_maxima(site, site[1].shape)), by_channel(site[1]),
+                        MPSGraphScatterModeAdd);
 }
 
 Outputs translate_avg_pool(const Site& site) {
@@ -111,18 +122,11 @@ Outputs translate_avg_pool(const Site& site) {
 }
 
 Outputs translate_avg_pool_grad(const Site& site) {
-  const Tensor grad = for_pooling(site[0]);
-  const Tensor x = broadcast(number(grad, 0), pooled_shape(site.shape()));  // only its shape counts
-  return x.with(
-      Window(site.attrs).is_flat()
-          ? [site.graph avgPooling2DGradientWithGradientTensor:grad.raw
-                                                  sourceTensor:x.raw
-                                                    descriptor:pool2d_descriptor(site.attrs)
-                                                          name:nil]
-          : [site.graph avgPooling4DGradientWithGradientTensor:grad.raw
-                                                  sourceTensor:x.raw
-                                                    descriptor:pool3d_descriptor(site.attrs)
-                                                          name:nil]);
+  const Tensor x = broadcast(number(site[0], 0), site.shape());  // only its shape counts
+  return x.with([site.graph avgPooling2DGradientWithGradientTensor:site[0].raw
+                                                      sourceTensor:x.raw
+                                                        descriptor:pool2d_descriptor(site.attrs)
+                                                              name:nil]);
 }
 
 }  // namespace mg::metal

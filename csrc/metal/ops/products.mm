@@ -1,4 +1,6 @@
 // Matrix products, dense and sparse, and stencils.
+#include <algorithm>
+
 #include "metal/ops/gather.h"
 #include "metal/ops/sorting.h"
 #include "metal/ops/window.h"
@@ -46,16 +48,28 @@ Tensor product_in_halves(const Tensor& a, const Tensor& b, MacOS macos) {
                      last);
 }
 
-// Whether MPSGraph could take this product for the end of an attention that it gets wrong (B68).
+// Whether MPSGraph could take this product for the end of an attention that it gets wrong (B68) or
+// that leaks (B124).
 bool ends_faulty_attention(const Site& site) {
-  const Node* weights = &site.source.producer(site.node.inputs[0]);
+  const Node* weights = &site.producer(0);
   while (weights->is("reshape") || weights->is("cast") || weights->is("broadcast_to")) {
     weights = &site.source.producer(weights->inputs[0]);
   }
+  if (weights->is("softmax") && may_leak_when_fused(site.dtype(), site.target.macos)) return true;
   const Shape& shape = site[0].shape;
   return (weights->is("softmax") || weights->is("divide")) &&
          (is_faulty_attention_length(shape.back()) ||
           is_faulty_attention_length(shape[shape.size() - 2]));
+}
+
+// Whether the left operand is flattened from a shape that MPSGraph may then mistake (B125).
+bool has_faulty_flattening(const Site& site, bool is_folded) {
+  const auto has_many_ones = [](const Shape& shape) {
+    return shape.size() >= 4 && std::count(shape.begin(), shape.end(), 1) >= 2;
+  };
+  const Node& left = site.producer(0);
+  return (is_folded && has_many_ones(site[0].shape)) ||
+         (left.is("reshape") && has_many_ones(site.source.type(left.inputs[0]).shape));
 }
 
 // The coordinates as compressed rows, the one sparse form whose axes Apple's documentation names.
@@ -86,11 +100,13 @@ Tensors compressed_rows(const Site& site, int64_t rows, int64_t columns) {
 }  // namespace
 
 Outputs translate_matmul(const Site& site) {
-  const bool is_folded = site[0].rank() > 4;  // MPSGraph is best tried up to rank 4 (B7, B8)
+  const bool is_folded = site[0].rank() > 4;  // a higher rank has aborted (B134)
   const Tensor a = is_folded ? stacked(site[0], site.shape()) : site[0];
   const Tensor b = is_folded ? stacked(site[1], site.shape()) : site[1];
-  if (!ends_faulty_attention(site)) return product_in_halves(a, b, site.macos);
-  return swap_last_axes(product_in_halves(swap_last_axes(b), swap_last_axes(a), site.macos));
+  const bool is_misread = ends_faulty_attention(site) || has_faulty_flattening(site, is_folded);
+  if (!is_misread) return product_in_halves(a, b, site.target.macos);
+  // MPSGraph does not recognise those patterns in the transposed product.
+  return swap_last_axes(product_in_halves(swap_last_axes(b), swap_last_axes(a), site.target.macos));
 }
 
 Outputs translate_sparse_matmul(const Site& site) {

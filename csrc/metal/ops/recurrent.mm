@@ -25,8 +25,9 @@ MPSGraphTensor* gru(const Site& site, const Tensor& x) {
   descriptor.resetAfter = YES;
   descriptor.flipZ = NO;
   const int64_t width = site[kHidden].shape[1];
-  const Tensor is_gate = coordinates(site.graph, {3 * width}, 0) < 2 * width;
-  const Tensor bias = site[kInputBias] + where(is_gate, site[kHiddenBias], 0);
+  const Tensor zeros = broadcast(number(x, 0), {width});
+  const Tensor bias =
+      site[kInputBias] + concatenate({slice(site[kHiddenBias], 0, 0, 2 * width), zeros}, 0);
   return [site.graph GRUWithSourceTensor:x.raw
                          recurrentWeight:site[kHiddenWeights].raw
                              inputWeight:site[kInputWeights].raw

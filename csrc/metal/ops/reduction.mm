@@ -79,7 +79,7 @@ Tensor native_position(const Tensor& x, bool is_maximum) {
 Tensor position_of_extreme(const Site& site, bool is_maximum) {
   const Tensor x = ordered(around(site[0], site.attrs.integer("axis")));
   const Tensor position = native_position(x, is_maximum);
-  if (!is_float(x.dtype)) return position;
+  if (!is_float(x.dtype) || site.target.fast_math) return position;
   const Tensor nans = cast(is_nan(x), DType::Int32);
   const Tensor has_nan = 0 < reduce_as_is(nans, {1}, extreme_reducer(DType::Int32, true));
   return where(has_nan, native_position(nans, true), position);
@@ -108,8 +108,11 @@ Outputs translate_mean(const Site& site) {
 Outputs translate_var(const Site& site) {
   const Tensor result =
       reduce(widened(site[0]), site.attrs.ints("axes"), [](MPSGraph* g, Raw x, Axes axes) {
-        Raw centre = [g meanOfTensor:x axes:axes name:nil];
-        return [g varianceOfTensor:x meanTensor:centre axes:axes name:nil];
+        // The second mean takes out the rounding of the first.
+        Raw rough = [g meanOfTensor:x axes:axes name:nil];
+        Raw centred = [g subtractionWithPrimaryTensor:x secondaryTensor:rough name:nil];
+        Raw rest = [g meanOfTensor:centred axes:axes name:nil];
+        return [g varianceOfTensor:centred meanTensor:rest axes:axes name:nil];
       });
   const double count = site[0].size() / result.size();  // which MPSGraph divides by (B50)
   return result * (count / std::max(count - site.attrs.real("ddof"), 0.0));

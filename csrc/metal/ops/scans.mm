@@ -22,7 +22,7 @@ Outputs translate_scan(const Site& site) {
   const bool is_maximum = how == "maximum";
   const Tensor x = ordered(rows);
   const Tensor result = running_extreme(x, is_maximum);
-  if (!is_float(x.dtype)) return from_ordered(result, site.dtype());
+  if (!is_float(x.dtype) || site.target.fast_math) return from_ordered(result, site.dtype());
   return regraded(result, running_extreme(grades(x, is_maximum), true), is_maximum);
 }
 

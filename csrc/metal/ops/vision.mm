@@ -13,7 +13,7 @@ Shape image_shape(const Shape& shape) {
 
 MPSGraphPaddingMode grid_padding(const std::string& mode, bool aligns_corners) {
   if (mode == "zeros") return MPSGraphPaddingModeZero;
-  if (mode == "border") return MPSGraphPaddingModeClampToEdge;
+
   return aligns_corners ? MPSGraphPaddingModeReflect : MPSGraphPaddingModeSymmetric;
 }
 

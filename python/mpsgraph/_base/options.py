@@ -11,7 +11,8 @@ class Options:
 
     Attributes:
         optimization_level: MPSGraph's level, 0 or 1. At 1 it may use the Neural Engine.
-        fast_math: Allows TF32 on CUDA and reduced precision on Metal.
+        fast_math: Allows TF32 on CUDA. On Metal it allows reduced precision, and assumes that
+            there is no NaN or infinity.
         verbose: Describes each plan on standard error.
         check_nan: Raises `FloatingPointError`, naming the first op that makes a NaN.
     """

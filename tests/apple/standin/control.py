@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 # The order of `Fault` in frameworks/support/monitor.h.
 _GPU, _ALLOCATION, _NO_DEFAULT_DEVICE, _NO_DEVICE_LIST = range(4)
-_EXCEPTION, _NIL_SHAPE, _OLD_GPU, _PRIVATE_STORAGE = range(4, 8)
+_EXCEPTION, _NIL_SHAPE, _OLD_GPU, _PRIVATE_STORAGE, _WRONG_SHAPE = range(4, 9)
 _ALWAYS = 2**62
 
 
@@ -50,7 +50,8 @@ def live_objects() -> Counter[str]:
 
 def counters() -> Counter[str]:
     """Totals so far: operations, compiles, encodes, commits, dispatches, library_compiles,
-    pipelines, new_buffers, wrapped_buffers, new_textures, bytes_blitted and bytes_copied."""
+    pipelines, new_buffers, wrapped_buffers, new_textures, bytes_blitted, bytes_copied and
+    bytes_leaked. "bytes_of_" and a selector is the size of the first results that it built."""
     return _tally("standin_counters")
 
 
@@ -105,8 +106,13 @@ def raised_exception() -> contextlib.AbstractContextManager[None]:
 
 
 def nil_shape() -> contextlib.AbstractContextManager[None]:
-    """Makes the next graph tensor that is asked for its shape give nil (B2)."""
+    """Makes the next graph tensor that is asked for its shape give nil (B132)."""
     return _injected(_NIL_SHAPE, 0, 1)
+
+
+def wrong_shape() -> contextlib.AbstractContextManager[None]:
+    """Makes the next graph tensor that is asked for its shape give one with an axis more (B2)."""
+    return _injected(_WRONG_SHAPE, 0, 1)
 
 
 def old_gpu() -> contextlib.AbstractContextManager[None]:

@@ -9,7 +9,7 @@ from .arguments import substitute
 from .inference import call
 from .nodes import Node, Region, Tensor, Type
 from .ops.registry import require
-from .surprises import distort
+from .surprises import check_runs, distort
 from .wire import Reference
 
 Values = dict[Reference, np.ndarray]
@@ -62,11 +62,12 @@ class Evaluation:
         return self._operate(node, arguments)
 
     def _operate(self, node: Node, arguments: list[Any]) -> Arrays:
+        check_runs(node, arguments)
         results = call(node.kind, arguments)
         expected = [self.tensors[item].type for item in node.outputs]
         found = [Type.of(result) for result in results]
         require(found == expected, "B25", f"{node.kind} gave {found}, but was built as {expected}")
-        return [distort(result, node, self.tensors, self.level) for result in results]
+        return [distort(result, node, arguments, self.tensors, self.level) for result in results]
 
     def _enter(self, region: Region, arguments: Arrays, outer: Values) -> Arrays:
         values = {item: outer[item] for item in region.captured}

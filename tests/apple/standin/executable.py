@@ -6,8 +6,9 @@ import numpy as np
 
 from .evaluation import Evaluation
 from .graph import TOP_LEVEL, Graph, References
-from .nodes import Region
+from .nodes import Node, Region
 from .ops.registry import require
+from .surprises import check_compiles, leaked_bytes
 
 
 class Executable:
@@ -25,6 +26,10 @@ class Executable:
         graph.types(feeds)
         self._region = graph.schedule(Region(TOP_LEVEL), targets + operations)
         self._check(feeds)
+        nodes = self._nodes()
+        for node in nodes:
+            check_compiles(node, graph.tensors)
+        self.leaked_bytes = sum(leaked_bytes(node, graph.tensors) for node in nodes)
         needed = [node.outputs[0] for node in self._region.steps if node.kind == "placeholder"]
         require(set(needed) <= set(feeds), "B26", "a needed placeholder is not fed")
         self.feeds = needed  # B71: an unused feed is dropped
@@ -40,9 +45,14 @@ class Executable:
                 kinds[item] not in ("placeholder", "constant"), "B72", f"a {kinds[item]} target"
             )
         require(len(set(self.targets)) == len(self.targets), "B72", "a repeated target")
-        for node in self._region.steps:
-            if node.kind.startswith("LSTMWithSourceTensor"):
-                require(not node.arguments[-1].produceCell, "B68", "an LSTM gives its cell output")
+
+    def _nodes(self) -> list[Node]:
+        """Those of regions too."""
+        nodes = list(self._region.steps)
+        for node in nodes:
+            regions = (item for item in node.arguments if isinstance(item, Region))
+            nodes.extend(step for region in regions for step in region.steps)
+        return nodes
 
     def shuffle_feeds(self) -> None:
         """B70. The order is the same in every run of the tests, and never the one before."""

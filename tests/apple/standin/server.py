@@ -19,12 +19,14 @@ from . import kernels, ops, package, wire
 from .arguments import UNSUPPORTED, data_type_code
 from .executable import Executable
 from .graph import Graph, References
+from .surprises import has_no_shape
 
 
 def _describe(graph: Graph, tensors: References) -> list[Any]:
     types = [graph.tensors[item].type for item in tensors]
     return [
-        (t.shape, data_type_code(t.dtype), item) for t, item in zip(types, tensors, strict=True)
+        (t.shape, data_type_code(t.dtype), item, int(has_no_shape(item, graph.tensors)))
+        for t, item in zip(types, tensors, strict=True)
     ]
 
 
@@ -63,11 +65,12 @@ class Server:
     def compile(self, key: int, graph: int, *arguments: Any) -> list[Any]:
         return self._keep(key, Executable(self._graph(graph), *arguments))
 
-    def run(self, key: int, *inputs: bytes) -> list[bytes]:
+    def run(self, key: int, *inputs: bytes) -> list[bytes | int]:
+        """The results, and then how many bytes the run leaks."""
         executable = self._executables[key]
         types = [executable.graph.tensors[item].type for item in executable.feeds]
         arrays = [np.ndarray(*found, data) for found, data in zip(types, inputs, strict=True)]
-        return [result.tobytes() for result in executable.run(arrays)]
+        return [*(result.tobytes() for result in executable.run(arrays)), executable.leaked_bytes]
 
     def save(self, key: int, path: str, platform: int, minimum_os: str | None) -> None:
         name = str(ops.enum_name("MPSGraphDeploymentPlatform", platform))

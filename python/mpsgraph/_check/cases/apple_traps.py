@@ -32,6 +32,7 @@ trap("b38-fmod", lambda m, x: m.fmod(x[:, None], x), SPECIALS)
 trap("b41-wide-constant", lambda m, x: x + np.int64(2**62 + 1), sample((3,), "int64"))
 trap("b48-top-bit", lambda m, x: x.astype("float32"), extremes("uint8"))
 trap("b54-ties", lambda m, x: m.argsort(x, stable=True), np.tile(SPECIALS, 3))
+trap("b54-nan", lambda m, x: m.sort(x), np.tile(SPECIALS, (2, 3)))
 trap("b55-large-pad", lambda m, x: m.pad(x, 2), sample((70_000,)))
 for dtype in ["float32", "float16"]:  # of small integers, so that every sum is exact
     long, wide = (sample(shape, "int8", -1, 2).astype(dtype) for shape in [(16, 70_001), (17, 16)])

@@ -6,7 +6,8 @@ using namespace standin;
 
 using Tensors = NSArray<MPSGraphTensor*>*;
 
-// The server describes each new tensor as [shape, data type, reference].
+// The server describes each new tensor as [shape, data type, reference, whether it hides its
+// shape].
 static Tensors adopt_tensors(MPSGraph* graph, const Value& described, NSString* name) {
   NSMutableArray<MPSGraphTensor*>* tensors = [NSMutableArray array];
   MPSGraphOperation* operation = [MPSGraphOperation alloc];
@@ -15,6 +16,7 @@ static Tensors adopt_tensors(MPSGraph* graph, const Value& described, NSString* 
     MPSGraphTensor* tensor = [MPSGraphTensor alloc];
     tensor->_type = to_type(item);
     tensor->_reference = item[2].integer;
+    tensor->_hidesShape = item[3].integer;
     tensor->_operation = operation;
     operation->_reference = described[0][2].integer;
     graph->_tensors[tensor->_reference] = tensor;
@@ -39,7 +41,11 @@ Tensors standin::add_operation(MPSGraph* graph, const char* selector, std::vecto
                                    reason:@"no such kernel"
                                  userInfo:nil];
   }
-  return build(graph, "add", {selector, Value::list(std::move(arguments)), to_value(name)}, name);
+  Tensors results =
+      build(graph, "add", {selector, Value::list(std::move(arguments)), to_value(name)}, name);
+  const ArrayType& first = results[0]->_type;
+  count((std::string("bytes_of_") + selector).c_str(), first.rows() * first.row_bytes());
+  return results;
 }
 
 // Records what `body` builds as a region, whose arguments have the types of `like`.

@@ -18,6 +18,7 @@
  @public
   int64_t _reference;
   standin::ArrayType _type;
+  bool _hidesShape;
   MPSGraphOperation* _operation;
 }
 @end

@@ -67,7 +67,9 @@ id standin::copy_descriptor(MPSGraphObject* descriptor) {
 
 @implementation MPSGraphTensor
 - (MPSShape*)shape {
-  return should_fail(Fault::kNilShape) ? nil : _type.boxed_shape();  // B2
+  if (should_fail(Fault::kWrongShape))
+    return [_type.boxed_shape() arrayByAddingObjectsFromArray:@[ @2 ]];             // B2
+  return _hidesShape || should_fail(Fault::kNilShape) ? nil : _type.boxed_shape();  // B132
 }
 - (MPSDataType)dataType {
   return _type.data_type;

@@ -38,6 +38,7 @@ enum class Fault {
   kNilShape,
   kOldGpu,
   kPrivateStorage,
+  kWrongShape,
   kCount
 };
 // Whether this occasion is one that a test asked to fail.

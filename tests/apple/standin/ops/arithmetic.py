@@ -42,6 +42,7 @@ def _erf(x: Array) -> Array:
 
 
 def _sign(x: Array) -> Array:
+    require(x.dtype != np.int64, "B133", f"there is no sign of {x.dtype}")
     return (x > 0).astype(np.int8) - (x < 0)  # B36: NaN gives 0
 
 

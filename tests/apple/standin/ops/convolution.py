@@ -23,6 +23,8 @@ from .windows import Window, named_geometry, relaid
 
 Shape = tuple[int, ...]
 _MOST_CHANNELS = 65536
+_FAULTY_SIDE = 256
+_FAULTY_BATCH = 65536
 _on_two_floats = computed("f", operands=2, rule="B15")
 
 
@@ -120,6 +122,8 @@ class _Convolution:
 
     def forward(self, source: Array, weights: Array) -> Array:
         product = self._matrices(weights) @ self._columns(source)
+        if self.batch > 1 and max(self.window.kernel) >= _FAULTY_SIDE:  # B128
+            product = garbage(product.shape, product.dtype)
         return self._finished(product.reshape(self.result_shape))
 
     def data_gradient(self, gradient: Array, weights: Array) -> Array:
@@ -128,6 +132,8 @@ class _Convolution:
 
     def weights_gradient(self, gradient: Array, source: Array) -> Array:
         sums = (self._rows(gradient) @ self._columns(source).mT).sum(0)
+        if self.batch >= _FAULTY_BATCH and len(self.window.kernel) == 2:  # B129
+            sums = garbage(sums.shape, sums.dtype)
         return self.form.restore_weights(sums.reshape(self.outputs, -1, *self.window.kernel))
 
 

@@ -68,12 +68,18 @@ def _by_last_axis(shape: Shape, indices: Array, batch: int) -> Coordinates:
     return _grid(shape[:batch], indices.ndim - 1) + list(np.moveaxis(_as_indices(indices), -1, 0))
 
 
+def _rounded(x: Array) -> Array:
+    """B121: what is gathered or stored passes through float32, if it is a wide integer."""
+    is_wide = kind(x.dtype) == "i" and x.itemsize >= 4
+    return converted(x.astype(np.float32), x.dtype) if is_wide else x
+
+
 def _read(x: Array, coordinates: Coordinates) -> Array:
     """Zeros where out of range: documented along an axis, unrecorded for gatherND."""
     inside = _inside(coordinates, x.shape)
     result = np.array(x[tuple(np.where(inside, c, 0) for c in coordinates)])
     result[~inside] = 0
-    return result
+    return _rounded(result)
 
 
 def scatter_into(data: Array, coordinates: Coordinates, updates: Array, mode: str) -> Array:
@@ -88,10 +94,9 @@ def scatter_into(data: Array, coordinates: Coordinates, updates: Array, mode: st
     values = updates[inside]
     if mode == "Set":
         # The winner of a collision is unspecified: here the first, where NumPy has the last.
-        if dtype == np.int32 and macos() < (15, 0):  # pytorch/pytorch#123024
-            values = values.astype(np.float32).astype(dtype)
         result = data.copy()
-        result[tuple(t[::-1].copy() for t in targets)] = values[::-1].copy()
+        if kind(dtype) != "b":  # B121: bool is left as it was
+            result[tuple(t[::-1].copy() for t in targets)] = _rounded(values[::-1].copy())
         return result
     result = widened(data).copy()
     if mode == "Div" and kind(dtype) == "i":
@@ -120,7 +125,7 @@ def gather(x: Array, indices: Array, axis: int, batch: int) -> Array:
     rows = _as_indices(indices)
     rows = np.where((rows >= 0) & (rows < x.shape[axis]), rows, 0)  # B52: the first row
     rows = np.expand_dims(rows, tuple(range(batch, axis)))
-    return x[(*_grid(x.shape[:axis], len(picked)), rows)]
+    return _rounded(x[(*_grid(x.shape[:axis], len(picked)), rows)])
 
 
 @op(*(f"gatherAlong{a}:withUpdatesTensor:indicesTensor:" for a in ("Axis", "AxisTensor")))

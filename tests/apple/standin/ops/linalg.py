@@ -39,7 +39,10 @@ def matmul(a: Array, b: Array) -> Array:
 @op("matrixMultiplicationWithPrimaryTensor:secondaryTensor:")
 def matrix_product(a: Array, b: Array) -> Array:
     """Long ones are wrong (B119, B120). Slices in the graph may not cure B120 on a Mac."""
+    require(macos() >= (15, 0) or max(a.ndim, b.ndim) <= 4, "B134", "a product of rank above 4")
     result = matmul(a, b)
+    if result.itemsize == 2 and a.shape[:-2] != b.shape[:-2]:  # B126
+        return garbage(result.shape, result.dtype)
     rows, columns = result.shape[-2:]
     is_long = a.shape[-1] >= 32767 or (columns > 32768 and macos() < (15, 0))
     return garbage(result.shape, result.dtype) if is_long and min(rows, columns) >= 16 else result
@@ -75,6 +78,7 @@ def inverse(x: Array) -> Array:
     """The inverse of a singular matrix is documented as undefined: here it is NaN."""
     require(x.dtype == np.float32, "B16", f"there is no inverse of {x.dtype}")
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "B1", f"{x.shape} is not square")
+    require(x.shape[-1] <= 1024, "B123", f"an inverse of order {x.shape[-1]}")
     result = np.full_like(x, np.nan)
     for index in np.ndindex(x.shape[:-2]):
         with contextlib.suppress(np.linalg.LinAlgError):

@@ -13,6 +13,7 @@ from .registry import op, require
 from .windows import Window, named_geometry, permutation
 
 Shape = tuple[int, ...]
+_LONG_ROW = 16384
 
 
 def _forms(pattern: str) -> list[str]:
@@ -145,11 +146,22 @@ def _divisors(window: Window, descriptor: Descriptor) -> Array | int:
     return functools.reduce(np.multiply.outer, counts)
 
 
+def _sliding_error(x: Array, width: int) -> Array:
+    """What rounding leaves in a sum that gains and loses an element at each step along a row."""
+    wide = x.astype(np.float64)
+    steps = wide - np.pad(wide, [(0, 0)] * (x.ndim - 1) + [(width, 0)])[..., :-width]
+    return np.cumsum(steps, -1, np.float32) - np.cumsum(steps, -1)
+
+
 @op(*_forms("avgPooling{}WithSourceTensor:descriptor:"))
 @computed("f")
 def average_pool(x: Array, descriptor: Descriptor) -> Array:
     window = _window(x.shape, descriptor)
-    return _sums(window, x) / _divisors(window, descriptor)
+    sums = _sums(window, x)
+    if x.shape[-1] >= _LONG_ROW:  # B130
+        *_, at_last_tap = window.taps(window.padded(_sliding_error(x, window.kernel[-1])))
+        sums = sums + at_last_tap
+    return sums / _divisors(window, descriptor)
 
 
 @op(*_forms("avgPooling{}GradientWithGradientTensor:sourceTensor:descriptor:"))

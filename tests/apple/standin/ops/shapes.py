@@ -162,6 +162,7 @@ def cast(x: Array, dtype: np.dtype) -> Array:
 @op("reinterpretCastTensor:toType:")
 def reinterpret(x: Array, dtype: np.dtype) -> Array:
     """The last extent takes up any change in item size."""
+    require(x.ndim, "B138", "a tensor of rank 0 is reinterpreted")
     if dtype.itemsize == x.itemsize:
         return x.view(dtype)
     fits = x.ndim and x.shape[-1] * x.itemsize % dtype.itemsize == 0

@@ -1,5 +1,6 @@
 """Sorts, and the k largest or smallest."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,8 @@ from .operands import Array, Integer, axis_in, inner_axis, integer, kind, one_ty
 from .registry import op, require
 
 _TOP_K_LIMIT = 16
+_SORTED_INT64 = 256
+_SORTED_COLUMNS = 2**22
 
 
 def _order(x: Array, axis: int, descending: bool) -> Array:
@@ -31,7 +34,13 @@ def _sort_forms(name: str) -> list[str]:
 
 @op(*_sort_forms("argSort"))
 def arg_sort(x: Array, axis: Integer, descending: bool = False) -> Array:
-    return _order(x, inner_axis(axis, x.ndim, "B7"), descending)
+    axis = inner_axis(axis, x.ndim, "B7")
+    order = _order(x, axis, descending)
+    if kind(x.dtype) == "i" and x.itemsize == 8:  # B131
+        np.moveaxis(order, axis, 0)[_SORTED_INT64:] = 0
+    if math.prod(x.shape[axis + 1 :]) > _SORTED_COLUMNS:  # B131
+        order[...] = 0
+    return order
 
 
 @op(*_sort_forms("sort"))
@@ -42,7 +51,8 @@ def sort(x: Array, axis: Integer, descending: bool = False) -> Array:
 def _best_indices(largest: bool, x: Array, axis: int, k: Integer) -> Array:
     k = integer(k)
     require(0 < k <= x.shape[axis], "B54", f"k = {k} does not fit extent {x.shape[axis]}")
-    return _order(x, axis, largest).take(range(k), axis)
+    ranked = x.astype(np.float32) if kind(x.dtype) == "i" else x  # B147
+    return _order(ranked, axis, largest).take(range(k), axis)
 
 
 def _best(largest: bool, x: Array, axis: Integer, k: Integer) -> list[Array]:
