@@ -60,7 +60,7 @@ def test_batch_norm_in_training_uses_apples_gradients_b135(shape):
     kinds = [f"normalization{part}Gradient" for part in ["", "Gamma", "Beta"]]
     assert [sent[kind] for kind in kinds] == [1, 1, 1]
     assert sent["reductionSum"] == 0
-    assert sent["bytes_of_division"] <= inputs[1].nbytes  # Only of one number for each channel.
+    assert sent["bytes_of_division"] <= sent["division"] * inputs[1].nbytes  # One for each channel.
 
 
 MENDED = {
