@@ -130,6 +130,7 @@ constexpr CpuOp kOps[] = {
     kernel("scan", plain_numbers, prepare_scan),
     kernel("sort", numbers, prepare_sort),
     kernel("fft", any_type, prepare_fft),
+    kernel("rfft", plain_numbers, prepare_rfft),
     kernel("softmax", supports_softmax, prepare_softmax),
     kernel("log_softmax", supports_softmax, prepare_log_softmax),
 

@@ -152,14 +152,17 @@ class Transform {
   SplitComplex<T> chirp_ = {}, filter_ = {};
 };
 
+// A real transform is forward, and keeps only the first half of its frequencies.
+enum class FftKind { Forward, Inverse, Real };
+
 template <class T>
 class FftKernel final : public Kernel {
  public:
-  FftKernel(int64_t lines, int64_t length, bool inverse)
+  FftKernel(int64_t lines, int64_t length, FftKind kind)
       : lines_(lines),
         length_(length),
         batch_(lines >= kBatch / 2 && length <= kLongestBatched ? kBatch : 1),
-        inverse_(inverse),
+        kind_(kind),
         transform_(std::static_pointer_cast<Transform<T>>(
             shared_object(text("cpu fft ", kSize, " ", length, " ", batch_),
                           [&] { return std::make_shared<Transform<T>>(length, batch_); }))),
@@ -172,14 +175,23 @@ class FftKernel final : public Kernel {
   void run(Inputs in, Outputs out, std::byte* scratch) const override {
     shares_.run(scratch, [&](int64_t group, std::byte* own) {
       const int64_t first = group * batch_, lines = std::min(batch_, lines_ - first);
-      const int64_t pitch = transform_->pitch(), offset = 2 * kSize * first * length_;
+      const int64_t pitch = transform_->pitch();
+      const int64_t kept = kind_ == FftKind::Real ? length_ / 2 + 1 : length_;
+      std::byte* const source = const_cast<std::byte*>(in[0]);
       T* arrays = as<T>(own);
       SplitComplex<T> data = {arrays, arrays + pitch},
                       spare = {arrays + 2 * pitch, arrays + 3 * pitch};
       if (lines < batch_) std::fill_n(arrays, 2 * pitch, T{0});
-      move(const_cast<std::byte*>(in[0]) + offset, data, spare, lines, true);
+      if (kind_ == FftKind::Real) {
+        MG_FOR_ACTIVE_ISA(copy_plane)({own, kSize, kSize * batch_},
+                                      {source + kSize * first * length_, kSize * length_, kSize},
+                                      lines, length_, kSize);
+        std::fill_n(data.imag, length_ * batch_, T{0});
+      } else {
+        move(source + 2 * kSize * first * length_, data, spare, lines, length_, true);
+      }
       transform_->run(data, spare);
-      move(out[0] + offset, data, spare, lines, false);
+      move(out[0] + 2 * kSize * first * kept, data, spare, lines, kept, false);
     });
   }
 
@@ -189,41 +201,48 @@ class FftKernel final : public Kernel {
   // Between lines of complex numbers and the split form, whose two parts act as two rows of a
   // plane.
   void move(std::byte* lines_data, SplitComplex<T> split, SplitComplex<T> spare, int64_t lines,
-            bool inward) const {
-    if (inverse_) split = exchanged(split);
+            int64_t length, bool inward) const {
+    if (kind_ == FftKind::Inverse) split = exchanged(split);
     const auto copy = [&](Plane outside, Plane inside, int64_t rows, int64_t columns) {
       MG_FOR_ACTIVE_ISA(copy_plane)(inward ? inside : outside, inward ? outside : inside, rows,
                                     columns, kSize);
     };
     const auto real = reinterpret_cast<std::byte*>(split.real);
     const int64_t gap = kSize * (split.imag - split.real);
-    if (batch_ == 1) return copy({lines_data, kSize, 2 * kSize}, {real, gap, kSize}, 2, length_);
+    if (batch_ == 1) return copy({lines_data, kSize, 2 * kSize}, {real, gap, kSize}, 2, length);
     // Whole lines transpose by shuffles, into rows that are real and imaginary in turn.
     const auto turned = reinterpret_cast<std::byte*>(std::min(spare.real, spare.imag));
     const int64_t row = kSize * batch_;
     const auto turn = [&] {
-      copy({lines_data, 2 * kSize * length_, kSize}, {turned, kSize, row}, lines, 2 * length_);
+      copy({lines_data, 2 * kSize * length, kSize}, {turned, kSize, row}, lines, 2 * length);
     };
     if (inward) turn();
     for (int part = 0; part < 2; ++part)
-      copy({turned + part * row, 2 * row, kSize}, {real + gap * part, row, kSize}, length_, lines);
+      copy({turned + part * row, 2 * row, kSize}, {real + gap * part, row, kSize}, length, lines);
     if (!inward) turn();
   }
 
   const int64_t lines_, length_, batch_;
-  const bool inverse_;
+  const FftKind kind_;
   const std::shared_ptr<const Transform<T>> transform_;
   const LineShares shares_;
 };
 
+std::unique_ptr<Kernel> transform_lines(const TensorType& type, FftKind kind) {
+  return with_float(real_type(type.dtype), [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<FftKernel<T>>(type.size() / type.shape.back(), type.shape.back(), kind);
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_fft(const KernelRequest& request) {
-  const TensorType& type = request.input_type(0);
-  return with_float(real_type(type.dtype), [&]<class T>(T) -> std::unique_ptr<Kernel> {
-    return std::make_unique<FftKernel<T>>(type.size() / type.shape.back(), type.shape.back(),
-                                          request.node.attrs.flag("inverse"));
-  });
+  return transform_lines(request.input_type(0),
+                         request.node.attrs.flag("inverse") ? FftKind::Inverse : FftKind::Forward);
+}
+
+std::unique_ptr<Kernel> prepare_rfft(const KernelRequest& request) {
+  return transform_lines(request.input_type(0), FftKind::Real);
 }
 
 }  // namespace mg::cpu

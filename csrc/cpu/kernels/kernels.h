@@ -13,7 +13,7 @@ Prepare prepare_take, prepare_take_along_axis, prepare_scatter;
 Supports supports_scatter;
 ReadsStrided scatter_reads_strided;
 
-Prepare prepare_scan, prepare_sort, prepare_fft;
+Prepare prepare_scan, prepare_sort, prepare_fft, prepare_rfft;
 
 Prepare prepare_softmax, prepare_log_softmax;
 Supports supports_softmax;
