@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
+from compare import run
 from mpsgraph._check.cases import sample
 
 FORKING = """
@@ -47,6 +48,28 @@ def test_packed_weights_can_still_be_read(g, shape, turned):
         same, halved = g.run({}, [w, w[::2] / 2], device="cpu")
         np.testing.assert_array_equal(same, weights)
         np.testing.assert_array_equal(halved, weights[::2] / 2)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    "sizes",
+    [(3, 4, 5), (37, 45, 70), (1, 900, 1), (70, 600, 1), (1, 600, 70), (9, 600, 500)],
+    ids=str,
+)
+def test_each_method_of_products(sizes, dtype):
+    def whole(*shape):
+        x = sample(shape, "int32", -9, 9)
+        return (x + 1j * (x * x % 7) if "complex" in dtype else x).astype(dtype)
+
+    rows, depth, columns = sizes
+    a, b, bias = whole(2, rows, depth), whole(depth, columns), whole(columns)
+
+    def function(a, fed, turned, batch):
+        return [a[0] @ fed, a[1] @ turned.T + bias, a @ b, a @ batch]
+
+    arrays = a, b, b.T.copy(), np.stack([b, -b])
+    for found, wanted in zip(run(function, *arrays, device="cpu"), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 def test_threads_share_the_blas_with_numpy(g):

@@ -13,21 +13,24 @@ from mpsgraph._check.cases import sample
 LENGTHS = [1, 3, 8, 9, 31, 33, 63, 64, 65, 73, 127, 129, 2047, 2049, 16385, 100_003]
 # Short rows, long rows, few rows and many, on either side of a tile.
 PLANES = [(5000, 2), (3001, 3), (700, 8), (4, 3001), (67, 45), (300, 130), (3, 40_000), (70_000, 5)]
-BY_SIZE = ["int8", "float16", "float32", "int64"]
+BY_SIZE = ["int8", "float16", "float32", "int64", "complex128"]
 
 
 def whole(shape, dtype="float32", seed=0):
-    return sample(shape, "int32", -4, 5, seed).astype(dtype)
+    x = sample(shape, "int32", -4, 5, seed)
+    return (x + 1j * (x * x % 5) if "complex" in dtype else x).astype(dtype)
 
 
 def check(function, *arrays, rtol=0, atol=0):
     """`function` takes the module, numpy or mpsgraph, and then the arrays."""
     found = run(lambda *tensors: listed(function(mg, *tensors)), *arrays, device="cpu")
     for ours, wanted in zip(found, listed(function(np, *arrays)), strict=True):
-        assert_matches(ours, wanted, rtol, atol)
+        assert_matches(ours, wanted, rtol, atol, wide=arrays[0].dtype.char in "dD")
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "bfloat16", "float32", "uint32", "int64"])
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "int16", "bfloat16", "float32", "uint32", "int64", "float64"]
+)
 def test_lengths(dtype):
     def function(xp, a, b):
         product = a * b
@@ -48,7 +51,7 @@ def test_views_and_broadcasts(shape, dtype):
     check(function, *[whole(s, dtype, seed) for seed, s in enumerate(shapes)])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16", "uint32", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "int16", "uint32", "int64", "float64"])
 @pytest.mark.parametrize("shape", PLANES, ids=str)
 def test_reductions(shape, dtype):
     def function(xp, x):
@@ -58,9 +61,10 @@ def test_reductions(shape, dtype):
     check(function, sample(shape, "int32", -90, 90).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("shape", PLANES, ids=str)
-def test_reductions_find_nan(shape):
-    x = whole(shape)
+def test_reductions_find_nan(shape, dtype):
+    x = whole(shape, dtype)
     x.flat[[x.size // 3, x.size - 1]] = np.nan
     names = ["max", "min", "argmax", "argmin"]
     check(lambda xp, x: [getattr(xp, n)(x, axis=a) for n in names for a in (0, 1, None)], x)
@@ -111,6 +115,27 @@ def test_stencils_that_overwrite_their_input(shape):
         return a, b
 
     check(function, whole(shape))
+
+
+@pytest.mark.parametrize("shape", [(1,), (77,), (700, 3), (40, 131)], ids=str)
+def test_values_of_both_widths_meet(shape):
+    def function(xp, wide, narrow, column):
+        big, small = wide > column, narrow < 1
+        chosen = [
+            xp.where(big, narrow, -narrow),
+            xp.where(small, wide, 2.5),
+            xp.where(big, small, ~big),
+        ]
+        truths = [big & small, big == small, big.any(0), (big | small).argmax(-1), big.sum()]
+        casts = [x.astype(t) for x in (wide, narrow, big, small) for t in "?bhilfdFD"]
+        return *chosen, *truths, *casts, (wide * narrow).astype("f") + narrow
+
+    check(
+        function,
+        whole(shape, "float64"),
+        whole(shape, seed=1),
+        whole((*shape[:-1], 1), "float64", 2),
+    )
 
 
 def random_view(rng, shape):
@@ -171,15 +196,17 @@ def test_sums_do_not_drift(shape, axis):
 
 @pytest.mark.parametrize("length", [1, 2, 6, 31, 37, 64, 210, 1000, 4099, 2**15])
 @pytest.mark.parametrize("lines", [1, 19])
-def test_fourier_transforms(lines, length):
-    z = sample((lines, length), "complex64")
-    found = run(lambda z: [mg.fft.fft(z), mg.fft.ifft(z)], z, device="cpu")
-    for ours, function in zip(found, [np.fft.fft, np.fft.ifft], strict=True):
+@pytest.mark.parametrize(("dtype", "bound"), [("complex64", 5e-7), ("complex128", 2e-15)])
+def test_fourier_transforms(lines, length, dtype, bound):
+    z = sample((lines, length), "complex64").astype(dtype)
+    found = run(lambda z: [mg.fft.fft(z), mg.fft.ifft(z), mg.fft.rfft(z.real)], z, device="cpu")
+    functions = [np.fft.fft, np.fft.ifft, lambda z: np.fft.rfft(z.real)]
+    for ours, function in zip(found, functions, strict=True):
         wanted = function(z.astype(np.complex128))
-        assert np.linalg.norm(ours - wanted) < 5e-7 * np.linalg.norm(wanted)
+        assert np.linalg.norm(ours - wanted) < bound * np.linalg.norm(wanted)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64", "float64"])
 @pytest.mark.parametrize("shape", [(900, 32), (900, 33), (2, 70_000)], ids=str)
 def test_sorts_scans_and_gathers(shape, dtype):
     def function(xp, x):
@@ -198,3 +225,30 @@ def test_inverses(shape):
     a = sample(shape)
     found = run(mg.linalg.inv, a, device="cpu")
     np.testing.assert_allclose(found, np.linalg.inv(a.astype(np.float64)), rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+@pytest.mark.parametrize("length", [300, 70_000])
+def test_wide_keys_that_differ_only_in_their_low_bits(length, dtype):
+    rng = np.random.default_rng(0)
+    high = rng.integers(-(2**62), 2**62, 40)[rng.geometric(0.2, length) % 40]
+    x = (high + rng.integers(0, 2000, length)).view(dtype)
+    check(lambda xp, x: xp.argsort(x, stable=True), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(37, 3), (37, 9), (19, 300)], ids=str)
+def test_scans_of_floats(shape, dtype):
+    x = 2 ** (whole(shape, dtype) / 4).round() * np.where(whole(shape, seed=1) < 0, -1, 1).astype(
+        dtype
+    )
+    x[5, 1] = np.nan
+    scans = {
+        mg.cumsum: np.add,
+        mg.cumprod: np.multiply,
+        mg.cummax: np.maximum,
+        mg.cummin: np.minimum,
+    }
+    found = run(lambda x: [scan(x, axis) for scan in scans for axis in (0, 1)], x, device="cpu")
+    wanted = [ufunc.accumulate(x, axis) for ufunc in scans.values() for axis in (0, 1)]
+    np.testing.assert_array_equal(found, wanted, strict=True)
