@@ -122,8 +122,16 @@ class Lowering {
       case DType::UInt16: return with(L::And, x, 0xffff);
       case DType::Float16: return g_.lane(L::FromFloat16, {x});
       case DType::BFloat16: return with(L::ShiftLeft, x, 16);
-      default: return x;
+      case DType::Int32:
+      case DType::Int64:
+      case DType::UInt32:
+      case DType::UInt64:
+      case DType::Float32:
+      case DType::Float64:
+      case DType::Complex64:
+      case DType::Complex128: break;
     }
+    return x;
   }
 
   int lane_bits(int x, DType dtype) {
