@@ -224,3 +224,21 @@ def test_values_do_not_get_the_slack_of_their_gradients():
 def test_the_cpu_is_the_reference_where_a_library_is_missing(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert trials.verify_with_what_is_installed(SQUARE, mg.Device(device)) == (device != "cpu")
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [
+        lambda x: x * np.float32(0.1),
+        lambda x: x.astype("float32").astype(x.dtype) * 0.1,
+        lambda x: (x * 0.1).astype("float32"),
+    ],
+    ids=["constant", "intermediate", "result"],
+)
+def test_float32_is_found_in_a_widened_case(ours):
+    right = cases.Case("tenth", lambda x: x * 0.1, lambda x: x * 0.1, (cases.sample(5),))
+    wrong = dataclasses.replace(right, ours=ours)
+    trials.verify_in_float64(right, "cpu")
+    trials.verify(wrong, expected_results(wrong), "cpu")
+    with pytest.raises(Mismatch, match="in float64"):
+        trials.verify_in_float64(wrong, "cpu")

@@ -3,9 +3,9 @@
 import pytest
 
 from mpsgraph._check import cases
-from mpsgraph._check.float64 import has_float64, needs_float64
+from mpsgraph._check.float64 import can_widen, has_float64, needs_float64
 from mpsgraph._check.references import expected_results
-from mpsgraph._check.trials import verify, verify_refusal
+from mpsgraph._check.trials import verify, verify_in_float64, verify_refusal
 
 cases.load()
 
@@ -27,6 +27,13 @@ def test_case(case, device, pytestconfig):
         verify(case, expected, device, lambda shape: [-1] * len(shape))
     if device == "cpu" and case.any_rank:
         verify(case, expected, device, lambda shape: None)
+
+
+@pytest.mark.parametrize("case", by_name(filter(can_widen, cases.CASES)))
+def test_case_in_float64(case, device):
+    if not has_float64(device):
+        pytest.skip("the device has no float64")
+    verify_in_float64(case, device)
 
 
 @pytest.mark.parametrize("refusal", by_name(cases.REFUSALS))

@@ -24,7 +24,7 @@ from .compare import (
     listed,
     require,
 )
-from .float64 import has_float64, in_float64, needs_float64
+from .float64 import can_widen, has_float64, in_float64, needs_float64
 from .references import expected_results, loss_weights
 
 # From an input's shape to its placeholder's.
@@ -147,6 +147,8 @@ def verify_with_what_is_installed(case: Case, device: mg.Device) -> bool:
         if device.kind == "cpu":
             return False
     verify(case, expected, device, tuple, source, slack)
+    if can_widen(case) and has_float64(device):
+        verify_in_float64(case, device, results_of, source, slack)
     return True
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import mpsgraph as mg
 
-from . import EDGE_SHAPES, case, extremes, sample
+from . import EDGE_SHAPES, F, case, extremes, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses
 
 # The tails, and the piecewise functions' corners but 0, where elu has no second derivative.
@@ -15,8 +15,11 @@ NOT_FINITE = np.array([np.nan, np.inf, -np.inf, 1], np.float32)
 PLAIN = "relu relu6 leaky_relu hardtanh sigmoid logsigmoid hardsigmoid hardswish silu mish gelu"
 for op in [*PLAIN.split(), *["elu", "celu", "selu", "softplus", "softsign", "tanhshrink"]]:
     # PyTorch has no second derivative of hardsigmoid.
-    like_torch(op, POINTS, check={"any_rank": True, "order": 1 if op == "hardsigmoid" else 2})
-    like_torch(op, np.zeros(1, np.float32))
+    widen = {"widen": op != "hardsigmoid"}  # see below
+    like_torch(
+        op, POINTS, check=widen | {"any_rank": True, "order": 1 if op == "hardsigmoid" else 2}
+    )
+    like_torch(op, np.zeros(1, np.float32), check=widen)
     like_torch(op, NOT_FINITE[::3] if op == "gelu" else NOT_FINITE, check=VALUES)
     like_torch(op, sample((9,), "float16"), check=VALUES)
 for shape in EDGE_SHAPES:
@@ -29,7 +32,18 @@ like_torch("gelu", POINTS, approximate="tanh", check=SECOND)
 like_torch("gelu", sample((9,), "bfloat16"))
 like_torch("leaky_relu", POINTS, negative_slope=2.5)
 like_torch("elu", POINTS, alpha=0.3, check=SECOND)
-like_torch("celu", POINTS, alpha=0.3, check=SECOND)
+like_torch("celu", POINTS, alpha=0.3, check=SECOND | {"widen": False})
+# PyTorch rounds a constant in these two gradients to float32, so float64 needs their formulas.
+torch_case(
+    "hardsigmoid-float64", mg.hardsigmoid, lambda x: F.relu6(x + 3) / 6, POINTS.astype(float)
+)
+torch_case(
+    "celu-float64",
+    lambda x: mg.celu(x, alpha=0.3),
+    lambda x: x.relu() + 0.3 * (x.clamp(max=0) / 0.3).expm1(),
+    POINTS.astype(float),
+    order=2,
+)
 like_torch("softplus", POINTS, beta=2.0, threshold=5.0, check=SECOND)
 like_torch("hardtanh", POINTS, min_val=-0.5, max_val=3.0)
 like_torch("threshold", POINTS, threshold=0.5, value=-7.0)

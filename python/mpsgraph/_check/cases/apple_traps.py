@@ -176,7 +176,7 @@ case(
 case(
     "trap-b53-scatter-keeps-the-rest",
     lambda x, indices: mg.scatter(x, indices, x[:1], combine="maximum"),
-    lambda x, indices: np.float32([-1, -1, -3]),
+    lambda x, indices: np.array([-1, -1, -3], x.dtype),
     np.float32([-1, -2, -3]),
     np.int32([1]),
 )

@@ -48,7 +48,7 @@ for dtype in FLOATS:
 torch_case(
     "attention-with-negligible-dropout",
     lambda *xs: mg.scaled_dot_product_attention(*xs, dropout_p=1e-12, enable_gqa=True),
-    lambda *xs: F.scaled_dot_product_attention(*xs, enable_gqa=True),
+    lambda *xs: F.scaled_dot_product_attention(*xs, enable_gqa=True) / (1 - 1e-12),
     *qkv((2, 4), shared=(2, 2)),
     ONE_BLIND,
 )

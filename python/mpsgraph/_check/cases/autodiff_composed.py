@@ -48,7 +48,8 @@ for name in ["hstack", "vstack", "dstack", "column_stack"]:
 same("meshgrid", lambda xp, a, b: xp.meshgrid(a, b, indexing="xy"), row, short)
 same("gradient", lambda xp, a: xp.gradient(a), x)
 same("multi_dot", lambda xp, a, b, c: xp.linalg.multi_dot([a, b.T, c]), x, y, short)
-same("polygamma", lambda xp, a: xp.polygamma(1, a), positive)
+# PyTorch's polygamma(1, a) has only ten digits.
+pair("polygamma", lambda a: mg.polygamma(1, a), lambda a: torch.special.zeta(2, a), positive)
 
 pair("append", mg.append, lambda a, b: torch.cat([a.ravel(), b]), x, row)
 pair("array_split", lambda a: mg.array_split(a, 3, 1), lambda a: a.tensor_split(3, 1), x)

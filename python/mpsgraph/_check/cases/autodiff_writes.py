@@ -59,7 +59,7 @@ pair(
 )
 pair(
     "dequantize",
-    lambda q, s: mg.dequantize(q, s, axis=0),
+    lambda q, s: mg.dequantize(q, s, dtype=s.dtype, axis=0),
     lambda q, s: q * s[:, None],
     sample((3, 4), "int8"),
     few,

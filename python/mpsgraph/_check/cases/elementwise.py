@@ -204,12 +204,13 @@ for dtype in FLOATS[1:]:
         rtol=0,
         atol=0,
     )
-case(
-    "view",
-    lambda x: [x.view("int32"), x.view("uint32")],
-    lambda x: [x.view("int32"), x.view("uint32")],
-    sample(5),
-)
+
+
+def as_integers(x):
+    return [x.view(f"int{8 * x.dtype.itemsize}"), x.view(f"uint{8 * x.dtype.itemsize}")]
+
+
+case("view", as_integers, as_integers, sample(5))
 case("where-numbers", lambda c: mg.where(c, 1, 0.5), lambda c: np.where(c, 1, 0.5), SPECIALS)
 
 for label, bounds in {

@@ -241,7 +241,7 @@ torch_case("indexing-gradients", differentiated, differentiated, x, sample((), s
 case(
     "overwritten-values-have-no-gradient",
     lambda t, v: mg.gradients(t.at[[1, 0, 1]].set(v).sum(), [t, v]),
-    lambda t, v: [np.float32([0, 0, 1]), np.float32([0, 1, 1])],
+    lambda t, v: [np.array([0, 0, 1], t.dtype), np.array([0, 1, 1], t.dtype)],
     sample(3),
     sample(3, seed=1),
 )

@@ -57,22 +57,31 @@ for dtype in ["int8", "int64", "uint32"]:
     same(f"gcd-{dtype}", lambda xp, t: [xp.gcd(t, t[:, None]), xp.lcm(t[4:], t[4:, None])], values)
 
 
-def smooth(xp, special, a, b, p):
+def smooth(xp, special, gammaln, digamma, a, b, p):
     return [
         *(xp.hypot(a, b), xp.logaddexp(a, b), xp.logaddexp2(a, b), xp.fmax(a, b), xp.sinc(a)),
         *(special.logsumexp(a, 0), special.expit(a), special.logit(p), special.erfinv(p)),
-        *(special.ndtr(a), special.log_ndtr(a), special.ndtri(p), special.gammaln(p * 9)),
-        *(special.digamma(p + 1), special.xlogy(a, p), special.xlog1py(a, p), special.entr(p)),
+        *(special.ndtr(a), special.log_ndtr(a), special.ndtri(p), gammaln(p * 9)),
+        *(digamma(p + 1), special.xlogy(a, p), special.xlog1py(a, p), special.entr(p)),
     ]
 
 
 def smooth_in_torch(*inputs):
-    return smooth(torch, torch.special, *inputs)
+    """PyTorch's derivative of digamma has float64's digits only far from zero, so shift there."""
+
+    def digamma(x):
+        return torch.digamma(x + 40) - sum(1 / (x + k) for k in range(40))
+
+    def gammaln(x):
+        shifted = torch.lgamma(x + 40) - sum(torch.log(x + k) for k in range(40))
+        return torch.lgamma(x).detach() + (shifted - shifted.detach())
+
+    return smooth(torch, torch.special, gammaln, digamma, *inputs)
 
 
 torch_case(
     "composed-gradients",
-    lambda *inputs: smooth(mg, mg, *inputs),
+    lambda *inputs: smooth(mg, mg, mg.gammaln, mg.digamma, *inputs),
     smooth_in_torch,
     np.float32([-2.5, -0.7, 0.4, 1.25, 2]),
     np.float32([1.5, -0.7, 2, -1, 0.3]),

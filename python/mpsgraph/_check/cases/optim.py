@@ -8,7 +8,7 @@ from . import case, sample
 
 
 def stepped(optimizer, x):
-    w = x.graph.variable(np.ones(7, x.dtype.dtype))
+    w = x.graph.variable(np.ones(7), dtype=x.dtype)
     return w.read(after=optimizer(0.1).minimize(mg.sum(w * x), [w]))
 
 
