@@ -1,9 +1,9 @@
 import os
-import sys
 
 import pytest
 
 import mpsgraph as mg
+from mpsgraph._base import cache
 
 pytest_plugins = ["standin.plugin"] if "STANDIN_LIBRARY" in os.environ else []
 
@@ -47,12 +47,7 @@ def pytest_collection_modifyitems(config, items):
 def forget_what_was_unpickled():
     """The package remembers the last few, which the stand-in would count as leaks."""
     yield
-    if saving := sys.modules.get("mpsgraph._io.saving"):
-        saving._first_copies.clear()
-    if function := sys.modules.get("mpsgraph._jit.function"):
-        function._restored.cache_clear()
-    if sessions := sys.modules.get("mpsgraph.onnx._session"):
-        sessions._RECEIVED.clear()
+    cache.clear_shared()
 
 
 @pytest.fixture

@@ -217,6 +217,8 @@ void bind_program(nb::module_& module) {
                  extract(graph, values_of(feeds), values_of(targets), values_of(operations)))};
            })
       .def_prop_ro("graph", [](const ProgramHandle& h) { return h.program->graph; })
+      .def_prop_ro("constant_bytes",
+                   [](const ProgramHandle& h) { return constant_bytes(h.program->graph); })
       .def_prop_ro("feed_count", [](const ProgramHandle& h) { return h.program->feed_count; })
       .def_prop_ro("target_count", [](const ProgramHandle& h) { return h.program->target_count; })
       .def_prop_ro("variable_ids",

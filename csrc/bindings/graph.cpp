@@ -211,6 +211,11 @@ void bind_graph(nb::module_& module) {
   nb::class_<PayloadHandle>(module, "Payload",
                             "A constant, a region, a variable's state or a kernel.")
       .def("as_constant", as_constant)
+      .def_prop_ro("nbytes",
+                   [](const PayloadHandle& handle) {
+                     const auto* constant = dynamic_cast<const Constant*>(handle.payload.get());
+                     return constant ? constant->type().nbytes() : 0;
+                   })
       .def("as_graph", [](const PayloadHandle& handle) {
         const auto* region = dynamic_cast<const Graph*>(handle.payload.get());
         return region ? std::optional(*region) : std::nullopt;

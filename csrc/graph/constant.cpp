@@ -22,6 +22,7 @@ constexpr size_t kKeptBytes = 4096;
 constexpr int kMaxRecipeDepth = 32;
 
 Evaluator evaluator = nullptr;
+std::atomic<uint64_t> constants_made = 0;
 
 struct Table {
   std::mutex mutex;  // also guards every constant's cached bytes
@@ -135,10 +136,10 @@ struct Constant::State {
   }
 };
 
-Constant::Constant(TensorType type) : type_(std::move(type)), state_(std::make_unique<State>()) {
-  static std::atomic<uint64_t> next_id = 0;
-  id_ = next_id++;
-}
+Constant::Constant(TensorType type)
+    : type_(std::move(type)), id_(constants_made++), state_(std::make_unique<State>()) {}
+
+uint64_t Constant::next_id() { return constants_made; }
 
 Constant::~Constant() = default;
 

@@ -28,6 +28,9 @@ class Constant : public Payload, public std::enable_shared_from_this<Constant> {
   ~Constant() override;
 
   const TensorType& type() const { return type_; }
+  // Constants are numbered in the order that they are made.
+  uint64_t id() const { return id_; }
+  static uint64_t next_id();
   // Hold the result for as long as the bytes are read.
   Bytes bytes() const;
 

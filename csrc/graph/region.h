@@ -22,4 +22,7 @@ struct ClosedRegions {
 ClosedRegions close_regions(const Graph& recorded, uint32_t first_node, const Values& parameters,
                             const std::vector<Values>& results);
 
+// The size of the distinct constants of a graph and its regions, from the one numbered `first` on.
+size_t constant_bytes(const Graph& graph, uint64_t first = 0);
+
 }  // namespace mg

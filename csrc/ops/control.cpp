@@ -103,12 +103,29 @@ void while_rule(Rule& r) {
   }
 }
 
+// With the loops inside it unrolled too, unless they carry nothing that has a gradient.
+double unrolled_size(const Graph& graph) {
+  double size = static_cast<double>(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    const bool is_unrolled = node.is("while") && node.attrs.has("trips") &&
+                             std::any_of(node.outputs.begin(), node.outputs.end(),
+                                         [](const TensorType& t) { return is_inexact(t.dtype); });
+    const int64_t times = is_unrolled ? std::max<int64_t>(node.attrs.integer("trips"), 1) : 1;
+    for (const Attr& attr : node.attrs.all()) {
+      const auto* region = dynamic_cast<const Graph*>(attr.object.get());
+      if (region) size += static_cast<double>(times) * unrolled_size(*region);
+    }
+  }
+  return size;
+}
+
 Exprs unroll(Call& c) {
   if (!c.attrs.has("trips")) return {};
   const RegionPtr body = c.attrs.object<Graph>("body");
   const int64_t trips = c.attrs.integer("trips");
-  if (trips > kMaxUnrolledNodes / static_cast<int64_t>(body->nodes.size())) {
-    fail(ErrorKind::Value, "gradients: a loop of ", trips, " steps of ", body->nodes.size(),
+  const double size = unrolled_size(*body);
+  if (static_cast<double>(trips) * size > kMaxUnrolledNodes) {
+    fail(ErrorKind::Value, "gradients: a loop of ", trips, " steps of ", size,
          " ops is past the limit of ", kMaxUnrolledNodes, " ops in a differentiated loop");
   }
   Exprs state = operands_of(c.inputs);

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "graph/region.h"
+
 #include "passes/host_fallback.h"
 
 namespace mg {
@@ -16,8 +18,9 @@ std::vector<TensorType> types_of(const Graph& graph, const Values& values) {
   return types;
 }
 
+// Constants from before `first_constant` are shared with others, and do not count as the plan's.
 std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const LowerOptions& lowering,
-                              const CompileOptions& options) {
+                              const CompileOptions& options, uint64_t first_constant) {
   const SupportsOp supports_op = [&](const Node& node, const std::vector<TensorType>& inputs) {
     return context.device.supports_op(node, inputs);
   };
@@ -26,9 +29,11 @@ std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const Low
     std::fprintf(stderr, "specialised:\n%s\nlowered:\n%s\n", dump(concrete).c_str(),
                  dump(lowered.graph).c_str());
   }
-  return std::shared_ptr<Plan>(
+  const std::shared_ptr<Plan> plan(
       new Plan{types_of(concrete, concrete.parameters), types_of(concrete, concrete.results),
                std::move(lowered.faults), Region(context, lowered.graph, options)});
+  plan->region.resident_bytes += constant_bytes(lowered.graph, first_constant);
+  return plan;
 }
 
 }  // namespace
@@ -53,8 +58,9 @@ PlanPtr make_plan(Context& context, const Program& program, const std::vector<Ar
     lowering.guarded.emplace_back(program.target_count + i,
                                   program.feed_count + program.assigned[i]);
   }
-  const auto plan =
-      compile(context, specialise(program.graph, arguments), lowering, options.compile);
+  const uint64_t first_constant = Constant::next_id();
+  const Graph concrete = specialise(program.graph, arguments);
+  const auto plan = compile(context, concrete, lowering, options.compile, first_constant);
   plan->is_brief = !plan->region.is_host_driven && plan->region.value_bytes < kBriefBytes;
   plan->compile_seconds = clock.seconds();
   return plan;
@@ -62,7 +68,7 @@ PlanPtr make_plan(Context& context, const Program& program, const std::vector<Ar
 
 Bytes evaluate_on_cpu(const Graph& graph) {
   Context& context = cpu_context();
-  const auto plan = compile(context, graph, {.fold = false}, {});
+  const auto plan = compile(context, graph, {.fold = false}, {}, Constant::next_id());
   const size_t nbytes = plan->results[0].nbytes();
   const std::shared_ptr<std::byte> bytes = allocate_bytes(nbytes);
   int32_t status = 0;

@@ -68,7 +68,7 @@ class Optimizer(ABC):
         if (id(owner), role) not in self._slots:
             assert owner.graph is not None
             name = f"{owner.name}/{type(self).__name__.lower()}/{role}"
-            while name in owner.graph.variables:
+            while name in owner.graph._variables:
                 name += "_"
             dtype, shape = (owner.dtype.compute, owner.shape) if dtype is None else (dtype, ())
             self._slots[id(owner), role] = owner, owner.graph.variable(0, dtype, shape, name)

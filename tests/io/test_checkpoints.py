@@ -67,7 +67,7 @@ def test_ctrl_c_in_a_load_leaves_all_or_nothing(g, tmp_path, monkeypatch, moment
     for variable in variables:
         variable.value = 0
     reached, interrupted, reads = threading.Event(), threading.Event(), []
-    fill = files.Reader._fill
+    fill = files._fill
 
     def slow_fill(*args):
         reads.append(threading.current_thread())
@@ -81,7 +81,7 @@ def test_ctrl_c_in_a_load_leaves_all_or_nothing(g, tmp_path, monkeypatch, moment
         raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(files.Reader, "_fill", slow_fill)
+    monkeypatch.setattr(files, "_fill", slow_fill)
     monkeypatch.setattr("concurrent.futures.Future.result", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
         g.load_variables(tmp_path / "file")

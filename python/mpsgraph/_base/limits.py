@@ -26,13 +26,14 @@ def check_limits(array: NDArray[Any], dtype: DType, subject: str) -> None:
 
 def refuse_masked(value: Any, subject: str) -> None:
     """Raises for a masked array, even within lists, where NumPy would drop its mask."""
-    masked = sys.modules.get("numpy.ma")
+    # Another thread may be halfway through importing the module.
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
     if masked is None or type(value) is np.ndarray:
         return
     items = [value]
     for _ in range(MAX_RANK + 1):  # anything deeper is refused for its rank
         kinds = set(map(type, items))
-        if any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+        if any(issubclass(kind, masked) for kind in kinds):
             raise TypeError(
                 f"{subject} cannot take a masked array; choose its values with .filled()"
             )

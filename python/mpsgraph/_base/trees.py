@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 # None for a leaf, else (container type, dict keys, the items' structures).
 Structure: TypeAlias = "tuple[type, tuple[Hashable, ...], tuple[Structure, ...]] | None"
 
 
+def _visit(node: Any, leaves: list[Any]) -> Structure:
+    if isinstance(node, dict):
+        return dict, tuple(node), tuple([_visit(item, leaves) for item in node.values()])
+    if node is None or isinstance(node, list | tuple):
+        return type(node), (), tuple([_visit(item, leaves) for item in node or ()])
+    leaves.append(node)
+    return None
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure. None is a container without leaves."""
     leaves: list[Any] = []
-
-    def visit(node: Any) -> Structure:
-        if isinstance(node, dict):
-            return dict, tuple(node), tuple(map(visit, node.values()))
-        if node is None or isinstance(node, list | tuple):
-            return type(node), (), tuple(map(visit, node or ()))
-        leaves.append(node)
-        return None
-
-    return leaves, visit(tree)
+    return leaves, _visit(tree, leaves)
 
 
 def flatten_as(structure: Structure, tree: Any) -> list[Any]:
@@ -44,16 +44,13 @@ def flatten_as(structure: Structure, tree: Any) -> list[Any]:
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The inverse of `flatten`."""
-
-    def build(structure: Structure, leaves: Iterator[Any]) -> Any:
-        if structure is None:
-            return next(leaves)
-        kind, keys, items = structure
-        built = [build(item, leaves) for item in items]
-        if kind is dict:
-            return dict(zip(keys, built, strict=True))
-        if kind is type(None):
-            return None
-        return kind(*built) if hasattr(kind, "_fields") else kind(built)
-
-    return build(structure, iter(leaves))
+    leaves = iter(leaves)
+    if structure is None:
+        return next(leaves)
+    kind, keys, items = structure
+    built = [unflatten(item, leaves) for item in items]
+    if kind is dict:
+        return dict(zip(keys, built, strict=True))
+    if kind is type(None):
+        return None
+    return kind(*built) if hasattr(kind, "_fields") else kind(built)

@@ -51,7 +51,15 @@ class Executable(Runnable):
     def variables(self) -> dict[str, Variable]:
         """The variables that it reads or assigns, by name. They are its graph's own."""
         used = set(self._program.variable_ids)
-        return {name: v for name, v in self._graph.variables.items() if v._state.id in used}
+        declared = self._graph._variables.items()
+        return {
+            name: self._graph._variable_named(name) for name, d in declared if d.state.id in used
+        }
+
+    def _held_bytes(self) -> int:
+        """What it keeps alive if nothing else holds its graph."""
+        variables = sum(variable.nbytes for variable in self.variables.values())
+        return self._plan_bytes() + self._program.constant_bytes + variables
 
     if TYPE_CHECKING:  # _io/methods.py supplies these
 

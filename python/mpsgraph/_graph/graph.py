@@ -6,13 +6,13 @@ import itertools
 import operator
 import os
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from .. import _core
+from .._base.cache import Cache
 from .._base.options import Options, settings_of
 from .._base.shapes import Shape, ShapeLike, TensorSpec
 from .._base.types import DTypeLike, as_dtype, float32
@@ -25,7 +25,7 @@ from .executable import Executable, Signature
 from .literals import literal, payload_of
 from .record import LooseNode, record
 from .tensor import NativeType, Tensor
-from .variable import Operation, Variable, as_operations
+from .variable import Declaration, Operation, Variable, as_operations
 
 Feeds: TypeAlias = "Mapping[Any, Any] | None"
 Targets: TypeAlias = "Tensor | Sequence[Tensor] | Mapping[Any, Tensor] | None"
@@ -43,11 +43,13 @@ class Graph:
         self._seed = None if seed is None else operator.index(seed)
         self._placeholders: dict[str, int] = {}  # values by name
         self._adopted: weakref.WeakKeyDictionary[LooseNode, int] = weakref.WeakKeyDictionary()
-        self._random_state: Tensor | None = None
+        self._random_state: int | None = None  # the key of its value
         self._draw_count = 0
         self.options = Options()
-        self._variables: dict[str, Variable] = {}
-        self._executables: OrderedDict[object, Executable] = OrderedDict()
+        # Tensors hold their graph, so it holds none of them, and is freed with its last reference.
+        self._variables: dict[str, Declaration] = {}
+        self._held_variables = weakref.WeakValueDictionary[str, Variable]()
+        self._executables: Cache[Executable] = Cache(MAX_CACHED_EXECUTABLES, Executable._plan_bytes)
         self._placement = Placement("give that tensor dtype=mg.float32, or mg.complex64")
         self._preferred_device: Device | None = None  # in place of the default device
 
@@ -123,13 +125,19 @@ class Graph:
         if name is None:
             names = (f"variable_{n}" for n in itertools.count(len(self._variables)))
             name = next(name for name in names if name not in self._variables)
-        variable = self._variables[name] = Variable(self, array, name, _line=line)
-        return variable
+        state = _core.VariableState(array)
+        attrs: dict[str, Any] = {"dtype": array.dtype.name, "shape": array.shape, "line": line}
+        node = record("variable", [], name, graph=self, state=state.payload, **attrs)
+        self._variables[name] = Declaration(state, node._value, node._type)
+        return self._variable_named(name)
+
+    def _variable_named(self, name: str) -> Variable:
+        return self._held_variables.setdefault(name, Variable(self, name, self._variables[name]))
 
     @property
     def variables(self) -> dict[str, Variable]:
         """Its variables by name, with the state of optimisers and of random ops."""
-        return dict(self._variables)
+        return {name: self._variable_named(name) for name in list(self._variables)}
 
     def dump(self) -> str:
         """The graph as text: each node's op, inputs, shapes, types and name."""
@@ -310,16 +318,9 @@ class Graph:
         device = queue.device if device is None and isinstance(queue, Queue) else device
         signature = self._signature(feeds, targets, operations)
         key = (signature, id(Device(device)), device is None, settings_of(self.options))
-        # Each of these calls is atomic, so threads need no lock, which a fork could leave held.
         executable = self._executables.get(key)
         if executable is None:
             # The proxy avoids a cycle, so that dropping the graph frees its plans at once.
             fresh = Executable(weakref.proxy(self), signature, device, self.options)
-            executable = self._executables.setdefault(key, fresh)
-        try:
-            self._executables.move_to_end(key)
-            while len(self._executables) > MAX_CACHED_EXECUTABLES:
-                self._executables.popitem(last=False)
-        except KeyError:
-            pass  # another thread has just evicted it
+            executable = self._executables.put(key, fresh)
         return executable, feeds.values()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from .. import _core
 from .._runtime import feeding
 from .extent import Extent
 from .record import record
-from .tensor import Tensor
+from .tensor import NativeType, Tensor
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -43,6 +43,14 @@ def as_operations(given: Operation | Iterable[Operation] | None) -> list[Operati
     return operations
 
 
+class Declaration(NamedTuple):
+    """What a graph keeps of a variable."""
+
+    state: _core.VariableState
+    value: int
+    type: NativeType
+
+
 class Variable(Tensor):
     """A tensor that keeps its value between runs. Make one with `Graph.variable`.
 
@@ -52,13 +60,9 @@ class Variable(Tensor):
     _graph: Graph
     name: str
 
-    def __init__(
-        self, graph: Graph, value: NDArray[Any], name: str, *, _line: str | None = None
-    ) -> None:
-        self._state = _core.VariableState(value)
-        declared = {"dtype": value.dtype.name, "shape": value.shape, "line": _line}
-        node = record("variable", [], name, graph=graph, state=self._state.payload, **declared)
-        super().__init__(graph, node._value, node._type, name)
+    def __init__(self, graph: Graph, name: str, declaration: Declaration) -> None:
+        self._state = declaration.state
+        super().__init__(graph, declaration.value, declaration.type, name)
 
     def _become(self, other: Tensor) -> None:
         raise TypeError(

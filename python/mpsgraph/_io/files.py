@@ -107,6 +107,15 @@ def refuse_lfs_pointer(start: bytes, subject: str) -> None:
         )
 
 
+def _fill(file: BinaryIO, subject: str, offset: int, first: int, part: NDArray[Any]) -> None:
+    data = part.view(np.uint8)
+    file.seek(offset + first * part.itemsize)
+    if file.readinto(data) != part.nbytes:  # type: ignore[attr-defined]
+        raise ValueError(f"{subject} was truncated while it was being read")
+    if part.dtype == np.bool_:
+        np.minimum(data, 1, out=data)  # kernels rely on 0 and 1
+
+
 class Reader:
     """An open safetensors file that is whole. A bad one raises ValueError, which says why."""
 
@@ -148,19 +157,11 @@ class Reader:
                 continue
             if name in pairs and dtype.name == "float64" and shape[-1] == 2:
                 dtype, shape = DTYPES[_PAIRS], shape[:-1]
-            fill = functools.partial(self._fill, base + begin)
+            fill = functools.partial(_fill, self._file, self.subject, base + begin)
             self.tensors[name] = Stored.filled_by(dtype, shape, fill)
             if self.tensors[name].nbytes != stop - begin:
                 raise ValueError
         return base + end
-
-    def _fill(self, offset: int, first: int, part: NDArray[Any]) -> None:
-        data = part.view(np.uint8)
-        self._file.seek(offset + first * part.itemsize)
-        if self._file.readinto(data) != part.nbytes:  # type: ignore[attr-defined]
-            raise ValueError(f"{self.subject} was truncated while it was being read")
-        if part.dtype == np.bool_:
-            np.minimum(data, 1, out=data)  # kernels rely on 0 and 1
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
 import hashlib
 import io
@@ -14,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .. import _core
+from .._base.cache import Cache
 from .._base.options import Options
 from .._graph.executable import Executable, Signature
 from .._graph.graph import Graph
@@ -25,8 +25,7 @@ from .graph_format import describe, restore
 FORMAT_VERSION = 1
 MAX_RECEIVED_EXECUTABLES = 4
 
-_first_copies: dict[tuple[str, str], Executable] = {}  # the most recently unpickled last
-atexit.register(_first_copies.clear)
+_first_copies = Cache(MAX_RECEIVED_EXECUTABLES, Executable._held_bytes, shared=True)
 
 
 def _checksum(text: str, tensors: files.Tensors) -> str:
@@ -135,12 +134,9 @@ def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
     executable = Executable(loaded._graph, signature, chosen, loaded.options)
     # A worker gets one copy per task. Each has its own variables, and the first one's plans.
     key = digest(data), str(chosen)
-    first = _first_copies.pop(key, executable)
-    if first is not executable:
+    if first := _first_copies.get(key):
         executable._share_plans(first)
-    _first_copies[key] = first
-    for oldest in list(_first_copies)[:-MAX_RECEIVED_EXECUTABLES]:
-        _first_copies.pop(oldest, None)
+    _first_copies.put(key, first or executable)
     return executable
 
 

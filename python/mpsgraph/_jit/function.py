@@ -9,12 +9,12 @@ import pickle
 import threading
 import warnings
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from .._base import trees
+from .._base.cache import Cache
 from .._base.options import Options, RecompileWarning
 from .._base.shapes import TensorSpec
 from .._base.types import NUMPY, PRECISION, DType, float32, float64, precision_named
@@ -66,6 +66,10 @@ class Entry(NamedTuple):
         return values
 
 
+def _size_of(entry: Entry) -> int:
+    return entry.executable._held_bytes()
+
+
 def _data_device(call: Call) -> Device | None:
     return next((value.device for value in call.inputs if type(value) is TensorData), None)
 
@@ -106,7 +110,7 @@ class Jitted:
         self._settings = (None if device is None else str(device), static, options, precision)
         self._precision, self._placement = precision_named(precision), Placement(_STAYING)
         self._static = _static_places(function, static)
-        self._entries: OrderedDict[Any, Entry] = OrderedDict()
+        self._entries: Cache[Entry] = Cache(MAX_CACHED_TRACES, _size_of)
         self._lock = threading.RLock()
         self._hits = self._compiles = 0
         self._warned: set[type] = set()
@@ -145,10 +149,6 @@ class Jitted:
                 if (newer := self._entries.get(key)) is None or not _holds(newer):
                     return self._keep(key, trace())
                 entry = newer
-        try:
-            self._entries.move_to_end(key)
-        except KeyError:  # another thread has just evicted it
-            return entry
         return entry
 
     def _entry(self, call: Call) -> Entry:
@@ -169,9 +169,7 @@ class Jitted:
     def _keep(self, key: Any, entry: Entry) -> Entry:
         self._compiles += 1
         if entry.watched is not None:
-            self._entries[key] = entry
-        while len(self._entries) > MAX_CACHED_TRACES:
-            self._entries.popitem(last=False)
+            self._entries.put(key, entry)
         if self._compiles >= STEADY_RETRACING > self._hits:
             message = (
                 f"{self!r} has been traced {self._compiles} times: for new shapes, static values, "
@@ -412,11 +410,11 @@ def _renew_locks() -> None:
 os.register_at_fork(after_in_child=_renew_locks)
 
 
-@functools.lru_cache(maxsize=MAX_RECEIVED_FUNCTIONS)
-def _restored(data: bytes) -> Jitted:
-    return Jitted(*pickle.loads(data))
+_received: Cache[Jitted] = Cache(
+    MAX_RECEIVED_FUNCTIONS, lambda jitted: sum(map(_size_of, jitted._entries.values())), shared=True
+)
 
 
 def restore(data: bytes) -> Jitted:
     """Pickles name this function, so it keeps its name and its arguments."""
-    return _restored(data)
+    return _received.put(data, _received.get(data) or Jitted(*pickle.loads(data)))

@@ -39,10 +39,14 @@ class Storage:
         self.version = 0
         self.slot: int | None = None  # if it is an argument's
         # Storages that may be the same memory. Once one is written, the others cannot be read.
-        self.aliases: list[Storage] = [self]
+        self._aliases: list[Storage] = []  # empty rather than itself alone, which would be a cycle
         self.alias_advice = UNKNOWN_ALIAS
         self.stale = False
         self.loans: list[weakref.ref[Any]] = []
+
+    @property
+    def aliases(self) -> list[Storage]:
+        return self._aliases or [self]
 
     def lend(self, shadow: NDArray[Any]) -> NDArray[Any]:
         """An ndarray on a constant's memory, for code that jit does not follow."""
@@ -65,11 +69,11 @@ class Storage:
         self.loans.clear()
 
     def may_alias(self, other: Storage) -> None:
-        if self.aliases is not other.aliases:
-            joined = other.aliases
+        if other not in self.aliases:
+            joined = other._aliases = other.aliases
             joined += self.aliases
             for storage in list(self.aliases):
-                storage.aliases = joined
+                storage._aliases = joined
 
     def check_readable(self) -> None:
         if self.stale:

@@ -136,7 +136,10 @@ def snapshot(
         seen[id(value)] = value
         return _contents(value, record), tuple(map(record, _state(value)))
 
-    return record(value)
+    try:
+        return record(value)
+    finally:
+        del record  # which holds itself, and all that it has seen
 
 
 @functools.lru_cache(maxsize=1024)

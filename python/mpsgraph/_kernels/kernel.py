@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _core
+from .._base.cache import Cache
 from .._base.shapes import TensorSpec
 from .._base.types import (
     DTYPES,
@@ -185,7 +184,7 @@ class Kernel:
             if body.mentions(rf"{argument}(_|\s*\.\s*)(read|write)\s*\(")
         }
         self._definitions: dict[object, _core.Payload] = {}
-        self._executables: OrderedDict[object, Executable] = OrderedDict()
+        self._executables: Cache[Executable] = Cache(MAX_PREPARED, Executable._plan_bytes)
         self._latest_launch: _Launch | None = None
         self._latest_kind = "metal"
 
@@ -467,9 +466,5 @@ class Kernel:
             ]
             signature = graph._signature(feeds, self._record(feeds, launch, graph), None)
             fresh = _KernelExecutable(graph, signature, device if is_named else None, graph.options)
-            executable = self._executables.setdefault(key, fresh)
-        with contextlib.suppress(KeyError):  # another thread has just evicted it
-            self._executables.move_to_end(key)
-            while len(self._executables) > MAX_PREPARED:
-                self._executables.popitem(last=False)
+            executable = self._executables.put(key, fresh)
         return executable

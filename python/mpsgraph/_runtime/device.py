@@ -9,6 +9,7 @@ import re
 from typing import Any, TypeAlias
 
 from .. import _core
+from .._base import cache
 from . import packing
 
 _KINDS = ("metal", "cuda", "cpu")  # in order of preference
@@ -63,8 +64,9 @@ class Device:
         return self._context.cached_bytes
 
     def empty_cache(self) -> None:
-        """Gives the memory that `cached_bytes` counts back, and drops compiled layout changes."""
+        """Gives idle memory back to the system, and drops what the process keeps for reuse."""
         packing.forget_conversions()
+        cache.clear_shared()
         self._context.trim()
 
     def __eq__(self, other: object) -> bool:

@@ -142,6 +142,9 @@ class Runnable(_core.Executable):
         """How often it has compiled, which it does once for each new set of feed shapes."""
         return CacheInfo(*self._cache_info())
 
+    def _plan_bytes(self) -> int:
+        return self._cache_info()[3]
+
     def _outs(self, out: Any) -> list[Any] | None:
         """The caller's arrays in the order of the targets."""
         if out is None:

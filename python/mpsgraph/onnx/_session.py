@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 import onnx
 
 from .. import _core
+from .._base.cache import Cache
 from .._base.limits import refuse_masked
 from .._base.options import Options
 from .._base.shapes import TensorSpec, described
@@ -30,8 +30,7 @@ from ._types import dtype_of, type_name
 
 MAX_CACHED_EXECUTABLES = 64
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
-_RECEIVED: OrderedDict[Hashable, Session] = OrderedDict()
-_MAX_RECEIVED = 4
+_RECEIVED: Cache[Session] = Cache(4, lambda session: session._held_bytes(), shared=True)
 
 
 @dataclass(frozen=True)
@@ -65,16 +64,14 @@ class _Step:
             return self.executable(*feeds, np.frombuffer(random_state, np.int64))
         return self.executable(*feeds)
 
+    def own_bytes(self, weight_bytes: int) -> int:
+        """What it holds besides the weights, which all steps share."""
+        constants = self.executable._program.constant_bytes
+        return self.executable._plan_bytes() + max(constants - weight_bytes, 0)
+
 
 class _Probe(_Step):
     """Computes a value, such as a size that depends on data, on which the next graph depends."""
-
-
-def _remember(cache: OrderedDict[Hashable, Any], key: Hashable, value: Any, limit: int) -> None:
-    cache.pop(key, None)
-    cache[key] = value
-    while len(cache) > limit:
-        cache.popitem(last=False)
 
 
 def _constant_value(tensor: Tensor) -> NDArray[Any] | None:
@@ -101,7 +98,8 @@ class Session:
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
-        self._cache: OrderedDict[Hashable, _Step] = OrderedDict()
+        shared = self._weight_bytes = sum(weight.nbytes for weight in source.weights.values())
+        self._cache: Cache[_Step] = Cache(MAX_CACHED_EXECUTABLES, lambda s: s.own_bytes(shared))
         self._token = os.urandom(16).hex()
         if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
@@ -128,12 +126,11 @@ class Session:
         key: Hashable = (tuple(output_names or ()), tuple(input_feed), shapes, repr(self.options))
         start, random_state = key, os.urandom(16)
         while isinstance(step := self._cache.get(key), _Probe):
-            _remember(self._cache, key, step, MAX_CACHED_EXECUTABLES)
             key = (key, bytes(step(feeds, random_state)))
         if step is None:
             named = dict(zip(input_feed, feeds, strict=True))
             key, step = self._compile_for(start, output_names, named, random_state)
-        _remember(self._cache, key, step, MAX_CACHED_EXECUTABLES)
+            self._cache.put(key, step)
         return [np.asarray(result) for result in step(feeds, random_state)]
 
     def compile(self, *specs_or_arrays: Any) -> Executable:
@@ -206,7 +203,8 @@ class Session:
     ) -> tuple[Hashable, _Step]:
         """Records the model for these feeds. Each value that it needs from them extends the key."""
         graph, inputs = self._declare({name: feed.shape for name, feed in feeds.items()})
-        graph._random_state = state = graph.placeholder((2,), "int64")
+        state = graph.placeholder((2,), "int64")
+        graph._random_state = state._value
 
         def compiled(kind: type[_Step], targets: Any) -> _Step:
             draws = graph._draw_count > 0
@@ -219,14 +217,17 @@ class Session:
                 return _constant_value(tensor)
             probe = self._cache.get(key)
             if not isinstance(probe, _Probe):
-                probe = compiled(_Probe, tensor)
-            _remember(self._cache, key, probe, MAX_CACHED_EXECUTABLES)
+                probe = self._cache.put(key, compiled(_Probe, tensor))
             value = np.asarray(probe(list(feeds.values()), random_state))
             key = (key, value.tobytes())
             return value
 
         outputs = self._record(graph, inputs, output_names, value_of)
         return key, compiled(_Step, outputs)
+
+    def _held_bytes(self) -> int:
+        steps = self._cache.values()
+        return self._weight_bytes + sum(step.own_bytes(self._weight_bytes) for step in steps)
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}
@@ -254,5 +255,4 @@ def _receive(
         payloads = {name: _core.make_constant(*constant) for name, constant in weights.items()}
         session = Session(Source(model, payloads), device)
         session.options, session._token = options, token
-    _remember(_RECEIVED, key, session, _MAX_RECEIVED)
-    return session
+    return _RECEIVED.put(key, session)

@@ -47,13 +47,14 @@ def _next_state(graph: Graph) -> Tensor:
     if graph._random_state is None:
         seed = int.from_bytes(os.urandom(8)) if graph._seed is None else graph._seed
         name = "random_state"
-        while name in graph.variables:
+        while name in graph._variables:
             name += "_"
         variable = graph.variable(np.array([_signed(seed), 0]), name=name)
         advance = record("assign", [variable, variable + np.array([0, 1])], unconditional=True)
-        graph._random_state = record("after", [variable, advance])
+        graph._random_state = record("after", [variable, advance])._value
     graph._draw_count += 1
-    return graph._random_state + np.array([_signed(graph._draw_count * _KEY_STEP), 0])
+    state = Tensor(graph, graph._random_state, ("int64", [2]))
+    return state + np.array([_signed(graph._draw_count * _KEY_STEP), 0])
 
 
 def _unit(size: Sizes, graph: Graph | None = None) -> Tensor:
