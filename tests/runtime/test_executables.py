@@ -82,7 +82,10 @@ def test_a_warm_call_still_finds_faults(device, g):
 
 def test_results_come_from_a_pool(device, g):
     x = g.placeholder((-1,))
-    exe, feed = g.compile([x], x + 1, device=device), mg.TensorData(np.ones(2**16), device=device)
+    exe, feed = (
+        g.compile([x], x + 1, device=device),
+        mg.TensorData(np.ones(2**16, np.float32), device=device),
+    )
     assert len({exe(feed).buffer.handle for _ in range(4)}) == 1
     assert exe.device.cached_bytes >= feed.nbytes
     exe.device.empty_cache()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -183,14 +182,22 @@ class Kernel:
             for _, body in self._texts.values()
             if body.mentions(rf"{argument}(_|\s*\.\s*)(read|write)\s*\(")
         }
+        self._start_caches()
+
+    def _start_caches(self) -> None:
+        self._placement = Placement("give the kernel float32 data")
         self._definitions: dict[object, _core.Payload] = {}
         self._executables: Cache[Executable] = Cache(MAX_PREPARED, Executable._plan_bytes)
         self._latest_launch: _Launch | None = None
         self._latest_kind = "metal"
 
-    @functools.cached_property
-    def _placement(self) -> Placement:
-        return Placement("give the kernel float32 data")
+    def __getstate__(self) -> dict[str, Any]:
+        compiled = ("_placement", "_definitions", "_executables", "_latest_launch")
+        return {name: value for name, value in vars(self).items() if name not in compiled}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_caches()
 
     @property
     def sources(self) -> dict[str, str]:
