@@ -278,6 +278,17 @@ void bind_executable(nb::module_& module) {
              const WithoutGil released;
              self.prepare(types);
            })
+      .def("_compile",  // for its own placeholders' types; gives whether a run could fail
+           [](BoundExecutable& self) {
+             const Graph& graph = self.program->graph;
+             std::vector<TensorType> types;
+             for (size_t i = 0; i < self.program->feed_count; ++i) {
+               types.push_back(graph.type(graph.parameters[i]));
+             }
+             const WithoutGil released;
+             const PlanPtr plan = self.prepare(types);
+             return !plan || !plan->faults.empty();
+           })
       .def(
           "_share_plans",
           [](BoundExecutable& self, BoundExecutable& owner) { self.share_plans(owner); },

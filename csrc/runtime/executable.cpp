@@ -114,7 +114,7 @@ PlanPtr Executable::plan_for(const Arrays& feeds, double timeout) {
   return find_or_compile(arguments, clock.left_of(timeout));
 }
 
-void Executable::prepare(const std::vector<TensorType>& feeds) {
+PlanPtr Executable::prepare(const std::vector<TensorType>& feeds) {
   check_feed_count(feeds.size());
   std::vector<Argument> arguments;
   for (const TensorType& type : feeds) {
@@ -123,9 +123,8 @@ void Executable::prepare(const std::vector<TensorType>& feeds) {
   }
   for (const VariablePtr& variable : variables_) arguments.push_back({variable->type});
   const auto is_concrete = [](const TensorType& type) { return type.is_concrete(); };
-  if (!has_size_parameters_ && std::all_of(feeds.begin(), feeds.end(), is_concrete)) {
-    find_or_compile(arguments, kForever);
-  }
+  if (has_size_parameters_ || !std::all_of(feeds.begin(), feeds.end(), is_concrete)) return nullptr;
+  return find_or_compile(arguments, kForever);
 }
 
 PlanPtr Executable::find(const std::string& key) {

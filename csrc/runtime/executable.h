@@ -35,8 +35,8 @@ class Executable {
   PlanPtr cached_plan(const Arrays& feeds);
   // Compiles if need be. Raises for feeds that do not fit the placeholders.
   PlanPtr plan_for(const Arrays& feeds, double timeout);
-  // Compiles ahead for these types. Does nothing if a size depends on a feed's contents.
-  void prepare(const std::vector<TensorType>& feeds);
+  // Compiles ahead for these types. Null if a size depends on a feed's contents.
+  PlanPtr prepare(const std::vector<TensorType>& feeds);
   // Binds `job`, which has the plan for these feeds. `outs` has an entry per target, or is empty;
   // each target that has none gets a new array. Returns the targets' arrays.
   Arrays bind(Job& job, const Plan& plan, const Arrays& feeds,

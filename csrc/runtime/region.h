@@ -29,6 +29,9 @@ struct Execution {
   Binding lease(size_t nbytes);
 };
 
+// The one copy of a constant on that device, which lasts while anything holds it.
+BufferPtr device_copy(Context& context, const Constant& constant);
+
 class Region;
 
 struct Stage {

@@ -14,6 +14,8 @@ constexpr size_t kBytesPerNode = 512;
 
 bool is_leaf(const Node& node) { return node.is("parameter") || node.is("constant"); }
 
+}  // namespace
+
 BufferPtr device_copy(Context& context, const Constant& constant) {
   return constant.derived<Buffer>("buffer on " + context.label, [&] {
     BufferPtr buffer = Buffer::allocate(context, constant.type().nbytes());
@@ -21,8 +23,6 @@ BufferPtr device_copy(Context& context, const Constant& constant) {
     return buffer;
   });
 }
-
-}  // namespace
 
 class Region::Splitter {
  public:

@@ -72,6 +72,7 @@ class Runnable(_core.Executable):
         self._program = program
         self._structure = structure
         self._device = device
+        self._is_on_host = device.kind == "cpu"
         self._settings = settings_of(options)
         form = _FORMS.get(structure, _core.ResultForm.OTHER)
         super().__init__(device._context, program, form, *self._settings)
