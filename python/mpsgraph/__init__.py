@@ -7,6 +7,7 @@ from . import optim as optim
 from . import random as random
 from ._base import types as _types
 from ._base import version as _version
+from ._base.errors import TraceError as TraceError
 from ._base.options import HostWarning as HostWarning
 from ._base.options import Options as Options
 from ._base.options import RecompileWarning as RecompileWarning
@@ -23,7 +24,6 @@ from ._graph.variable import Variable as Variable
 from ._io import old_pickles as _old_pickles
 from ._io.methods import load as load
 from ._jit.entry import jit as jit
-from ._jit.errors import TraceError as TraceError
 from ._kernels.kernel import Kernel as Kernel
 from ._layouts.spatial import SpatialTensor as SpatialTensor
 from ._layouts.storage import BHWDC as BHWDC

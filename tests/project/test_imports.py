@@ -18,7 +18,6 @@ MODULES = {
 ANNOTATIONS_THAT_POINT_BACK = {
     "mpsgraph._graph.graph": "tensors, variables and executables name the graph that made them",
     "mpsgraph._graph.record": "a tensor of constants holds the node that will record it",
-    "mpsgraph._jit.memory": "a traced array names its storage, which reads and writes such arrays",
     "mpsgraph._jit.function": "pickling takes the jitted function whose __reduce__ calls it",
 }
 

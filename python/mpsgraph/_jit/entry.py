@@ -60,7 +60,7 @@ def jit(
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    from .dispatch import on_tensors
+    from ..numpy._dispatch import on_tensors
 
     return on_tensors(function, args, kwargs)
 

@@ -94,13 +94,17 @@ def run(
 ) -> list[TensorData]:
     """The targets' data. `feeds` and `targets` have the keys of values, and all shapes are known.
 
-    On a GPU this does not wait, and a fault is raised when a result is read.
+    On a GPU this waits only if the program can fail, so that a fault is always raised here.
     """
     structure = _core.Structure(graph._nodes, targets)
     key = structure.key, device._context, settings_of(options)
-    form, executable, _ = _variant_for(structure, key, device, options)
+    form, executable, origins = _variant_for(structure, key, device, options)
     arguments = [feeds[value] for value in structure.placeholders]
-    return _start(executable, arguments + structure.own_feeds(form, device._context))
+    results = _start(executable, arguments + structure.own_feeds(form, device._context))
+    if origins is not None:
+        for result in results:
+            result._wait()
+    return results
 
 
 def prepare(

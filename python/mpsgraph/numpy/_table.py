@@ -15,7 +15,8 @@ from .. import ops
 from .._graph.promotion import as_tensor
 from .._graph.tensor import Tensor
 from ..ops import fft, linalg
-from .trace import THREAD, refusal
+from ._errors import Unsupported
+from ._recording import current
 
 SCIPY_UFUNCS = (
     *("betaln", "cbrt", "entr", "erf", "erfc", "erfcinv", "erfinv", "exp2", "expit", "expm1"),
@@ -80,13 +81,6 @@ def name_of(function: Any) -> str:
     return f"{getattr(function, '__module__', 'np')}.{name}".replace("numpy", "np", 1)
 
 
-def unsupported(what: str) -> Exception:
-    advice = "dir(mg), dir(mg.fft) and dir(mg.linalg) list what can be used instead"
-    if THREAD.trace is None:
-        return TypeError(f"{what} does not take tensors; {advice}")
-    return refusal(what, f"{advice}; or make this call outside the jitted function")
-
-
 def _of_complex(op: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """NumPy gives a real matrix real eigenvalues if it can, so their type depends on data."""
 
@@ -95,9 +89,7 @@ def _of_complex(op: Callable[[Any], Any]) -> Callable[[Any], Any]:
             return op(a)
         what = f"np.linalg.{op.__name__} of a real matrix, whose result's type depends on data,"
         advice = "pass a + 0j for a complex result, or use eigh or eigvalsh if it is symmetric"
-        if THREAD.trace is None:
-            raise TypeError(f"{what} does not take tensors; {advice}")
-        raise refusal(what, advice)
+        raise Unsupported(what, advice)
 
     return call
 
@@ -112,14 +104,14 @@ def op_for(function: Any) -> Callable[..., Any]:
     if name in SCIPY_UFUNCS and getattr(sys.modules.get("scipy.special"), name, None) is function:
         op: Callable[..., Any] = getattr(ops, name)
         return op
-    raise unsupported(name_of(function))
+    raise Unsupported(name_of(function))
 
 
 @functools.cache
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(function).parameters)
-    except ValueError:
+    except (TypeError, ValueError):
         return _parameters(_COMPILED[function]) if function in _COMPILED else {}
 
 
@@ -134,6 +126,14 @@ def named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
     if repeated := by_position.keys() & kwargs:
         raise TypeError(f"{name_of(function)} got multiple values for {repeated.pop()!r}")
     return by_position | kwargs
+
+
+def by_position(function: Any, arguments: dict[Any, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The inverse of `named`."""
+    args, kwargs, names = [], dict(arguments), _positional(function)
+    while (name := names[len(args)] if len(args) < len(names) else len(args)) in kwargs:
+        args.append(kwargs.pop(name))
+    return args, kwargs
 
 
 def call_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any]) -> Any:
@@ -155,11 +155,13 @@ def call_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any]) ->
         elif (name in ours and name not in ("name", "size", "graph")) or takes_any:
             kwargs[name] = value
         else:
-            raise unsupported(f"{name_of(function)} with {name}=")
+            raise Unsupported(f"{name_of(function)} with {name}=")
     return op(*args, **kwargs)
 
 
 def _running(ufunc: np.ufunc, x: Tensor, axis: Any) -> list[Tensor]:
+    if current().is_in_op and not current().is_explicit:  # it takes an op for each line
+        raise Unsupported(f"{name_of(ufunc)} along an axis")
     lines = ops.unstack(x.ravel(), axis=0) if axis is None else ops.unstack(x, axis=axis)
     return list(itertools.accumulate(lines, op_for(ufunc)))
 
@@ -171,7 +173,7 @@ def reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, **kwargs: 
     if ufunc in REDUCTIONS:
         return REDUCTIONS[ufunc](x, axis, **kwargs)
     if kwargs or not (lines := _running(ufunc, x, axis)):
-        raise unsupported(f"{name_of(ufunc)}.reduce of nothing, or with options")
+        raise Unsupported(f"{name_of(ufunc)}.reduce of nothing, or with options")
     return lines[-1]
 
 
@@ -190,7 +192,7 @@ def updated_at(ufunc: np.ufunc, x: Tensor, key: Any, values: Any = None) -> Tens
     if ufunc is np.subtract:
         return x.at[key].add(-as_tensor(values, x.dtype))
     if ufunc not in _UPDATES:
-        raise unsupported(f"{name_of(ufunc)}.at")
+        raise Unsupported(f"{name_of(ufunc)}.at")
     result: Tensor = getattr(x.at[key], _UPDATES[ufunc])(values)
     return result
 
@@ -203,7 +205,7 @@ def _store(out: Any, result: Tensor, where: Any = True) -> Tensor:
 
 
 def tensor_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: Any) -> Any:
-    """`Tensor.__array_ufunc__`, outside a trace."""
+    """`Tensor.__array_ufunc__`, for a tensor of a Graph."""
     (out, *more_outs) = kwargs.pop("out", (None,))
     if method == "at" and isinstance(args[0], Tensor):
         return args[0]._become(updated_at(ufunc, *args))
@@ -212,7 +214,7 @@ def tensor_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: An
         return result if out is None else _store(out, result)
     where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
     if method not in ("__call__", "outer") or more_outs or (where is not True and out is None):
-        raise unsupported(f"this use of {name_of(ufunc)}")
+        raise Unsupported(f"this use of {name_of(ufunc)}")
     if method == "outer":
         first, second = map(as_tensor, args)
         args = (first[(..., *[None] * second.ndim)], second)
@@ -223,7 +225,7 @@ def tensor_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: An
 
 
 def tensor_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`Tensor.__array_function__`, outside a trace."""
+    """`Tensor.__array_function__`, for a tensor of a Graph."""
     if function in INHERITED and function not in OPS:
         return function.__wrapped__(*args, **kwargs)
     arguments = named(function, args, kwargs)

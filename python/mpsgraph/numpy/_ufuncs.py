@@ -1,4 +1,4 @@
-"""Ufuncs and operators on traced arrays, typed by NumPy itself."""
+"""Ufuncs and operators on arrays, typed by NumPy itself."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from .. import ops
 from .._base.types import FLOAT32, float32, precision
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
-from . import numpy_ops
-from .array import Traced, TracedArray, concrete, is_symbolic, map_leaves
-from .memory import cast, check_writable, from_tensor, is_in_c_order, read, weak, write
-from .numpy_ops import name_of, op_for, unsupported
-from .trace import Number, current, tensor_type
-from .values import PYTHON_NUMBERS, array_of, for_op, operand_of, tensor_of, type_of
+from . import _table
+from ._array import concrete, is_symbolic, map_leaves, ndarray
+from ._errors import Unsupported
+from ._memory import cast, check_writable, from_number, from_tensor, read, weak, write
+from ._order import layout_of
+from ._recording import Number, current, tensor_type
+from ._table import name_of, op_for
+from ._values import PYTHON_NUMBERS, array_of, for_op, operand_of, tensor_of, type_of
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
@@ -24,39 +26,36 @@ _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     """An operator. On Python's numbers alone, it gives a Python number."""
     if any(o is None or type(o) is str for o in operands) and ufunc in (np.equal, np.not_equal):
-        like = next(o for o in operands if o is not None and type(o) is not str)
+        like = next(o for o in operands if type(o) is ndarray)
         answer = ufunc is np.not_equal
-        return Traced._dispatch(np.full, (like.shape, answer), {}) if like.ndim else answer
+        return ndarray._dispatch(np.full_like, (like, answer, bool), {}) if like.ndim else answer
     base, power = operands[0], operands[-1]
     if ufunc is np.power and type(power) is int and base.dtype.kind == "b" and base.ndim:
         dtype = (np.ones(1, bool) ** power).dtype  # `**` has types of its own
-        return Traced._dispatch(ufunc, (base.astype(dtype), power), {})
+        return ndarray._dispatch(ufunc, (base.astype(dtype), power), {})
     if any(getattr(type(o), "__array_ufunc__", True) is None for o in operands):
         return NotImplemented
-    if not all(
-        type(o) in PYTHON_NUMBERS or (type(o) is TracedArray and o._is_weak) for o in operands
-    ):
-        return Traced._dispatch(ufunc, operands, {})
+    if not all(type(o) in PYTHON_NUMBERS or (type(o) is ndarray and o._is_weak) for o in operands):
+        return ndarray._dispatch(ufunc, operands, {})
     if (result := on_numbers(operator, operands)) is not None:
         return result
     with precision(FLOAT32 if current().floats is float32 else current().precision):
-        result = Traced._dispatch(ufunc, operands, {})
-    return weak(read(result), result.dtype)
+        result = ndarray._dispatch(ufunc, operands, {})
+    return weak(read(result), result.dtype) if type(result) is ndarray else result.item()
 
 
-def on_numbers(function: Callable[..., Any], operands: tuple[Any, ...]) -> TracedArray | None:
+def on_numbers(function: Callable[..., Any], operands: tuple[Any, ...]) -> ndarray | None:
     """A function of float arguments and constants, which each call computes itself, exactly."""
-    numbers = [o._number if type(o) is TracedArray else o for o in operands]
+    numbers = [o._number if type(o) is ndarray else o for o in operands]
     kinds = (Number, *PYTHON_NUMBERS, np.number)
-    if OPEN_SCOPES.get() or not all(issubclass(type(number), kinds) for number in numbers):
+    if not current().is_explicit or current().is_eager or OPEN_SCOPES.get():
+        return None
+    if not all(issubclass(type(number), kinds) for number in numbers):
         return None
     for operand in operands:
-        if type(operand) is TracedArray:
+        if type(operand) is ndarray:
             operand._storage.check_readable()
-    number = current().compute(function, numbers)
-    result = weak(number.placeholder, type(number.value), number)
-    result._is_weak = type(number.value) in PYTHON_NUMBERS
-    return result
+    return from_number(current().compute(function, numbers))
 
 
 def _loop(ufunc: np.ufunc, operands: list[Any], outs: Any, options: dict[str, Any]) -> Any:
@@ -73,7 +72,7 @@ def _loop(ufunc: np.ufunc, operands: list[Any], outs: Any, options: dict[str, An
 def store(out: Any, result: Tensor, dtype: Any, where: Any = True) -> Any:
     """Puts a result of NumPy's `dtype` in `out`, which it must broadcast to."""
     check_writable(out, by_data=True)
-    if np.broadcast_shapes(out.shape, tuple(result.shape)) != out.shape:
+    if np.broadcast_shapes(out._shape, tuple(result.shape)) != out.shape:
         raise ValueError(f"an output of shape {out.shape} cannot take shape {result.shape}")
     result = cast(cast(result, dtype), out.dtype)
     if where is not True:
@@ -98,7 +97,7 @@ def _compares_exactly(operands: list[Any], dtype: np.dtype[Any]) -> bool:
         return True
     # NumPy rounds integers past 2**53, which shows only beside a float that is as large.
     (real,) = (o for o in operands if np.result_type(type_of(o)).kind == "f")
-    if type(real) is TracedArray and real._number is not None:
+    if type(real) is ndarray and real._number is not None:
         real = real._number.value
     return not is_symbolic(real) and not np.any(np.abs(concrete(real)) >= np.float64(2**53))
 
@@ -111,7 +110,7 @@ def _elementwise(ufunc: np.ufunc, *args: Any, out: Any = None, **options: Any) -
     loop = _loop(ufunc, operands, outs, options)
     where, order = options.pop("where", True), options.pop("order", "K")
     if options.keys() - {"subok", "axis"}:
-        raise unsupported(f"{name_of(ufunc)} with {', '.join(options)}=")
+        raise Unsupported(f"{name_of(ufunc)} with {', '.join(options)}=")
     options.pop("subok", None)
     if ufunc in _COMPARISONS and _compares_exactly(operands, loop[0]):
         tensors = list(map(for_op, operands))
@@ -122,9 +121,10 @@ def _elementwise(ufunc: np.ufunc, *args: Any, out: Any = None, **options: Any) -
     results = op(*tensors, **options)
     if where is not True and ufunc.nout == 1 and outs[0] is None:
         results = ops.where(read(array_of(where)), results, ops.zeros_like(results))
-    is_known = order == "C" or (order != "F" and is_in_c_order(operands))
+    shape = tuple((results if ufunc.nout == 1 else results[0]).shape)
+    like = layout_of(shape, ufunc, operands, {"order": order}, True) if outs[0] is None else None
     arrays = [
-        from_tensor(result, dtype, is_scalar=True, is_layout_known=is_known)
+        from_tensor(result, dtype, is_scalar=True, like=like)
         if target is None
         else store(target, result, dtype, where)
         for result, dtype, target in zip(
@@ -146,12 +146,13 @@ def _folded(method: str) -> Callable[..., Any]:
         array, out = array_of(array), out[0] if isinstance(out, tuple) else out
         given = out.dtype if dtype is None and out is not None else dtype
         dtype = getattr(ufunc, method)(np.ones(1, array.dtype), dtype=given).dtype
-        rest = map_leaves(lambda v: read(v) if type(v) is TracedArray else v, rest)
+        rest = map_leaves(lambda v: read(v) if type(v) is ndarray else v, rest)
         tensor = tensor_of(array, dtype)
-        result = getattr(numpy_ops, method)(ufunc, tensor, axis, tensor_type(dtype), **rest)
+        result = getattr(_table, method)(ufunc, tensor, axis, tensor_type(dtype), **rest)
         if out is not None:
             return store(out, result, dtype)
-        return from_tensor(result, dtype, is_scalar=True, is_layout_known=is_in_c_order(array))
+        like = layout_of(tuple(result.shape), getattr(ufunc, method), (array, axis), {}, True)
+        return from_tensor(result, dtype, is_scalar=True, like=like)
 
     return fold
 
@@ -159,11 +160,11 @@ def _folded(method: str) -> Callable[..., Any]:
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     check_writable(a, by_data=True)
     if b is None:
-        raise unsupported(f"{name_of(ufunc)}.at")
+        raise Unsupported(f"{name_of(ufunc)}.at")
     if array_of(b).dtype.kind in "fc" and not np.can_cast(array_of(b).dtype, a.dtype, "same_kind"):
-        raise unsupported(f"{name_of(ufunc)}.at of {array_of(b).dtype} into {a.dtype}")
+        raise Unsupported(f"{name_of(ufunc)}.at of {array_of(b).dtype} into {a.dtype}")
     key = map_leaves(lambda i: read(array_of(i)) if is_symbolic(i) else concrete(i), indices)
-    write(a, numpy_ops.updated_at(ufunc, read(a), key, tensor_of(b, a.dtype)))
+    write(a, _table.updated_at(ufunc, read(a), key, tensor_of(b, a.dtype)))
 
 
 METHODS: dict[str, Callable[..., Any]] = {

@@ -1,4 +1,4 @@
-"""NumPy's functions on traced arrays: through our op of the same name, or as written here."""
+"""NumPy's functions on arrays: through our op of the same name, or as written here."""
 
 from __future__ import annotations
 
@@ -8,15 +8,22 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from .._base.limits import refuse_masked
+from .._base.types import FLOAT32, NUMPY, narrowed, nearest, precision
 from .._graph.tensor import Tensor
-from . import masked
-from .array import Traced, TracedArray, is_symbolic, map_leaves
-from .memory import check_writable, from_tensor, is_in_c_order, read, weak, write
-from .numpy_ops import call_op, name_of, named, op_for, unsupported
-from .trace import refusal, tensor_type
-from .ufuncs import store
-from .values import array_of, common_type, for_op, tensor_of
-from .views import picked
+from .._runtime.data import TensorData
+from .._runtime.device import Device, DeviceLike, devices
+from .._runtime.placement import device_for_data, has_float64
+from . import _masked
+from ._array import concrete, is_symbolic, map_leaves, ndarray, restored
+from ._errors import Unsupported
+from ._memory import check_writable, from_data, from_tensor, read, uploaded, weak, write
+from ._order import layout_of
+from ._recording import current, is_numeric, is_ours, tensor_type
+from ._table import by_position, call_op, name_of, named, op_for
+from ._ufuncs import store
+from ._values import PYTHON_NUMBERS, array_of, common_type, for_op, tensor_of
+from ._views import viewed
 
 # They change their first argument.
 MUTATORS = {np.copyto, np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
@@ -31,9 +38,8 @@ _NEVER_SCALAR = {np.where, np.tensordot, np.select}
 
 
 def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any]) -> Any:
-    """Calls our op, and makes traced arrays of its results."""
+    """Calls our op, and makes arrays of its results."""
     out = arguments.pop("out", None)
-    is_known = function in _KEEP_C_ORDER and is_in_c_order(arguments)
     if arguments.get("dtype") is not None:
         arguments["dtype"] = tensor_type(arguments["dtype"])
     try:
@@ -41,17 +47,23 @@ def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any])
     except TypeError as error:
         if function in SIZED_BY_DATA or "depends on the data" in str(error):
             advice = f"the size of its result depends on data; use mg.{op.__name__} with size="
-            raise refusal(name_of(function), advice) from None
+            raise Unsupported(name_of(function), advice) from None
         raise
+
+    is_several = not isinstance(results, Tensor)
 
     def wrap(result: Any) -> Any:
         if not isinstance(result, Tensor):
             return result
-        if function in (np.allclose, np.array_equal):
+        if function in (np.allclose, np.array_equal) and current().is_explicit:
             return weak(result, bool)
-        return from_tensor(
-            result, is_scalar=function not in _NEVER_SCALAR, is_layout_known=is_known
+        shape, keeps_order = tuple(result.shape), function in _KEEP_C_ORDER
+        like = (
+            None
+            if is_several
+            else layout_of(shape, function, *by_position(function, arguments), keeps_order)
         )
+        return from_tensor(result, is_scalar=function not in _NEVER_SCALAR, like=like)
 
     results = map_leaves(wrap, results)
     if out is None:
@@ -60,7 +72,7 @@ def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any])
     if results.shape != out.shape:
         raise ValueError(f"{name_of(function)}: out has shape {out.shape}, not {results.shape}")
     if not np.can_cast(results.dtype, out.dtype, "same_kind"):
-        raise unsupported(f"{name_of(function)} of {results.dtype} with out= of {out.dtype}")
+        raise Unsupported(f"{name_of(function)} of {results.dtype} with out= of {out.dtype}")
     return store(out, read(results), results.dtype)
 
 
@@ -86,25 +98,23 @@ def array(
 ) -> Any:
     a, order = array_of(object, dtype), (order or "K").upper()
     dtype = a.dtype if dtype is None else np.dtype(dtype)
-    is_unsure = order in "CF" and not a._storage.is_layout_known
-    is_in_order = order in "AK" or (not is_unsure and a._shadow.flags[order])
-    if copy or a._is_scalar or dtype != a.dtype or not is_in_order:
-        if copy is False and not is_unsure:
+    if order not in "ACFK":
+        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}")
+    if copy or a._is_scalar or dtype != a.dtype or not (order in "AK" or a.flags[order]):
+        if copy is False:
             raise ValueError("unable to avoid a copy while creating an array as requested")
-        source = a
         a = _laid_out(tensor_of(a, dtype), dtype, order, a)
-        if is_unsure and not copy and dtype == source.dtype:
-            a._storage.may_alias(source._storage)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 
-def _laid_out(tensor: Tensor, dtype: Any, order: str, like: TracedArray | None) -> TracedArray:
-    is_known = order in "CF" or like is None or like._storage.is_layout_known
-    result = from_tensor(tensor, dtype, is_layout_known=is_known)
-    if order == "F" or (order != "C" and like is not None and not is_in_c_order(like)):
-        model = np.empty(result.shape, bool) if like is None else like._shadow
-        result._made = np.empty_like(model, dtype, order, shape=result.shape)  # type: ignore[call-overload]
-    return result
+def _laid_out(tensor: Tensor, dtype: Any, order: str, like: ndarray | None) -> ndarray:
+    is_plain = order == "C" or (order != "F" and (like is None or like._window is None))
+    if is_plain:
+        return from_tensor(tensor, dtype)
+    model = np.empty(0) if like is None else like._shadow
+    return from_tensor(
+        tensor, dtype, like=np.empty_like(model, dtype, order, shape=tuple(tensor.shape))
+    )  # type: ignore[call-overload]
 
 
 def _as_array(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:
@@ -124,9 +134,9 @@ def _full_like(
 ) -> Any:
     a = array_of(a)
     dtype, shape = a.dtype if dtype is None else dtype, a.shape if shape is None else shape
-    if is_symbolic(fill_value) or not (a._storage.is_layout_known or order in "CF"):
+    if is_symbolic(fill_value) or not current().is_explicit:
         return _full(shape, fill_value, dtype, order, a)
-    return Traced._dispatch(np.full_like, (a._shadow, fill_value, dtype, order), {"shape": shape})
+    return ndarray._dispatch(np.full_like, (a._shadow, fill_value, dtype, order), {"shape": shape})
 
 
 def _filled_like(value: int) -> Callable[..., Any]:
@@ -143,7 +153,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
     result = generic(np.nan_to_num, x, True, *args, **kwargs)
-    if copy or type(x) is not TracedArray or x._is_scalar:
+    if copy or type(x) is not ndarray or x._is_scalar:
         return result
     return store(x, read(result), x.dtype)
 
@@ -152,8 +162,8 @@ def _einsum(*operands: Any, **options: Any) -> Any:
     if len(operands) == 2 and type(operands[0]) is str and not options.keys() - {"optimize"}:
         spec, a = operands[0], array_of(operands[1])
         probe = np.zeros((1,) * a.ndim)
-        if np.may_share_memory(np.einsum(spec, probe), probe):
-            return picked(a, lambda x: np.einsum(spec, x), lambda t: ops.einsum(spec, t))
+        if a.ndim and np.may_share_memory(np.einsum(spec, probe), probe):
+            return viewed(lambda x: np.einsum(spec, x), a)
     return generic(np.einsum, *operands, **options)
 
 
@@ -174,7 +184,7 @@ def _spread(function: Any) -> Callable[..., Any]:
         axis, ddof = options.pop("axis", None), options.pop("ddof", 0)
         keepdims = options.pop("keepdims", False)
         if options:
-            raise unsupported(f"{name_of(function)} with where= and {', '.join(options)}=")
+            raise Unsupported(f"{name_of(function)} with where= and {', '.join(options)}=")
         a, where = array_of(a), array_of(where)
         squares = np.abs(a - np.mean(a, axis, keepdims=True, where=where)) ** 2
         count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
@@ -197,35 +207,106 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
 
 def _meshgrid(*xi: Any, copy: bool = True, **options: Any) -> Any:
     if not copy:
-        raise unsupported("np.meshgrid with copy=False")
+        raise Unsupported("np.meshgrid with copy=False")
     arrays = [array_of(x) for x in xi]
     grids = ops.meshgrid(*map(read, arrays), **options)
-    return tuple(
-        from_tensor(grid, a.dtype, is_layout_known=False)
-        for grid, a in zip(grids, arrays, strict=True)
-    )
+    return tuple(from_tensor(grid, a.dtype) for grid, a in zip(grids, arrays, strict=True))
 
 
 def _arange(*args: Any, **kwargs: Any) -> Any:
     """Its size depends on its arguments, so floats among them join the signature."""
     advice = "its size would too; use start + step * np.arange(count), or np.linspace"
     args, kwargs = map_leaves(
-        lambda v: v._value("np.arange", advice) if type(v) is TracedArray else v, (args, kwargs)
+        lambda v: v._value("np.arange", advice, "size") if type(v) is ndarray else v, (args, kwargs)
     )
     if is_symbolic((args, kwargs)):
-        raise refusal("np.arange of data", advice)
-    return Traced._dispatch(np.arange, args, kwargs)
+        raise Unsupported("np.arange of data", advice)
+    return ndarray._dispatch(np.arange, args, kwargs)
+
+
+def _sharing(function: Any) -> Callable[..., Any]:
+    def share(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (type(a) is type(b) is ndarray and a._storage.base is b._storage.base):
+            return False
+        if a._storage is not b._storage:
+            raise Unsupported(name_of(function))
+        root = a._storage.model()
+        return function(a._within(root), b._within(root), *args, **kwargs)
+
+    return share
 
 
 def _result_type_of(*values: Any) -> Any:
     def sample(value: Any) -> Any:
-        if type(value) is not TracedArray:
+        if type(value) is not ndarray:
             return value.dtype if isinstance(value, Tensor) else value
         return value.__class__() if value._is_weak else value.dtype
 
     return np.result_type(*map(sample, values))
 
 
+def _filled(value: int) -> Callable[..., Any]:
+    return lambda shape, dtype=None, order="C": _full(shape, value, np.dtype(dtype), order)
+
+
+def _refuse_copy(copy: bool | None) -> None:
+    if copy is False:
+        raise ValueError("unable to avoid a copy while creating an array as requested")
+
+
+def _is_python(value: Any) -> bool:
+    """Whether it is made of Python's numbers, which have no type. Its first element answers."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) in (*PYTHON_NUMBERS, list, tuple)
+
+
+def asarray(
+    obj: Any, /, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None
+) -> Any:
+    """An array of these values. Unless `obj` is one of ours, a later change to it has no effect.
+
+    Python's floats get the device's default float. float64 stays on the CPU if the default device
+    lacks it. A type that no device has, such as a string, gives one of NumPy's arrays.
+    """
+    if isinstance(obj, TensorData):
+        _refuse_copy(copy)
+        obj, copy = from_data(obj.to(layout="NCHW") if obj._is_packed else obj.copy()), None
+    if type(obj) is ndarray or current().is_explicit or is_symbolic(obj):
+        result = ndarray._dispatch(np.array, (obj, dtype), {"copy": copy})
+        if device is None or type(result) is not ndarray or result.device is Device(device):
+            return result
+        _refuse_copy(copy)
+        return result.to_device(device)
+    _refuse_copy(copy)
+    refuse_masked(obj, "asarray")
+    given = np.array(concrete(obj), dtype)
+    if dtype is None and is_numeric(given.dtype):
+        is_narrowed = _is_python(obj) and not has_float64(Device(device))
+        with precision(FLOAT32 if is_narrowed else NUMPY), np.errstate(over="ignore"):
+            own = narrowed(given.dtype).dtype if is_narrowed else given.dtype.newbyteorder("=")
+            given = given.astype(own, copy=False)
+    if device is not None and is_ours(given.dtype):
+        device_for_data(nearest(given.dtype), device, "asarray")
+    return uploaded(given, Device(device))
+
+
+def _restored(values: Any, device: str, is_scalar: bool) -> Any:
+    """On the default device, if this machine lacks the one that it was on."""
+    known = {str(present) for present in devices()} if device != "cpu" else {device}
+    return uploaded(
+        values[()] if is_scalar else np.array(values), Device(device if device in known else None)
+    )
+
+
+# Recorded even without an array among their arguments, except in a jitted function.
+CREATORS: dict[Any, Callable[..., Any]] = {
+    np.zeros: _filled(0),
+    np.empty: _filled(0),
+    np.ones: _filled(1),
+    np.full: _full,
+    restored: _restored,
+}
 SPECIAL: dict[Any, Callable[..., Any]] = {
     np.array: array,
     np.asarray: _as_array,
@@ -233,8 +314,10 @@ SPECIAL: dict[Any, Callable[..., Any]] = {
     np.ascontiguousarray: lambda a, dtype=None: array(a, dtype, order="C", copy=None, ndmin=1),
     np.asfortranarray: lambda a, dtype=None: array(a, dtype, order="F", copy=None, ndmin=1),
     np.copy: lambda a, order="K", subok=False: array(a, order=order),
-    np.astype: lambda x, dtype, copy=True: x.astype(dtype, copy=copy),
+    np.astype: lambda x, dtype, copy=True, device=None: x.astype(dtype, copy=copy),
     np.arange: _arange,
+    np.shares_memory: _sharing(np.shares_memory),
+    np.may_share_memory: _sharing(np.may_share_memory),
     np.full: _full,
     np.full_like: _full_like,
     np.zeros_like: _filled_like(0),
@@ -249,8 +332,9 @@ SPECIAL: dict[Any, Callable[..., Any]] = {
     np.std: _spread(np.std),
     np.apply_along_axis: _apply_along_axis,
     np.result_type: _result_type_of,
+    np.can_cast: lambda from_, *args, **kwargs: np.can_cast(from_.dtype, *args, **kwargs),
     np.diag: lambda v, k=0: v.diagonal(k) if np.ndim(v) == 2 else generic(np.diag, v, k),
-    np.nonzero: masked.nonzero,
-    np.flatnonzero: lambda a: masked.nonzero(array_of(a).ravel())[0],
-    np.where: lambda *args: masked.nonzero(*args) if len(args) == 1 else generic(np.where, *args),
+    np.nonzero: _masked.nonzero,
+    np.flatnonzero: lambda a: _masked.nonzero(array_of(a).ravel())[0],
+    np.where: lambda *args: _masked.nonzero(*args) if len(args) == 1 else generic(np.where, *args),
 }

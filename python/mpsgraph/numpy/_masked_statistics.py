@@ -1,4 +1,4 @@
-"""Functions of `x[mask]` that are composed of those which `_masked` has itself."""
+"""Functions of `x[mask]` that are composed of those which _masked.py has itself."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .masked import Selected
-from .memory import from_tensor
+from ._masked import NeedsLength, is_selected, ravel, selected
 
 _IGNORING_NAN: dict[Any, Any] = {
     np.median: np.nanmedian,
@@ -29,14 +28,14 @@ _WITHOUT_NAN: dict[Any, Any] = {
 def _line(x: Any, *unsupported: Any) -> Any:
     """A selection as one axis. `unsupported` has the options that must have been left out."""
     if any(unsupported):
-        x._refuse()
-    return x.ravel()
+        raise NeedsLength
+    return ravel(x)
 
 
 def _quantile(function: Any) -> Callable[..., Any]:
     def quantile(a: Any, *q: Any, **options: Any) -> Any:
         x = _line(a, q[function not in (np.median, np.nanmedian) :], options.keys() - {"q"})
-        filled = np.where(from_tensor(x._mask), x._values, np.nan)
+        filled = np.where(x._selection.mask, x._selection.full, np.nan)
         result = _IGNORING_NAN.get(function, function)(filled, *q, **options)
         if function in _IGNORING_NAN and x.dtype.kind == "f":
             result = np.where(np.isnan(x).any(), np.nan, result)[()]
@@ -49,7 +48,7 @@ def _skipping_nan(function: Any) -> Callable[..., Any]:
     def reduce(a: Any, *args: Any, **options: Any) -> Any:
         x = _line(a, args, options.keys() - {"dtype", "ddof"})
         if function in (np.nanmax, np.nanmin) and x.dtype.kind == "f":
-            found = function(np.where(from_tensor(x._mask), x._values, np.nan))
+            found = function(np.where(x._selection.mask, x._selection.full, np.nan))
             return np.where(np.isnan(x).all(), np.max(x), found)[()]
         return _WITHOUT_NAN[function](x[~np.isnan(x)], **options)
 
@@ -59,22 +58,23 @@ def _skipping_nan(function: Any) -> Callable[..., Any]:
 def _position(extreme: Any) -> Callable[..., Any]:
     def position(a: Any, *args: Any, **options: Any) -> Any:
         x = _line(a, args, options)
-        ranks = Selected(from_tensor((x._mask.cumsum() - 1).reshape(x._mask.shape)), x._mask)
-        return np.min(np.where((x == extreme(x)) | np.isnan(x), ranks, x._mask.size))
+        mask = x._selection.mask
+        ranks = selected((mask.cumsum() - 1).reshape(mask.shape), mask)
+        return np.min(np.where((x == extreme(x)) | np.isnan(x), ranks, mask.size))
 
     return position
 
 
 def _dot(a: Any, b: Any, **options: Any) -> Any:
-    if options or not (type(a) is type(b) is Selected and a.ndim == b.ndim == 1):
-        (a if type(a) is Selected else b)._refuse()
+    if options or not (is_selected(b) and a.ndim == b.ndim == 1):
+        raise NeedsLength
     products = a * b
     return np.sum(products, dtype=products.dtype)
 
 
 def _average(a: Any, axis: Any = None, weights: Any = None, **options: Any) -> Any:
-    if options or type(a) is not Selected or (weights is not None and np.ndim(weights) != a.ndim):
-        (a if type(a) is Selected else weights)._refuse()
+    if options or (weights is not None and np.ndim(weights) != a.ndim):
+        raise NeedsLength
     return np.mean(a, axis) if weights is None else np.sum(a * weights, axis) / weights.sum(axis)
 
 
@@ -86,5 +86,5 @@ COMPOSED: dict[Any, Callable[..., Any]] = {
     np.argmin: _position(np.min),
     np.average: _average,
     np.ptp: lambda a, *args, **options: np.max(a, *args, **options) - np.min(a, *args, **options),
-    np.ravel: Selected.ravel,
+    np.ravel: ravel,
 }

@@ -1,4 +1,4 @@
-"""Whatever NumPy accepts as an array, as a traced array or a tensor of NumPy's type."""
+"""Whatever NumPy accepts as an array, as a array or a tensor of NumPy's type."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from .. import ops
 from .._base.types import narrowed
 from .._graph.promotion import WeakTensor
 from .._graph.tensor import Tensor
-from .array import Traced, TracedArray, concrete, is_symbolic
-from .memory import cast, from_numpy, from_tensor, read
-from .trace import LARGE_CONSTANT, current, is_numeric, refusal
+from ._array import concrete, is_symbolic, ndarray
+from ._errors import Unsupported
+from ._memory import cast, from_numpy, from_tensor, read
+from ._recording import LARGE_CONSTANT, current, is_numeric, is_ours
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
@@ -21,23 +22,27 @@ _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 def check_plain(value: Any) -> None:
     """Refuses the kinds of array whose operators have meanings of their own."""
     kind = type(value)
-    if kind not in _PLAIN_ARRAYS and (issubclass(kind, np.ndarray) or hasattr(kind, "iloc")):
-        raise refusal(f"a {kind.__name__}", "convert it with np.asarray outside the function")
+    if kind not in _PLAIN_ARRAYS and (
+        issubclass(kind, np.ndarray) or hasattr(kind, "iloc") or hasattr(kind, "tocsr")
+    ):
+        raise Unsupported(f"a {kind.__name__}", "convert it with np.asarray outside the function")
 
 
 def array_of(value: Any, dtype: Any = None) -> Any:
     """`np.asarray(value)`. `dtype` is the type of the result only if that has to be assembled."""
-    if type(value) is TracedArray:
-        return value
+    if type(value) is ndarray:
+        return value._resolved()
     if isinstance(value, Tensor):
         return from_tensor(value, is_scalar=True)
-    if isinstance(value, Traced):
-        return np.asarray(value)  # which it refuses in its own words
     if not is_symbolic(value):
         check_plain(value)
         array = np.asarray(concrete(value), dtype)
-        if not is_numeric(array.dtype):
-            raise refusal(f"an array of {array.dtype}", "only numbers and bools can be traced")
+        if is_numeric(array.dtype) and not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder())
+        if not is_ours(array.dtype):
+            raise Unsupported(
+                f"an array of {array.dtype}", "use bools, and numbers no wider than float64"
+            )
         return from_numpy(array, [value])
     items = [array_of(item, dtype) for item in value]
     dtype = np.result_type(*{item.dtype for item in items}) if dtype is None else dtype
@@ -55,7 +60,7 @@ def tensor_of(value: Any, dtype: Any) -> Tensor:
 def for_op(leaf: Any) -> Any:
     """An argument as our ops take it. Small constants stay arrays, as they may be sizes."""
     leaf = concrete(leaf)
-    if type(leaf) is TracedArray:
+    if type(leaf) is ndarray:
         is_weak = leaf._is_weak and leaf.dtype != bool
         return WeakTensor(read(leaf)) if is_weak else read(leaf)
     check_plain(leaf)
@@ -65,14 +70,14 @@ def for_op(leaf: Any) -> Any:
 
 
 def type_of(value: Any) -> Any:
-    """The dtype of a traced array or a number, or the Python type of a weak one."""
-    if type(value) is TracedArray:
+    """The dtype of a array or a number, or the Python type of a weak one."""
+    if type(value) is ndarray:
         return value.__class__ if value._is_weak and value.dtype != bool else value.dtype
     return np.dtype(bool) if type(value) is bool else type(value)
 
 
 def operand_of(value: Any) -> Any:
-    """A Python number as it is, and anything else as a traced array."""
+    """A Python number as it is, and anything else as a array."""
     return value if type(value) in PYTHON_NUMBERS else array_of(value)
 
 

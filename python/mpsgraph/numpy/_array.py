@@ -1,0 +1,537 @@
+"""The array: NumPy's protocols, operators and methods, all of which lead to `_dispatch.call`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._graph.tensor import Tensor
+from .._runtime.data import TensorData
+from .._runtime.device import Device, DeviceLike
+from ._layout import Ints, Window, dense_strides, windowed
+from ._recording import Number, current
+from ._storage import Storage
+
+_NO_VALUE = (
+    "its value is not known while tracing. Use an mg op, or the NumPy function of the same name, "
+    "or make this call outside the jitted function"
+)
+_NO_ARRAY = (
+    f"{_NO_VALUE}. To index an ordinary array by traced data, or to store some in it, pass it as "
+    "an argument or copy it with np.array(...) inside the function"
+)
+_NO_BRANCH = (
+    "use np.where or mg.cond for a branch, mg.while_loop for a loop, and np.sort or np.any for "
+    "sorted and any; if it depends only on a float argument, name that in static="
+)
+_NO_SIZE = "sizes and ranges must be constants; use mg.fori_loop or mg.dynamic_slice"
+_NO_FLOAT = (
+    "keep it an array: use .astype(...) and np.* functions, not float or math.*; to store it in a "
+    "global array, pass that as an argument"
+)
+_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
+_SAME_AS_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod"),
+    *("cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel"),
+    *("repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
+    *("var",),
+)
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_OTHER_OPERATORS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return ndarray._dispatch(function, args, kwargs)
+
+
+class _Flags:
+    """`array.flags`, of which `writeable` can be set."""
+
+    def __init__(self, array: ndarray) -> None:
+        vars(self)["_array"] = array
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._array._shadow.flags, name)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._array._shadow.flags[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.lower() not in ("writeable", "w"):
+            raise AttributeError(f"the flag {name!r} cannot be set")
+        self._array.setflags(write=value)
+
+    __setitem__ = __setattr__
+
+    def __repr__(self) -> str:
+        return repr(self._array._shadow.flags)
+
+
+class ndarray:
+    """An array on a device, which means what NumPy's does. `asarray` and `zeros` make one.
+
+    Ops on it are recorded, and run when a value is wanted or enough of them have gathered.
+    """
+
+    __module__ = "mpsgraph.numpy"
+    __array_priority__ = 100.0
+
+    _storage: Storage
+    _window: Window | None  # None for all of the storage, in its own shape
+    _is_writeable = True
+    _is_scalar = False  # NumPy would give a scalar, which cannot be changed
+    _is_weak = False  # a Python number, which takes on the type of the array it meets
+    _number: Number | None = None
+    _selection: Any = None  # for `x[mask]`, until its length is needed
+
+    if TYPE_CHECKING:  # _dispatch.py supplies these
+
+        @staticmethod
+        def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+        @staticmethod
+        def _operate(
+            operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]
+        ) -> Any: ...
+        def __mpsgraph_tensor__(self, /) -> Tensor: ...
+        def _values(self, /, what: str = "", advice: str = "", kind: str = "value") -> Any: ...
+        def _data(self, /) -> TensorData: ...
+        def _flat(self, /) -> Any: ...
+        def _moved(self, device: Device, /) -> ndarray: ...
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise TypeError("make an array with a function, such as asarray, zeros or empty")
+
+    @staticmethod
+    def _on(storage: Storage, window: Window | None) -> ndarray:
+        array = object.__new__(ndarray)
+        if window and window == (0, storage.shape, dense_strides(storage.shape)):
+            window = None
+        array._storage, array._window = storage, window
+        if (recording := current()).is_explicit:
+            recording.made.append(weakref.ref(array))
+        return array
+
+    def _become(self, other: ndarray) -> None:
+        self._storage, self._window = other._storage, other._window
+        self._selection = None
+
+    def _resolved(self) -> ndarray:
+        """Itself, once its length is known."""
+        if self._selection is not None:
+            self._selection.resolve(self)
+        return self
+
+    @property
+    def _shape(self) -> Ints:
+        window = self._resolved()._window
+        return self._storage.shape if window is None else window.shape
+
+    @property
+    def _place(self) -> Window:
+        return self._resolved()._window or Window(0, self._shape, dense_strides(self._shape))
+
+    def _within(self, root: NDArray[Any]) -> NDArray[Any]:
+        """Its view of an ndarray that stands for its storage."""
+        view = root if self._window is None else windowed(root, self._window)
+        if not self._is_writeable:
+            view = view.view()
+            view.flags.writeable = False
+        return view
+
+    @property
+    def _shadow(self) -> NDArray[Any]:
+        """An ndarray with the strides that NumPy would give it, and its values if concrete."""
+        return self._within(self._resolved()._storage.model())
+
+    @property
+    def _is_concrete(self) -> bool:
+        """Whether its values are on the host, where NumPy computes with them at once."""
+        return self._selection is None and self._storage.is_concrete
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Makes `isinstance` answer in a jitted function as it would without jit."""
+        if self._is_weak:
+            return type(self.dtype.type().item())
+        if not current().is_explicit:
+            return ndarray
+        return self.dtype.type if self._is_scalar else np.ndarray
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _call(function, *args, **kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in _VERSIONS:
+            raise ValueError(f"version {api_version!r} of the array API standard is not supported")
+        return sys.modules[__package__]
+
+    def __getitem__(self, key: Any) -> Any:
+        return _call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _call(operator.setitem, self, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
+
+    def __divmod__(self, other: Any) -> Any:
+        return _call(np.divmod, self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return _call(np.divmod, other, self)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's type of its elements."""
+        return self._storage.dtype
+
+    @property
+    def device(self) -> Device:
+        """Where its values are."""
+        return self._storage.device
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> ndarray:
+        """Itself if it is on that device, and otherwise a copy there."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream")
+        return self if Device(device) is self.device else self._moved(Device(device))
+
+    @property
+    def shape(self) -> Any:
+        """The extents."""
+        if self._selection is not None and current().is_explicit:
+            return self._selection.shape
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self.reshape(shape)
+        if view._storage is not self._storage:
+            raise AttributeError("this shape needs a copy; use .reshape()")
+        self._become(view)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape) if self._selection is None else int(self._selection.ndim)
+
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(lambda self: self.transpose())
+    mT = property(lambda self: _call(np.matrix_transpose, self))
+    strides = property(lambda self: self._shadow.strides)
+    flags = property(_Flags)
+    flat = property(lambda self: self._flat(), lambda self, v: self.flat.__setitem__(..., v))
+    real = property(
+        lambda self: _call(np.real, self), lambda self, v: self.real.__setitem__(..., v)
+    )
+
+    @property
+    def imag(self) -> Any:
+        """The imaginary parts."""
+        return _call(np.imag, self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        self.imag[...] = value
+
+    @property
+    def base(self) -> ndarray | None:
+        """An array of all the memory that it is a view of, if it has only a part."""
+        is_whole = self._window is None and self._storage.base is self._storage
+        return None if is_whole else ndarray._on(self._storage.base, None)
+
+    def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
+        if write is not None:
+            self._is_writeable = bool(write)
+
+    def conjugate(self) -> Any:
+        return _call(np.conjugate, self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        np.empty(0, self.dtype).astype(dtype, casting=casting)
+        result = _call(np.array, self, dtype, order=order, copy=copy or None)
+        return result[()] if self._is_scalar else result
+
+    def copy(self, order: str = "C") -> Any:
+        return self.astype(self.dtype, order)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self._value("pickling")
+        if current().is_explicit:
+            return operator.getitem, ([value.copy("K") if self.ndim else value], 0)
+        return restored, (np.array(value), str(self.device), self._is_scalar)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.__reduce__()
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        return _call(np.reshape, self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return _call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return _call(np.ravel, self, order).copy()
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(np.ndarray.view, self[...] if self._is_scalar else self, *args, **kwargs)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return _call(np.compress, condition, self, *args, **kwargs)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value if np.ndim(value) == 0 else _call(np.reshape, value, ())
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = _call(np.sort, self, operator.index(axis), *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = _call(np.partition, self, *args, **kwargs)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        resized = np.array(self._value(".resize"))
+        resized.resize(*shape, refcheck=False)
+        if resized.size == self.size:
+            self.shape = resized.shape
+        elif self.base is not None:
+            raise ValueError("cannot resize this array: it does not own its data")
+        else:
+            self._become(restored(resized, str(self.device), False))
+
+    def tolist(self) -> Any:
+        """The values as nested lists."""
+        return self._values(".tolist() of data", _NO_VALUE).tolist()
+
+    def item(self, *index: Any) -> Any:
+        """One element, as a Python number."""
+        return self._values(".item() of data", _NO_VALUE).item(*index)
+
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self._value("a key, or a member of a set, made"))
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("len() of unsized object")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self._shape[0]))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def _value(self, what: str, advice: str = _NO_VALUE, kind: str = "value") -> Any:
+        """What it stands for, read-only. The floats that this takes then join the signature."""
+        if not self._is_concrete and self._number is None:
+            # An ndarray converts what indexes it, or is stored in it, in any of these ways.
+            current().met_ndarray = True
+        found = self._values(f"{what} of data", advice, kind)
+        return found.item() if self._is_weak else found[()] if self._is_scalar else found
+
+    def __bool__(self) -> bool:
+        return bool(self._values("a branch on data, bool()", _NO_BRANCH))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """In a jitted function it has the array's memory. Elsewhere no write reaches either way."""
+        what, storage = "a conversion to an ndarray", self._resolved()._storage
+        is_same = not copy and (dtype is None or dtype == self.dtype)
+        if current().is_explicit and is_same and self._is_writeable and not self._is_scalar:
+            current().met_ndarray |= not self._is_concrete
+            if not self._is_concrete:
+                current().note("host", f"{what} of data", _NO_ARRAY, np.asarray)
+            root = storage.writable_values("value", f"{what} of data", _NO_ARRAY)
+            return storage.base.lend(self._within(root))
+        found = self._value(what, _NO_ARRAY)
+        if copy is not False:
+            return np.array(found, dtype)
+        if self.device.kind == "cuda":
+            raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
+        storage.base.owns = False
+        return np.asarray(found, dtype, copy=False)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return TensorData.empty((1,), "uint8", self.device).__dlpack_device__()
+
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        """Its present values. Only `copy=False` shares memory, which must then not be written."""
+        return self._data().__dlpack__(copy=copy is not False, **options)
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._value("a size, a range or a list index made", _NO_SIZE, "size"))
+
+    def __int__(self) -> int:
+        return int(self._value("int()", "keep it an array, with .astype(int)"))
+
+    def __float__(self) -> float:
+        return float(self._value("float()", _NO_FLOAT))
+
+    def __complex__(self) -> complex:
+        return complex(self._value("complex()", "keep it an array, with .astype(complex)"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._value("round()", "use np.round"), digits)
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._value("bytes()"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value("the formatting"), spec) if spec else str(self)
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest of NumPy's attributes, which have no form on a device."""
+        kind = type(self.dtype.type().item()) if self._is_weak else self.dtype.type
+        if name[0] != "_" and self._is_scalar and hasattr(kind, name):
+            return getattr(self._value(f".{name}"), name)
+        if name[0] == "_" or not hasattr(np.ndarray, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if callable(method := getattr(np.ndarray, name)):
+            return functools.partial(_call, method, self)
+        return getattr(self.__array__(), name)
+
+    @property
+    def _has_values(self) -> bool:
+        is_known = self._is_concrete or self._number is not None
+        return is_known or not (self._storage.scopes or current().is_whole)
+
+    def __str__(self) -> str:
+        return str(self._value("the printing")) if self._has_values else repr(self)
+
+    def __repr__(self) -> str:
+        if not self._has_values:
+            shape = self._shape if self._selection is None else "?"
+            return f"ndarray(shape={shape}, dtype={self.dtype})"
+        if current().is_explicit:
+            return repr(self._value("the printing"))
+        return f"{repr(self._values())[:-1]}, device={str(self.device)!r})"
+
+
+def restored(values: NDArray[Any], device: str, is_scalar: bool) -> Any:
+    """Pickles name this function, so it keeps its name and its arguments."""
+    return ndarray._dispatch(restored, (values, device, is_scalar), {})
+
+
+def _add_methods() -> None:
+    def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+        return ndarray._operate(getattr(operator, f"__{name}__"), ufunc, operands)
+
+    def forward(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+        return lambda *operands: operate(name, ufunc, *operands)
+
+    def reflected(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+        return lambda self, other: operate(name, ufunc, other, self)
+
+    def in_place(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+        return lambda self, other: (
+            operate(name, ufunc, self, other)
+            if self._is_scalar
+            else _call(ufunc, self, other, out=(self,))
+        )
+
+    def method(function: Any) -> Callable[..., Any]:
+        return lambda *args, **kwargs: _call(function, *args, **kwargs)
+
+    for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
+        setattr(ndarray, f"__{name}__", forward(name, ufunc))
+    for name, ufunc in _ARITHMETIC.items():
+        setattr(ndarray, f"__r{name}__", reflected(name, ufunc))
+        setattr(ndarray, f"__i{name}__", in_place(name, ufunc))
+    for name in _SAME_AS_FUNCTIONS:
+        setattr(ndarray, name, method(getattr(np, name)))
+
+
+_add_methods()
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nest of tuples, lists, dicts and slices, with the function applied to the rest."""
+    kind = type(tree)
+    if kind is list or kind is tuple:
+        return kind([map_leaves(function, item) for item in tree])
+    if kind is dict:
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if kind is slice:
+        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return kind(*(map_leaves(function, item) for item in tree))
+    return function(tree)
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(leaves.append, tree)
+    return leaves
+
+
+def is_symbolic(tree: Any) -> bool:
+    """Whether anything in it is pending, or is data on a device."""
+    return any(
+        not leaf._is_concrete if type(leaf) is ndarray else isinstance(leaf, Tensor)
+        for leaf in leaves_of(tree)
+    )
+
+
+def concrete(tree: Any) -> Any:
+    """With NumPy's arrays in place of ours whose values are on the host."""
+    return map_leaves(
+        lambda leaf: leaf._shadow if type(leaf) is ndarray and leaf._is_concrete else leaf, tree
+    )

@@ -1,0 +1,275 @@
+"""The memory that an array and its views share, and the cut, which gives it values."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.shapes import TensorSpec
+from .._base.types import nearest
+from .._graph.scope import OPEN_SCOPES
+from .._graph.tensor import Tensor
+from .._runtime.data import TensorData
+from .._runtime.device import Device
+from .._runtime.placement import has_float64
+from ._layout import Ints, with_strides
+from ._recording import Recording, current, escaped, refusal, tensor_type
+from ._tape import CLOCK, Tape
+
+# What a program raises for bad values, whenever it is run.
+_FAULTS = (ArithmeticError, IndexError, TypeError, ValueError)
+IN_BODY = "compute it before mg.cond or the loop, or use mg's ops on it"
+
+
+class _Loan:
+    """The base of an ndarray that a library took, and of all its views. It lives while they do."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__
+
+
+class Storage:
+    """Its contents are a pending `value` of a `tape`, `data` on a device, or an ndarray, `host`.
+
+    Data is shared freely, and changes only if the storage `owns` it. `host` changes in place.
+    """
+
+    tape: Tape | None = None
+    value = 0
+    data: Any = None
+    host: NDArray[Any] | None = None
+    fault: tuple[type[Exception], tuple[Any, ...]] | None = None
+    owns = False
+    version = 0
+    spacing: Ints | None = None  # the strides that it would have in NumPy, if it has gaps
+    slot: int | None = None  # if it is an argument's
+    loans: tuple[Callable[[], Any], ...] = ()  # each gives None once its ndarray is gone
+    is_constant = False  # whether it stays on the host when they are
+    # By the clock: when the contents were first used in a graph, and when they left one.
+    first_use = stamp = 0
+
+    def __init__(self, shape: Ints, dtype: np.dtype[Any], device: Device) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.device = home_of(dtype, device)
+        self.scopes = OPEN_SCOPES.get()
+
+    @property
+    def base(self) -> Storage:
+        """The storage that has the contents."""
+        return self
+
+    @property
+    def is_concrete(self) -> bool:
+        return self.host is not None
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether an ordinary ndarray has the same memory."""
+        self.loans = tuple(loan for loan in self.loans if loan() is not None)
+        return bool(self.loans)
+
+    def is_local(self) -> bool:
+        """Whether it was made in the branch or loop body that is being recorded."""
+        return len(OPEN_SCOPES.get()) == len(self.scopes)
+
+    def check_readable(self) -> None:
+        if self.fault is not None:
+            raise self.fault[0](*self.fault[1])
+        if self.scopes and self.host is None:
+            scopes = OPEN_SCOPES.get()
+            if len(scopes) < len(self.scopes) or not all(map(operator.is_, self.scopes, scopes)):
+                raise escaped()
+
+    def tensor(self) -> Tensor:
+        """The contents, in the graph that is being recorded."""
+        self.check_readable()
+        recording = current()
+        if (host := self.host) is not None:
+            return recording.constant(host)
+        tape = recording.tape
+        self.first_use = self.first_use or next(CLOCK)
+        if self.tape is tape:
+            return tape.tensor(self.value)
+        data, dtype = self.settle(), tensor_type(self.dtype)
+        value = tape.input(data, self.shape, dtype)
+        tape.stamps[value] = self.stamp
+        return tape.tensor(value)
+
+    def assign(self, tensor: Tensor) -> None:
+        """Makes that its contents."""
+        tape = tensor._graph or current().tape
+        if not isinstance(tape, Tape):
+            raise TypeError(f"an array cannot hold {tensor!r}, which belongs to a Graph")
+        value = tape._adopt(tensor)._value
+        if self.tape is not tape and not self.scopes:
+            tape.live.append(weakref.ref(self))
+        self.tape, self.value, self.data, self.host, self.fault = tape, value, None, None, None
+        self.owns, self.first_use = False, 0
+
+    def settle(self, kind: str = "value", what: str = "a value", advice: str = IN_BODY) -> Any:
+        """Its data, for which what is pending runs. The rest says why, for a policy."""
+        self.check_readable()
+        if self.scopes:
+            raise refusal(f"{what} inside mg.cond or a loop's body", advice)
+        recording = current()
+        while (data := self.data) is None and (tape := self.tape) is not None:
+            if not recording.owns(tape):
+                compute(tape, [self])
+                continue
+            recording.note(kind, what, advice)
+            if recording.keeps_graph:
+                compute(tape, [self], keeps_graph=True)
+            else:
+                cut(tape)
+        self.check_readable()
+        if isinstance(data := self.data if data is None else data, TensorSpec):
+            raise escaped()
+        return data
+
+    def values(self, *why: str) -> NDArray[Any]:
+        """The contents on the host, which the caller must not change."""
+        if (host := self.host) is not None:
+            return host
+        return np.asarray(self.settle(*why)).astype(self.dtype, copy=False)
+
+    def model(self) -> NDArray[Any]:
+        """An ndarray with the strides that NumPy would give it."""
+        host = self.host
+        return with_strides(self.shape, self.dtype, self.spacing) if host is None else host
+
+    def writable_values(self, *why: str) -> NDArray[Any]:
+        """Moves the contents to the host, to be changed there until `release`."""
+        if (host := self.host) is None:
+            host = self.model()
+            host[...] = self.values(*why)
+            self.host, self.tape, self.data, self.owns = host, None, None, False
+        self.version += 1
+        return host
+
+    def release(self) -> None:
+        """Moves the contents back to the device, unless they belong on the host."""
+        if (host := self.host) is not None and not self.is_constant and not self.is_lent:
+            self.data, self.stamp = TensorData(host, device=self.device), next(CLOCK)
+            self.host, self.first_use = None, 0
+
+    def lend(self, view: NDArray[Any]) -> NDArray[Any]:
+        """That view of its memory on the host, for code that we do not follow."""
+        loan = _Loan(view)
+        self.loans = (*(self.loans if self.is_lent else ()), weakref.ref(loan))
+        return np.asarray(loan).view(view.dtype)
+
+
+def home_of(dtype: np.dtype[Any], device: Device) -> Device:
+    """The device, or the CPU if it lacks that type."""
+    return device if has_float64(device) or not nearest(dtype).is_double else Device("cpu")
+
+
+def now() -> int:
+    """A time that is later than every use and stamp so far."""
+    return next(CLOCK)
+
+
+def compute(tape: Tape, storages: list[Storage], keeps_graph: bool = False) -> None:
+    """Gives data to storages that are pending in the tape, or else the fault that each meets."""
+    pending: dict[int, list[Storage]] = {}
+    for storage in storages:
+        pending.setdefault(storage.value, []).append(storage)
+    groups = [list(pending)] if pending else []
+    while groups:
+        targets, fault = groups.pop(), None
+        results: list[Any] = [None]
+        try:
+            results = tape.run(targets)
+        except _FAULTS as error:
+            if len(targets) > 1:
+                groups += targets[: len(targets) // 2], targets[len(targets) // 2 :]
+                continue
+            fault = type(error), error.args
+        stamp = next(CLOCK)
+        for value, data in zip(targets, results, strict=True):
+            for storage in pending[value]:
+                # Another thread may have written it meanwhile.
+                if storage.tape is tape and storage.value == value:
+                    storage.data, storage.fault, storage.stamp = data, fault, stamp
+                    storage.owns = len(pending[value]) == 1
+                    storage.tape = tape if keeps_graph and not fault else None
+
+
+def finish(tape: Tape) -> None:
+    """Runs all that is pending in the tape, as one program."""
+    live = [s for s in dict.fromkeys(r() for r in tape.live) if s is not None and s.tape is tape]
+    compute(tape, [storage for storage in live if storage.data is None])
+    for storage in live:
+        if storage.tape is tape and storage.data is not None:
+            storage.tape = None
+
+
+def cut(tape: Tape) -> None:
+    """The same, and begins a new graph unless an op is in the middle of using this one."""
+    finish(tape)
+    if not current().depth and not OPEN_SCOPES.get():
+        current().close(tape)
+
+
+Recording._finish = staticmethod(finish)
+
+
+class Derived(Storage):
+    """A view of another storage that no window gives, such as its real parts.
+
+    `get` and `put` take it from the other's tensor and put it back. Without them that is done on
+    the host. `on_numpy` takes it from the other's root, and `like` from its model.
+    """
+
+    def __init__(
+        self,
+        parent: Storage,
+        on_numpy: Callable[[NDArray[Any]], NDArray[Any]],
+        get: Callable[[Tensor], Tensor] | None = None,
+        put: Callable[[Tensor, Tensor], Tensor] | None = None,
+        like: Callable[[NDArray[Any]], NDArray[Any]] | None = None,
+    ) -> None:
+        self.parent, self.on_numpy, self.get, self.put, self.like = parent, on_numpy, get, put, like
+        model = self.model()
+        super().__init__(model.shape, model.dtype, parent.device)
+        self.scopes = self.scopes if like else parent.scopes
+
+    @property
+    def base(self) -> Storage:
+        return self.parent.base
+
+    @property
+    def is_concrete(self) -> bool:
+        return self.like is None and self.parent.is_concrete
+
+    def check_readable(self) -> None:
+        self.parent.check_readable()
+        super().check_readable()
+
+    def tensor(self) -> Tensor:
+        if self.get is None:
+            return current().constant(self.values("value", "a view of another type"))
+        return self.get(self.parent.tensor())
+
+    def assign(self, tensor: Tensor) -> None:
+        assert self.put is not None
+        self.parent.assign(self.put(self.parent.tensor(), tensor))
+
+    def values(self, *why: str) -> NDArray[Any]:
+        root = self.parent.values(*why)
+        if self.get is None and not self.parent.is_concrete:  # it relies on the model's strides
+            root, dense = self.parent.model(), root
+            root[...] = dense
+        return self.on_numpy(root)
+
+    def model(self) -> NDArray[Any]:
+        return (self.like or self.on_numpy)(self.parent.model())
+
+    def writable_values(self, *why: str) -> NDArray[Any]:
+        return self.on_numpy(self.parent.writable_values(*why))

@@ -1,0 +1,198 @@
+"""The graph that arrays' pending values are in, with the data that it is to be fed.
+
+Python's floats are doubles. Where one is only converted, the converted value is fed instead. On a
+device without float64, all that a jitted function computes in float64 from floats and constants
+alone goes into a prelude, which runs on the CPU first.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._base.options import Options
+from .._base.types import DTYPES, DType
+from .._graph.graph import Graph
+from .._graph.record import OUTPUT_STRIDE
+from .._graph.tensor import NativeType, Tensor
+from .._runtime.data import TensorData
+from .._runtime.device import Device
+from .._runtime.placement import Double, Placement, has_float64
+from .._staging import programs
+from ._errors import Float64Arises
+
+# Their values do not follow from their inputs alone.
+_NOT_IN_PRELUDE = ("placeholder", "parameter", "variable", "cond", "while", "gradients", "kernel")
+# With those whose mode is "raise", they can fail for the values that they are given.
+_FAULTING = ("check", "cholesky", "eig", "eigh", "inverse", "lstsq", "pinv", "solve", "svd")
+CLOCK = itertools.count(1)
+
+
+class Tape(Graph):
+    """Values are the graph's own numbers for them.
+
+    With a `placement` it takes float64 on any device, and runs where that says.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        options: Options,
+        placement: Placement | None = None,
+        is_named: bool = False,
+        converts_feeds: bool = False,
+    ) -> None:
+        super().__init__()
+        self.device = self._preferred_device = device
+        self.options, self._is_named = options, is_named
+        self._placement = placement or self._placement
+        self._refuses_doubles = placement is None and not has_float64(device)
+        self._converts_feeds = converts_feeds
+        self._has_prelude = converts_feeds and not has_float64(device)
+        self.live: list[Any] = []  # weak references to the storages that are pending here
+        self.began = next(CLOCK)
+        self.may_fault = False
+        self.held_bytes = 0  # of what was copied from the host for it
+        self.feeds: dict[int, Any] = {}
+        self.slots: dict[int, int] = {}  # which of a call's values a placeholder takes
+        self.stamps: dict[int, int] = {}  # when a placeholder's data was computed
+        self.doubles: set[int] = set()
+        self._entered: dict[int, int] = {}  # placeholders, by the identity of their data
+        self._convertible: dict[int, DType] = {}  # those that can be fed in another type instead
+        self._converted: dict[tuple[int, str], int] = {}
+        self._in_prelude: dict[int, int] = {}  # what the prelude would compute for a value
+        self._prelude_results: dict[int, int] = {}  # by the placeholder that each feeds
+
+    def tensor(self, value: int) -> Tensor:
+        index, node = divmod(value, OUTPUT_STRIDE)
+        return Tensor(self, value, self._nodes.node(node).outputs[index])
+
+    def input(self, data: Any, shape: Sequence[int], dtype: DType, slot: int | None = None) -> int:
+        """The placeholder that this data is fed to."""
+        if slot is not None or (value := self._entered.get(id(data))) is None:
+            value = self._entered[id(data)] = self.placeholder(shape, dtype)._value
+            self.feeds[value] = data
+            if slot is not None:
+                self.slots[value] = slot
+            if self._has_prelude and dtype.is_double:
+                self._convertible[value] = dtype
+        return value
+
+    def number(self, number: Any, slot: int, dtype: DType) -> int:
+        """The placeholder of a Python number. It has no line, so a warning names its use."""
+        if (value := self._entered.get(~slot)) is None:
+            value = self._entered[~slot] = self._placeholder((), dtype, None, "")._value
+            self.feeds[value], self.slots[value] = number, slot
+            if self._converts_feeds and dtype.is_double:
+                self._convertible[value] = dtype
+            if self._has_prelude:
+                self._in_prelude[value] = value
+        return value
+
+    def _add_node(
+        self,
+        op: str,
+        inputs: list[int],
+        attrs: dict[str, Any],
+        sizes: list[tuple[str, int, int]],
+        origin: tuple[str, str, str],
+    ) -> tuple[int, list[NativeType]]:
+        hosted = [self._in_prelude[value] for value in inputs if value in self._in_prelude]
+        is_hosted = self._has_prelude and len(hosted) == len(inputs) and op not in _NOT_IN_PRELUDE
+        own, types = self._nodes.add(op, inputs, attrs, sizes, origin)
+        dtype = DTYPES[types[0][0]] if types else None
+        if dtype is not None and dtype.is_double:
+            if self._refuses_doubles:
+                raise Float64Arises(Double(dtype, origin[0], origin[2]))
+            self.doubles.add(own)
+        self.may_fault |= op in _FAULTING or attrs.get("mode") == "raise"
+        if op == "constant":
+            self.held_bytes += attrs["value"].nbytes
+        if dtype is None or len(types) > 1 or sizes:
+            return own, types
+        twin = own
+        if is_hosted and hosted != inputs:
+            twin = self._nodes.add(op, hosted, attrs, sizes, origin)[0]
+        if op == "cast" and self._is_fed_as(inputs[0], dtype):
+            own = self._fed_as(inputs[0], types[0])
+        elif is_hosted and dtype.is_double:
+            own = twin
+            self.doubles.add(own)
+        elif is_hosted and not self.doubles.isdisjoint(inputs):
+            own = self._new_placeholder(types[0])
+            self._prelude_results[own] = twin
+        if is_hosted:
+            self._in_prelude.setdefault(own, twin)
+        return own, types
+
+    def is_bypassed(self, tensor: Tensor) -> bool:
+        """Whether some use of it may be fed instead, where a gradient could not follow."""
+        groups = (self._convertible, self._in_prelude, self._converted.values())
+        return tensor.graph is self and any(tensor._value in group for group in groups)
+
+    def _is_fed_as(self, value: int, dtype: DType) -> bool:
+        own = self._convertible.get(value)
+        return own is not None and dtype.kind in (own.kind, "c") and not dtype.is_double
+
+    def _fed_as(self, value: int, kind: NativeType) -> int:
+        if (key := (value, kind[0])) not in self._converted:
+            own = self._converted[key] = self._new_placeholder(kind)
+            self.feeds[own] = self.feeds[value]
+            if value in self.slots:
+                self.slots[own] = self.slots[value]
+        return self._converted[key]
+
+    def _new_placeholder(self, kind: NativeType) -> int:
+        return self._placeholder(kind[1], kind[0], None, "")._value
+
+    def needed(self, candidates: Sequence[int], targets: Sequence[int]) -> list[int]:
+        """The placeholders that the targets depend on."""
+        feeds = _core.describe_feeds(_core.Program(self._nodes, candidates, targets, ()))
+        return [value for value, (*_, is_used) in zip(candidates, feeds, strict=True) if is_used]
+
+    def split(self, targets: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
+        """The targets' feeds, the prelude's feeds, and its results, which are the last feeds."""
+        feeds = self.needed([*self.feeds, *self._prelude_results], targets)
+        results = [self._prelude_results[value] for value in feeds if value not in self.feeds]
+        return feeds, self.needed(list(self.feeds), results) if results else [], results
+
+    def _fed(self, value: int) -> Any:
+        data = self.feeds[value]
+        if type(data) is TensorData and self._refuses_doubles:
+            return data
+        dtype = DTYPES[self._nodes.node(value).outputs[0][0]]
+        if type(data) is TensorData and data.dtype is dtype:
+            return data
+        with np.errstate(over="ignore"):
+            return np.asarray(data, dtype.dtype)
+
+    def run(self, targets: list[int]) -> list[TensorData]:
+        """The targets' values, each in memory of its own."""
+        feeds, device = {value: self._fed(value) for value in self.feeds}, self.device
+        if self.doubles and not has_float64(device):
+            return self._run_with_doubles(feeds, targets)
+        return programs.run(self, feeds, targets, device, self.options)
+
+    def _run_with_doubles(self, feeds: dict[int, Any], targets: list[int]) -> list[TensorData]:
+        hosted = [t for t in targets if t in self.doubles and t in self._in_prelude]
+        others = [target for target in targets if target not in hosted]
+        keys, _, results = self.split(others)
+        wanted, found = list(dict.fromkeys([*hosted, *results])), {}
+        if wanted:
+            cpu = Device("cpu")
+            found = dict(
+                zip(wanted, programs.run(self, feeds, wanted, cpu, self.options), strict=True)
+            )
+        if others:
+            feeds = {k: feeds[k] if k in feeds else found[self._prelude_results[k]] for k in keys}
+            program = _core.Program(self._nodes, keys, others, ())
+            named = self.device if self._is_named else None
+            device = self._placement.of_program(program, named, self.device)
+            found |= zip(
+                others, programs.run(self, feeds, others, device, self.options), strict=True
+            )
+        return [found[target] for target in targets]
