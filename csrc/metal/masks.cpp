@@ -17,7 +17,9 @@ Expr finite_mask(Expr mask, Expr row_maximum) {
     return maximum(mask - maximum(row_maximum, kLowest), kExcluded);
   }
   constexpr double kExcluded = -1e30;
-  return where(equal(mask, -INFINITY), 2 * kExcluded, maximum(mask, kExcluded));
+  // A row that lies wholly near or below that is raised first, so that it keeps its order.
+  const Expr raised = where(row_maximum < kExcluded / 2, mask - row_maximum + kExcluded / 2, mask);
+  return where(equal(mask, -INFINITY), 2 * kExcluded, maximum(raised, kExcluded));
 }
 
 // The mask keeps its own size on every axis but that of the keys.

@@ -11,7 +11,7 @@ from mpsgraph._graph.record import record
 ROOT = Path(__file__).parents[2]
 CSRC, PACKAGE = ROOT / "csrc", ROOT / "python" / "mpsgraph"
 SOURCES = {
-    path.relative_to(CSRC): path.read_text()
+    path.relative_to(CSRC): re.sub("//.*", "", path.read_text())
     for path in CSRC.glob("*/**/*")
     if path.suffix in (".h", ".cpp", ".mm", ".def")
 }
