@@ -1,5 +1,6 @@
 """A jitted function computes in NumPy's types, and leaves Metal only for NumPy's float64."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -7,6 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
+from mpsgraph._jit.array import leaves_of
+from mpsgraph._jit.dispatch import call
+from mpsgraph._jit.functions import MUTATORS
+from mpsgraph._jit.numpy_ops import OPS
+from mpsgraph._jit.trace import THREAD
 
 on_metal = pytest.mark.skipif("metal" not in mg.devices(), reason="needs Metal")
 
@@ -33,6 +39,9 @@ SINGLE = [
     "x > np.float64(0.1), x < np.sqrt(s * s), x == np.array([0.1, 0.7, 0.9, -2]), t > 1700002802.5",
     "t >= s + 1700002802, (x * 9).astype(np.int8) > s",
     "mg.fori_loop(0, 3, lambda i, c: c + s / 2 * x, x), x * mg.ones(4)",
+    "np.isin(x, s), np.digitize(x, np.linspace(0, s, 9)), np.digitize(x, [0.1, 0.7, 0.9])",
+    "np.percentile(x, s), np.histogram(x, 2, (0, s))[1], np.pad(x, 1, constant_values=s)",
+    "x[x > 0].mean(), np.sum(x, initial=s), np.gradient(x, s), np.isclose(x, s), (x + 0j) == [0.1]",
     "d.astype(np.float32) * x",
 ]
 
@@ -142,3 +151,48 @@ def test_float64_leaves_metal_with_one_warning(monkeypatch):
                 np.asarray(jitted(t, 3600.0)), hours(np.asarray(t), 3600.0), strict=True
             )
     assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)]
+
+
+CALLS = {
+    text: eval(f"lambda f, v, m, w, s: {text}")
+    for text in [
+        *("f(v)", "f(m)", "f(v, v)", "f(v, w)", "f(w, v)", "f(m, v)", "f(v, s)", "f(v, 2)"),
+        *("f(v, s, s)", "f([v, v])", "f([v[0], s])", "f(v, [0.25, 0.5, 0.75])", "f(v, weights=w)"),
+    ]
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_every_function_gives_numpys_types(dtype):
+    """Each is given whichever of these calls both NumPy and jit accept. Nothing is run."""
+    v, m = np.array([1, 2, 3], dtype), np.array([[3, 1, 0], [1, 3, 1], [0, 1, 3]], dtype)
+    w, ours, numpys = np.float32([1, 2, 3]), {}, {}
+
+    def types_of(result):
+        return [getattr(leaf, "dtype", None) or np.dtype(type(leaf)) for leaf in leaves_of(result)]
+
+    def trace(key, v, m, w, s):
+        function, text = key
+        with contextlib.suppress(TypeError, ValueError, IndexError):
+            result = CALLS[text](lambda *args, **kw: call(function, args, kw), v, m, w, s)
+            ours[key] = types_of(result)
+        THREAD.trace.refusal = None
+
+    for function in OPS.keys() - MUTATORS:
+        for text, make in CALLS.items():
+            if (
+                isinstance(function, np.ufunc)
+                and text.count(", v") + text.count(", w") >= function.nin
+            ):
+                continue  # that would be its output
+            with contextlib.suppress(Exception):
+                numpys[function, text] = types_of(make(function, v.copy(), m.copy(), w.copy(), 0.5))
+    keys = iter(numpys)
+    mg.jit(lambda v, m, w, s: [trace(key, +v, +m, +w, s) for key in keys], device="cpu")(
+        v, m, w, 0.5
+    )
+    assert len(ours) > 1000
+    assert {
+        (f.__name__, text): found for (f, text), found in ours.items() if found != numpys[f, text]
+    } == {}

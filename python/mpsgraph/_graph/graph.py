@@ -241,6 +241,10 @@ class Graph:
         """Its first output's value, and its outputs' types."""
         return self._nodes.add(op, inputs, attrs, sizes, origin)
 
+    def _is_known_to_host(self, tensor: Tensor) -> bool:
+        """Whether the host would compute it before the run, if it were float64."""
+        return False
+
     def _adopt(self, tensor: Tensor) -> Tensor:
         """The tensor in this graph, recording it first if it belongs to none."""
         if tensor._graph is self:

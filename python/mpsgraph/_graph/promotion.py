@@ -81,7 +81,9 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     elif hasattr(value, "__mpsgraph_tensor__"):  # an array that jit is tracing
         value = value.__mpsgraph_tensor__()
     elif isinstance(value, list | tuple | Shape) and _holds_tensors(value):
-        value = record("stack", promote(*value), axis=0)
+        # Numbers in a list are not weak to NumPy. A graph narrows the result all the same.
+        is_strong = dtype is None and PRECISION.get() is NUMPY
+        value = record("stack", promote(*(map(as_tensor, value) if is_strong else value)), axis=0)
     if not isinstance(value, Tensor):
         return _constant(value, dtype)
     if dtype is None or value.dtype is (wanted := as_dtype(dtype)):

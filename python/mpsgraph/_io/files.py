@@ -157,10 +157,13 @@ class Reader:
                 continue
             if name in pairs and dtype.name == "float64" and shape[-1] == 2:
                 dtype, shape = DTYPES[_PAIRS], shape[:-1]
+                pairs.remove(name)
             fill = functools.partial(_fill, self._file, self.subject, base + begin)
             self.tensors[name] = Stored.filled_by(dtype, shape, fill)
             if self.tensors[name].nbytes != stop - begin:
                 raise ValueError
+        if pairs:
+            raise ValueError
         return base + end
 
 

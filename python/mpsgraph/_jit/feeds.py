@@ -98,6 +98,9 @@ class TraceGraph(Graph):
             self._in_prelude.setdefault(own, twin)
         return own, types
 
+    def _is_known_to_host(self, tensor: Tensor) -> bool:
+        return tensor._value in self._in_prelude
+
     def is_bypassed(self, tensor: Tensor) -> bool:
         """Whether some use of it may be fed instead, where a gradient could not follow."""
         groups = (self._convertible, self._in_prelude, self._converted.values())

@@ -92,12 +92,14 @@ def _compares_exactly(operands: list[Any], dtype: np.dtype[Any]) -> bool:
     """
     if dtype.kind in "iu":
         return True
-    if dtype != np.float64 or not any(np.result_type(type_of(o)).kind == "f" for o in operands):
+    types = [np.dtype(type_of(operand)) for operand in operands]
+    inexact = [o for o, own in zip(operands, types, strict=True) if own.kind in "fc"]
+    if dtype not in (np.float64, np.complex128) or not inexact:
         return False
-    if not any(type_of(o) in (np.int64, np.uint64) for o in operands):
+    if not any(own in (np.int64, np.uint64) for own in types):
         return True
     # NumPy rounds integers past 2**53, which shows only beside a float that is as large.
-    (real,) = (o for o in operands if np.result_type(type_of(o)).kind == "f")
+    (real,) = inexact
     if type(real) is TracedArray and real._number is not None:
         real = real._number.value
     return not is_symbolic(real) and not np.any(np.abs(concrete(real)) >= np.float64(2**53))

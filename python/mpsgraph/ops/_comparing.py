@@ -118,8 +118,9 @@ def _holds(wide: DType, narrow: DType) -> bool:
     return wide.kind in "iu" or 8 * narrow.itemsize <= wide.digits
 
 
-def _is_small(x: Tensor) -> bool:
-    return x.graph is None or x.shape.rank == 0
+def _is_cheap(x: Tensor) -> bool:
+    """Whether rounding it costs the device next to nothing."""
+    return x.graph is None or x.shape.rank == 0 or x.graph._is_known_to_host(x)
 
 
 def _key_in(x: Any, dtype: DType) -> Key:
@@ -139,8 +140,8 @@ def _with_tensor(x: Tensor, other: Any) -> tuple[Key, Key] | None:
     if isinstance(other, np.ndarray):
         is_narrowed = x.dtype.kind in "fc" and PRECISION.get() is FLOAT32
         is_rounded = not (x.dtype.is_double or is_narrowed)
-    elif other.dtype.is_double and not x.dtype.is_double and _is_small(other):
-        is_rounded = x.dtype.kind != "c"  # so that the data is not widened for one number's sake
+    elif other.dtype.is_double and not x.dtype.is_double and _is_cheap(other):
+        is_rounded = x.dtype.kind != "c"  # so that the data is not widened for its sake
     else:
         common = result_type(x, other)
         is_wide = common.is_double and not (x.dtype.is_double or other.dtype.is_double)

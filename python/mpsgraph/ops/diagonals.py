@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base.limits import MAX_RANK
-from .._base.types import DTypeLike, default_float
+from .._base.types import DTypeLike, float32, int64
 from .._graph.promotion import as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -111,8 +111,8 @@ def vander(
 ) -> Tensor:
     """The first `N` powers of a vector, as columns, the highest first unless `increasing`."""
     x = of_rank("vander", x, 1)
-    if x.dtype.kind in "fc":
-        x = as_tensor(x, result_type(x, default_float()))
+    wide = result_type(x, int64)
+    x = x if x.dtype.kind == "u" and wide is float32 else as_tensor(x, wide)  # uint64 stays exact
     columns = broadcast_to(x[:, None], [x.size, x.size if N is None else N])
     powers = cumprod(columns, 1, exclusive=True)
     return finished(powers if increasing else powers[:, ::-1], name)

@@ -300,7 +300,8 @@ conj = conjugate
 
 def angle(z: TensorLike, deg: bool = False, *, name: str | None = None) -> Tensor:
     """The argument of a complex number, in radians unless `deg`."""
-    radians = arctan2(imag(z), real(z), name=None if deg else name)
+    z = as_tensor(z)
+    radians = arctan2(imag(z) if z.dtype.kind == "c" else 0, real(z), name=None if deg else name)
     return multiply(radians, 180 / math.pi, name=name) if deg else radians
 
 

@@ -91,7 +91,8 @@ def _from_real(a: TensorLike, n: int | None, axis: int, norm: Norm, inverse: boo
 def _to_real(x: Tensor, n: int | None, axis: int, norm: Norm, inverse: bool) -> Tensor:
     x, length = _length(x, 2 * (extent_of("irfft", x, axis) - 1) if n is None else n)
     half = _signal(_as_complex(x), None if n is None else length // 2 + 1, axis)
-    return _scaled(record("irfft", [half], n=length), length, axis, norm, inverse)
+    signal = _scaled(record("irfft", [half], n=length), length, axis, norm, inverse)
+    return as_tensor(signal, result_type(x, 0.0).real)
 
 
 def fft(

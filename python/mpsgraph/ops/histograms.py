@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.shapes import described
-from .._base.types import DType, default_float, int32, int64, uint8
+from .._base.types import DType, bfloat16, default_float, int32, int64, uint8
 from .._graph.promotion import _holds_tensors, as_tensor, promote, result_type
 from .._graph.tensor import Tensor, TensorLike
 from ._compose import (
@@ -133,7 +133,8 @@ def _bins(a: TensorLike, bins: Any, range: Sequence[Any] | None, follows_data: b
         some = concatenate([x, as_tensor([0, 1], x.dtype)])[: x.size + 2 * (operand(x.size) == 0)]
         range = some.min(), some.max()
     low, high = range
-    dtype = result_type(low, high, x if follows_data else 0.0, 0.0).compute
+    dtype = result_type(low, high, x if follows_data else 0.0, 0.0)
+    dtype = dtype.compute if dtype is bfloat16 else dtype  # whose edges would run together
     found = _equal_bins(x, as_size(bins), low, high, dtype)
     return _given_bins(found.edges) if follows_data and x.dtype.kind == "f" else found
 
@@ -155,9 +156,11 @@ def histogramdd(
     name: str | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """The histogram, in floats, of (N, D) points or of D vectors, and each axis's edges."""
-    if not isinstance(sample, list | tuple):
+    if not isinstance(sample, list | tuple) or not any(as_tensor(v).ndim for v in sample[:1]):
         points = of_rank("histogramdd", sample, 1, 2)
         sample = [points] if points.ndim == 1 else list(points.T)
+    elif default_float().is_double:  # NumPy gives the vectors, and so the edges, one type
+        sample = promote(*map(as_tensor, sample))
     each = [bins] * len(sample) if isinstance(bins, int) else bins
     axes = [
         _bins(column, count, limits, False)

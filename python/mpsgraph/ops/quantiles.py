@@ -124,7 +124,9 @@ def _quantile(
         raise ValueError(f"quantile: there is no method {method!r}")
     x = as_tensor(a)
     is_whole = scale == 1 and result_type(q).kind != "f"  # NumPy then has nothing to interpolate
-    dtype = x.dtype if method in _PICKING else result_type(x, 0.0 if is_whole else q, 0.0)
+    is_integers = type(q) not in (int, WeakTensor) and result_type(q).kind != "f"
+    fraction = 0.0 if is_whole else result_type(q, 0.0) if is_integers else q
+    dtype = x.dtype if method in _PICKING else result_type(x, fraction, 0.0)
     x, real = as_tensor(x, dtype.compute), dtype.compute.real if dtype.kind in "fc" else float32
     q = _checked(q, scale, method, real)
     axes = axis_indices("quantile", axis, x.ndim)

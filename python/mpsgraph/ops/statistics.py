@@ -72,7 +72,10 @@ def average(
         result = mean(a, axis, keepdims=keepdims, name=name)
         total = sum(ones_like(a, int32), axis, keepdims=keepdims).astype(result.dtype)
     else:
-        (x, w), dtype = widened(as_tensor(a), _weights_like(as_tensor(weights), as_tensor(a), axis))
+        x = as_tensor(
+            a, result_type(a, weights, default_float()) if result_type(a).kind in "biu" else None
+        )
+        (x, w), dtype = widened(x, _weights_like(as_tensor(weights), x, axis))
         w, unit = scaled(w, axis, bound=4)
         total = sum(w, axis, keepdims=keepdims)
         total = checked(total, total == 0, ValueError, "average: the weights sum to zero")
