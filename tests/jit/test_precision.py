@@ -1,6 +1,7 @@
 """A jitted function computes in NumPy's types, and leaves Metal only for NumPy's float64."""
 
 import contextlib
+import itertools
 import pickle
 
 import numpy as np
@@ -179,20 +180,18 @@ def test_every_function_gives_numpys_types(dtype):
             ours[key] = types_of(result)
         THREAD.trace.refusal = None
 
-    for function in OPS.keys() - MUTATORS:
-        for text, make in CALLS.items():
-            if (
-                isinstance(function, np.ufunc)
-                and text.count(", v") + text.count(", w") >= function.nin
-            ):
-                continue  # that would be its output
+    for function, text in itertools.product(OPS.keys() - MUTATORS, CALLS):
+        arrays = 1 + text.count(", v") + text.count(", w")
+        if arrays <= getattr(function, "nin", arrays):  # a further one is a ufunc's output
             with contextlib.suppress(Exception):
-                numpys[function, text] = types_of(make(function, v.copy(), m.copy(), w.copy(), 0.5))
+                numpys[function, text] = types_of(CALLS[text](function, +v, +m, +w, 0.5))
     keys = iter(numpys)
-    mg.jit(lambda v, m, w, s: [trace(key, +v, +m, +w, s) for key in keys], device="cpu")(
-        v, m, w, 0.5
-    )
+
+    @mg.jit(device="cpu")
+    def trace_all(v, m, w, s):
+        for key in keys:
+            trace(key, +v, +m, +w, s)
+
+    trace_all(v, m, w, 0.5)
     assert len(ours) > 1000
-    assert {
-        (f.__name__, text): found for (f, text), found in ours.items() if found != numpys[f, text]
-    } == {}
+    assert [(key, found) for key, found in ours.items() if found != numpys[key]] == []

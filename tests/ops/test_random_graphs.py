@@ -142,7 +142,7 @@ def grow(rng, pool):
         assert "c" in (a.dtype.kind, b.dtype.kind)  # NumPy orders complex numbers, and we do not
         return
     pool.append((expected.astype(tensor.dtype.dtype), tensor))
-    assert tensor.dtype == mg.result_type(expected.dtype)
+    assert tensor.dtype == mg.result_type(expected)
 
 
 def check_random_graph(seed, device):
