@@ -123,7 +123,7 @@ def test_mistakes_raise_and_touch_nothing(device):
     frozen = mg.TensorData(raw, shape=X.shape, dtype="float32", layout="NC4HW4")
     for message, mistake in [
         ("no layout", lambda: data.to(layout="NCWH")),
-        ("channel axis", lambda: packed(np.ones(4), device)),
+        ("channel axis", lambda: packed(np.ones(4, np.float32), device)),
         ("channel axis", lambda: mg.TensorData(np.ones(4), layout="NHWC")),
         ("copy=False", lambda: mg.TensorData(X, layout="NC4HW4", copy=False)),
         ("384 bytes", lambda: mg.TensorData(raw[4:], shape=X.shape, dtype="f", layout="NC4HW4")),
