@@ -31,7 +31,6 @@ x = g.placeholder(a.shape)
 np.testing.assert_allclose(g.run({x: a}, x @ x, device="cpu"), a @ a, rtol=1e-4)
 
 command = Path(sys.executable).with_name("mpsgraph")
-subprocess.run(
-    [command, "check", "--device=cpu", "--only=mode/*"], check=True, stdout=subprocess.DEVNULL
-)
+only = ["--only=mode/*", "--only=op/add/*", "--only=gradient/conv1d*"]
+subprocess.run([command, "check", "--device=cpu", *only], check=True, stdout=subprocess.DEVNULL)
 print(f"mpsgraph {mg.__version__} installs and runs")

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ def rows(status):
     return [
         (section.split()[0], selector, detail)
         for section in sections
-        for selector, detail in re.findall(rf"\| `(.+?)` \| {status} \| (.+) \|", section)
+        for selector, detail in re.findall(rf"\| `(.+?)` \| {status} \| (.+?) \|", section)
     ]
 
 
@@ -143,3 +144,38 @@ def test_only_an_explicit_nonzero_is_mpsgraphs_b118(function, is_called):
         result = run(function, x, device="metal")
     assert bool(sent["nonZeroIndicesOfTensor:name:"]) == is_called
     assert_matches(result, run(function, x, device="cpu"))
+
+
+def untried_selectors():
+    """Those that we send and nobody is known to have run."""
+    page = (ROOT / "docs" / "selectors.md").read_text()
+    return set(re.findall(r"\| `(\S+)` \| Called \| .+ \| Nobody known \|", page))
+
+
+# The functions of csrc/metal/ that only rare ops reach.
+RARE = ["translate_sparse_matmul", "translate_stencil", "simple_rnn"]
+
+
+def test_only_rare_ops_rest_on_a_selector_that_nobody_has_run():
+    sent_by = runpy.run_path(str(ROOT / "scripts" / "selectors"))["selectors_sent"]
+    rare = re.compile(rf"^\S+ ({'|'.join(RARE)})\(.*?^}}", re.DOTALL | re.MULTILINE)
+    source = "".join(path.read_text() for path in (ROOT / "csrc" / "metal").rglob("*.mm"))
+    assert sorted(rare.findall(source)) == sorted(RARE)
+    assert untried_selectors() and not untried_selectors() & sent_by(rare.sub("", source))
+
+
+@pytest.mark.skipif("STANDIN_LIBRARY" not in os.environ, reason="runs under tests/apple/run")
+def test_common_relatives_of_the_rare_ops_do_not_reach_them():
+    from standin import control
+
+    def relatives(x):
+        return [
+            *(mg.convolve(x.ravel(), x[:, :, :4].ravel()), mg.correlate(x.ravel(), x[0, 0])),
+            *(mg.stencil(x, sample((7, 7))), mg.stencil(x, sample((4, 4, 4))), x @ x.mT),
+            mg.gru(x, [(sample((6, 8)), sample((6, 2)))])[0],
+            mg.lstm(x, [(sample((8, 8)), sample((8, 2)))])[0],
+        ]
+
+    with control.counting() as sent:
+        run(relatives, sample((4, 8, 8)), device="metal")
+    assert sent["compiles"] and not untried_selectors() & set(sent)

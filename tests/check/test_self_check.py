@@ -30,9 +30,13 @@ cases.load()
 DERIVED = {
     "attention": "batched_attention",
     "avg_pool_grad": "avg_pool",
+    "batch_norm_grad": "batch_norm",
+    "cholesky_factor": "cholesky",
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
+    "householder_product": "qr",
     "join_steps": "recurrent",
+    "log_determinant_change": "slogdet",
     "max_pool_grad": "max_pool",
     "slice": "index",
     "slice_update": "index_update",

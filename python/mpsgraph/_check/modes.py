@@ -111,8 +111,32 @@ def _feeds(device: mg.Device) -> None:
     unaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     for x in (np.asfortranarray(X), X[::-1], X[1:], X.astype(">f8"), unaligned, X.tolist()):
         assert_matches(exe(x), _expected(np.asarray(x)))
-    large = sample((20_000, 7))  # spans many pages, so that it may be wrapped (B91)
+    large = sample((20_000, 7))  # spans many pages
     assert_matches(exe(large[3:]), _expected(large[3:]))
+
+
+def _feeds_that_start_on_a_page(device: mg.Device) -> None:
+    """Metal uses such an array's own memory, and its last page is only partly the array's (B91)."""
+    values, page = sample((40_001, 7)), 2**14
+
+    def on_a_page() -> Array:
+        room = np.zeros(values.nbytes + page, np.uint8)
+        start = -room.ctypes.data % page
+        return room[start : start + values.nbytes].view(np.float32).reshape(values.shape)
+
+    x, out = on_a_page(), on_a_page()
+    x[:] = values
+    _compiled(device)(x, out=out)
+    assert_matches(out, _expected(values))
+
+
+def _views_of_device_memory(device: mg.Device) -> None:
+    """Feeds and results that start in the middle of a buffer (B88-B90)."""
+    shape = (3, *X.shape)
+    xs, outs = (np.asarray(mg.TensorData.empty(shape, device=device)) for _ in range(2))
+    xs[:], outs[:] = sample(shape), 9
+    _compiled(device)(xs[2], out=outs[1])
+    assert_matches(outs, [np.full(X.shape, 9.0), _expected(xs[2]), np.full(X.shape, 9.0)])
 
 
 def _memory(device: mg.Device) -> None:
@@ -199,6 +223,7 @@ def checks() -> Iterator[tuple[str, Check]]:
     for check in (
         *(_graph_runs, _changing_shapes, _odd_feeds_and_targets, _awaited, _events),
         *(_long_command_buffer, _out, _feeds, _memory, _variables_and_threads, _failed_run),
+        *(_feeds_that_start_on_a_page, _views_of_device_memory),
         *(_options, _jit, _saving, _export, _export_of_whole_programs),
     ):
         yield f"mode/{check.__name__.lstrip('_')}", check
