@@ -31,18 +31,18 @@ DERIVED = {
     "attention": "batched_attention",
     "avg_pool_grad": "avg_pool",
     "batch_norm_grad": "batch_norm",
-    "cholesky_factor": "cholesky",
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
     "householder_product": "qr",
     "join_steps": "recurrent",
-    "log_determinant_change": "slogdet",
     "max_pool_grad": "max_pool",
     "slice": "index",
     "slice_update": "index_update",
     "split_steps": "recurrent",
     "watch": "gradients",
 }
+# Only saved files hold these, and the tests of the file format run them.
+ONLY_SAVED = {"cholesky_factor", "log_determinant_change"}
 FAULTY_WORKER = """
 import os, resource, sys, time
 from mpsgraph._check import catalogue, compare, worker
@@ -75,7 +75,7 @@ def test_every_op_has_a_check():
         ops = set(recorded_ops(graph._nodes))
         recorded |= ops
         differentiated |= ops if each.order else set()
-    assert set(_core.op_names()) - recorded == set(DERIVED)
+    assert set(_core.op_names()) - recorded == set(DERIVED) | ONLY_SAVED
     assert set(DERIVED.values()) <= differentiated | {"gradients"}
 
 
