@@ -70,11 +70,9 @@ void ModuleLoader::add(std::shared_ptr<Module> module) {
 }
 
 void ModuleLoader::finish() {
-  for (Wait wait; !waiting_.empty() || !running_.empty();) {
-    advance(static_cast<int>(1000 * kInterruptInterval));
+  while (!waiting_.empty() || !running_.empty()) {
     check_cancelled();
-    Lock lock = lock_runtime();
-    wait.sleep(lock, 0);
+    advance(static_cast<int>(1000 * kInterruptInterval));
   }
 }
 

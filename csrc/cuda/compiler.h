@@ -40,7 +40,7 @@ class ModuleLoader {
   ~ModuleLoader();
 
   void add(std::shared_ptr<Module> module);
-  // Waits for them all, and yields to Ctrl-C.
+  // Waits for them all, unless the compile is cancelled.
   void finish();
 
  private:

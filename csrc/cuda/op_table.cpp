@@ -147,7 +147,7 @@ constexpr OpKernel kKernels[] = {
     whole("fft", kComplex, add_fft),
     whole("rfft", kSingle | kDouble, add_rfft, input_has_small_factors),
     whole("irfft", kComplex, add_irfft, result_has_small_factors),
-    whole("matmul", kInexact, add_matmul, nullptr, matmul_reads),
+    whole("matmul", kInexact, add_matmul, supports_matmul, matmul_reads),
     whole("attention", kHalves, add_attention, supports_attention, attention_reads),
     whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads),
     whole("conv_input_grad", kFloats, add_conv_input_gradient, has_two_or_three_spatial_axes),

@@ -115,7 +115,8 @@ def test_long_sums_do_not_drift(dtype):
         bins = (x < 0).astype("int32")
         (gradient,) = mg.gradients((mg.take(table, bins) * x).sum(), [table])
         pooled = mg.avg_pool2d(x[:1_000_000].reshape(1, 1, 1000, 1000), 1000) * count
-        return x.sum(), mg.cumsum(x)[-1], gradient[0], mg.bincount(bins, x, 2)[0], pooled
+        counted = mg.bincount(bins, x, 2)[0]
+        return x.sum(), mg.cumsum(x)[-1], gradient[0], counted, pooled, x @ mg.sign(x)
 
     for total in run(sums, np.full(count, tenth)):
         assert_allclose(total, float(tenth) * count, rtol=16 * np.finfo(dtype).eps)
@@ -154,3 +155,32 @@ def test_wide_types_fit_in_shared_memory():
 def test_float64_rounds_to_float16_once():
     values = np.array([1 + 2**-11 + 2**-40, 1 + 2**-11])
     assert_array_equal(run(lambda x: [x.astype("float16")], values)[0], [1 + 2**-10, 1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize(("batch", "m", "k"), [(1, 3, 4_000_000), (3, 1, 65_536), (70, 2, 66_001)])
+def test_deep_products_do_not_drift(batch, m, k, dtype):
+    rows = (np.arange(1, batch * m + 1).reshape(batch, m, 1) / 10).astype(dtype)
+    last = (rows * 1000).astype(dtype)
+    a = np.concatenate([np.broadcast_to(rows, (batch, m, k - 1)), last], -1)
+    wide = [x.astype(np.result_type(dtype, float)) for x in (rows, last)]
+    expected = (k - 1) * wide[0] @ wide[0].mT + wide[1] @ wide[1].mT + 1
+    by_rows = run(lambda a: [a @ a.mT + 1], a)
+    by_columns = run(lambda a: [a.mT @ a + 1], np.ascontiguousarray(a.mT))
+    for result in *by_rows, *by_columns:
+        assert_allclose(result, expected, rtol=256 * np.finfo(dtype).eps)
+
+
+def test_unfolded_float64_convolutions_and_their_gradients():
+    x, w = sample((2, 16, 9, 8), "float64"), sample((5, 16, 3, 3), "float64")
+
+    def results(x):
+        weights = x.graph.constant(w, w.dtype)
+        y = mg.conv2d(x, weights, padding=1)
+        return y, *mg.gradients((y * y).sum() / 2, [weights])
+
+    y, gradient = run(results, x)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    assert_allclose(y, np.einsum("nchwij,ocij->nohw", windows, w), rtol=0, atol=1e-12)
+    assert_allclose(gradient, np.einsum("nchwij,nohw->ocij", windows, y), rtol=0, atol=1e-10)

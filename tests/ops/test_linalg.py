@@ -121,8 +121,8 @@ def test_a_failed_factorisation_leaves_variables_as_they_were(device, g):
 def test_profile_names_a_step_on_the_host(device, g):
     a = g.placeholder((3, 3))
     exe = g.compile([a], la.svdvals(a * 2) + 1, device=device)
-    (label,) = [step.label for step in exe.profile(sample((3, 3))).steps if "svd" in step.label]
-    assert label.startswith("on the host") == (device == "metal")
+    labels = [step.label for step in exe.profile(sample((3, 3))).steps if "svd" in step.label]
+    assert {label.startswith("on the host") for label in labels} == {device == "metal"}
 
 
 @pytest.mark.parametrize("batch", [2, -1])

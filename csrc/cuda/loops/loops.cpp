@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cuda/loops/loop_shapes.h"
+#include "graph/op.h"
 #include "loops/loop_space.h"
 
 namespace mg::cuda {
@@ -190,6 +191,26 @@ void add_strided_copy(Planner& planner, const TensorType& type, const Strided& t
   LoopSpace(type.shape).finish(loop, false);
   add_loop(planner, loop,
            [&](Value side) { return sides[side.node]->start + -misalignment(side.node); });
+}
+
+void add_sum_of_parts(Planner& planner, DType dtype, int64_t parts, int64_t count, Ref to,
+                      Ref from) {
+  const int64_t reals = is_complex(dtype) ? 2 * count : count;
+  const DType real = real_type(dtype);
+  const Loop loop{{reals, parts},
+                  1,
+                  {{.kind = Kind::Load, .dtype = real, .access = {{0, 0}, 0, {1, reals}}},
+                   {.kind = Kind::Reduce,
+                    .dtype = real,
+                    .op = &op_named("sum"),
+                    .arguments = {0},
+                    .per_row = true},
+                   {.kind = Kind::Store,
+                    .dtype = real,
+                    .arguments = {1},
+                    .access = {{1, 0}, 0, {1, 0}},
+                    .per_row = true}}};
+  add_row_loop(planner, loop, [&](Value side) { return side.node == 0 ? from : to; });
 }
 
 }  // namespace mg::cuda

@@ -18,4 +18,8 @@ struct Strided {
 void add_strided_copy(Planner& planner, const TensorType& type, const Strided& to,
                       const Strided& from);
 
+// Adds up `parts` arrays of `count` numbers that follow each other.
+void add_sum_of_parts(Planner& planner, DType dtype, int64_t parts, int64_t count, Ref to,
+                      Ref from);
+
 }  // namespace mg::cuda

@@ -106,7 +106,8 @@ void add_conv(const Job& strided) {
 void add_conv_input_gradient(const Job& job) { add_by_cudnn(job, convolution_of(job, Unknown::X)); }
 
 void add_conv_weight_gradient(const Job& job) {
-  add_by_cudnn(job, convolution_of(job, Unknown::W));
+  const Convolution given = convolution_of(job, Unknown::W);
+  if (!add_unfolded_weight_gradient(job, given.window)) add_by_cudnn(job, given);
 }
 
 }  // namespace mg::cuda

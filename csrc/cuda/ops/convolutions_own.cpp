@@ -15,7 +15,30 @@ constexpr int64_t kMostPatchPixels = 4096;
 // float32 engines, which do not split their sums as cuBLASLt does.
 constexpr int64_t kFewResults = 2048;
 constexpr int64_t kShortestSplitSum = 128;
-constexpr int64_t kMostUnfoldedBytes = 64 << 20;
+// In float64 a matrix product is much faster than cuDNN, so far more is worth unfolding.
+constexpr int64_t kMostUnfoldedBytes = 64 << 20, kMostUnfoldedFloat64Bytes = 1 << 30;
+
+// Lays each window of the job's first input out as a row of a matrix, if that pays.
+std::optional<Ref> unfolded_image(const Job& job, const Window& window) {
+  const Operand& x = job.inputs[0];
+  const int64_t pixel_bytes = x.type.shape.back() * itemsize(x.type.dtype);
+  const int64_t taps = element_count(window.taps),
+                windows = window.batch * element_count(window.outputs);
+  const int64_t most_bytes =
+      is_double(x.type.dtype) ? kMostUnfoldedFloat64Bytes : kMostUnfoldedBytes;
+  if (job.node.attrs.integer("groups") != 1 || taps * x.type.shape.back() < kShortestSplitSum ||
+      windows > most_bytes / (taps * pixel_bytes)) {
+    return std::nullopt;
+  }
+  const int64_t bytes = windows * taps * pixel_bytes,
+                word = std::gcd(pixel_bytes, x.start.alignment());
+  const Ref rows = job.planner.workspace(bytes);
+  Source source = window.source();
+  source.line("using T = Word<", word, ">;").number("kWords", pixel_bytes / word);
+  job.planner.add_kernel(source.include("convolutions_unfold"), "unfold",
+                         Grid::covering(bytes / word), {rows, x.start});
+  return rows;
+}
 
 }  // namespace
 
@@ -58,34 +81,39 @@ bool add_thin_conv(const Job& job, const Window& window) {
 }
 
 bool add_unfolded_conv(const Job& job, const Window& window) {
-  const Operand &x = job.inputs[0], &w = job.inputs[1], &y = job.outputs[0];
-  const int64_t channels = y.type.shape.back();
-  const int64_t pixels = y.type.size() / channels, length = w.type.size() / channels;
+  const Operand &w = job.inputs[1], &y = job.outputs[0];
   const DType dtype = y.type.dtype;
-  const int64_t bytes = pixels * length * itemsize(dtype);
+  const int64_t channels = y.type.shape.back(), length = w.type.size() / channels;
   const bool is_small_float32 = dtype == DType::Float32 && !job.planner.options.fast_math &&
                                 y.type.size() <= kFewResults * job.planner.gpu.processor_count;
-  // In float64, cuBLASLt has tensor cores to use.
-  if (!(is_small_float32 || dtype == DType::Float64) || job.node.attrs.integer("groups") != 1 ||
-      length < kShortestSplitSum || bytes > kMostUnfoldedBytes) {
-    return false;
-  }
-  const int64_t pixel_bytes = x.type.shape.back() * itemsize(dtype);
-  const int64_t word = std::gcd(pixel_bytes, x.start.alignment());
-  const Ref rows = job.planner.workspace(bytes);
-  Source source = window.source();
-  source.line("using T = Word<", word, ">;")
-      .number("kWords", pixel_bytes / word)
-      .include("convolutions_unfold");
-  job.planner.add_kernel(source, "unfold", Grid::covering(bytes / word), {rows, x.start});
+  if (!is_small_float32 && dtype != DType::Float64) return false;
+  const std::optional<Ref> rows = unfolded_image(job, window);
+  if (!rows) return false;
   add_product(job, {.dtype = dtype,
                     .batch = 1,
-                    .m = pixels,
+                    .m = y.type.size() / channels,
                     .n = channels,
                     .k = length,
-                    .a = {rows, false, length},
+                    .a = {*rows, false, length},
                     .b = {w.start, true, length},
                     .out = y.start});
+  return true;
+}
+
+bool add_unfolded_weight_gradient(const Job& job, const Window& window) {
+  const Operand &dy = job.inputs[1], &dw = job.outputs[0];
+  const int64_t channels = dy.type.shape.back(), length = dw.type.size() / channels;
+  if (dw.type.dtype != DType::Float64) return false;
+  const std::optional<Ref> rows = unfolded_image(job, window);
+  if (!rows) return false;
+  add_product(job, {.dtype = dw.type.dtype,
+                    .batch = 1,
+                    .m = channels,
+                    .n = length,
+                    .k = dy.type.size() / channels,
+                    .a = {dy.start, true, channels},
+                    .b = {*rows, false, length},
+                    .out = dw.start});
   return true;
 }
 

@@ -9,6 +9,8 @@ namespace mg::cuda {
 // These take a `conv_nhwc` with its epilogue, and return false unless they beat cuDNN at it.
 bool add_thin_conv(const Job& job, const Window& window);
 bool add_unfolded_conv(const Job& job, const Window& window);
+// Likewise for a `conv_weight_grad_nhwc`.
+bool add_unfolded_weight_gradient(const Job& job, const Window& window);
 
 // Whether it has few enough channels, of the right type, for add_thin_conv to be worth asking. Such
 // a node reads its image through any strides that are not negative.

@@ -56,6 +56,7 @@ bool supports_svd(const Gpu& gpu, const Node& node, const std::vector<TensorType
 bool supports_eig(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 
 void add_matmul(const Job& job);
+bool supports_matmul(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 bool matmul_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
 
 void add_attention(const Job& job);

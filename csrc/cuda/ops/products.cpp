@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "cuda/ops/ops.h"
@@ -54,6 +55,15 @@ Matrices matrices_of(const Job& job, size_t input) {
 
 }  // namespace
 
+// A deep product with a vector is left to a fused loop, which is as fast and adds in a tree.
+bool supports_matmul(const Gpu&, const Node& node, const std::vector<TensorType>& inputs) {
+  const TensorType& result = node.outputs[0];
+  const int64_t k = inputs[0].shape.back();
+  const bool has_vector = result.shape.back() == 1 || result.shape[result.rank() - 2] == 1;
+  const bool broadcasts = result.size() * k > std::max(inputs[0].size(), inputs[1].size());
+  return k < kDeepProduct || !has_vector || broadcasts || is_half(result.dtype);
+}
+
 bool matmul_reads(const Node&, size_t input, const TensorType& type, const Ints& strides) {
   return input < 2 && matrix_of(type.shape, strides).has_value();
 }
@@ -72,6 +82,7 @@ void add_matmul(const Job& job) {
   if (plain.b.batch_stride == 0 && !plain.a.is_transposed &&
       plain.a.batch_stride == m * plain.a.leading) {
     plain.m *= std::exchange(plain.batch, 1);
+    plain.out_stride = plain.m * n;
   }
   add_product(job, plain);
 }

@@ -1,6 +1,7 @@
 // cuBLASLt's matrices are in column order, so it is asked for the transpose: b' a'.
 #include "cuda/ops/products_cublas.h"
 
+#include <algorithm>
 #include <map>
 
 #include "cuda/data_type.h"
@@ -122,7 +123,7 @@ class Product {
       : handle_(handle_of(planner.gpu)),
         a_(layout_of(gemm, gemm.a, gemm.m, gemm.k)),
         b_(layout_of(gemm, gemm.b, gemm.k, gemm.n)),
-        out_(layout_of(gemm, {gemm.out, false, gemm.n, gemm.m * gemm.n}, gemm.m, gemm.n)),
+        out_(layout_of(gemm, {gemm.out, false, gemm.n, gemm.out_stride}, gemm.m, gemm.n)),
         one_(1, compute_type(gemm.dtype)),
         residual_scale_(gemm.finish.residual ? 1 : 0, compute_type(gemm.dtype)),
         has_bias_(gemm.finish.bias) {
@@ -196,15 +197,59 @@ bool add_gemm(Planner& planner, const Gemm& gemm) {
   return true;
 }
 
+void add_plain_gemm(const Job& job, const Gemm& gemm) {
+  if (add_gemm(job.planner, gemm)) return;
+  fail(ErrorKind::Device, "cuBLASLt has no algorithm for the product of ", job.inputs[0].type,
+       " and ", job.inputs[1].type);
+}
+
+// How many of a product's terms to add in one part.
+int64_t part_depth(const Gemm& gemm) {
+  constexpr int64_t kLeastDepth = 1024, kMostBytes = 64 << 20;
+  constexpr int64_t kMostParts = 1 << 14;
+  const int64_t most_parts = std::min<int64_t>(
+      kMostParts, kMostBytes / (gemm.batch * gemm.m * gemm.n * itemsize(gemm.dtype)));
+  if (gemm.k < kDeepProduct || is_half(gemm.dtype) || most_parts < 2) return gemm.k;
+  return round_up(divide_up(gemm.k, std::min(most_parts, gemm.k / kLeastDepth)), kLeastDepth);
+}
+
+// The parts are a batch of their own, unless there are fewer of them than of matrices.
+void add_in_parts(const Job& job, const Gemm& whole, int64_t depth) {
+  const int64_t item = itemsize(whole.dtype), size = whole.batch * whole.m * whole.n;
+  const int64_t parts = divide_up(whole.k, depth);
+  const int64_t a_step = depth * (whole.a.is_transposed ? whole.a.leading : 1);
+  const int64_t b_step = depth * (whole.b.is_transposed ? 1 : whole.b.leading);
+  const Ref sums = job.planner.workspace(parts * size * item);
+  const auto starting_at = [&](int64_t part, int64_t matrix) {
+    Gemm gemm = whole;
+    gemm.k = std::min(depth, whole.k - part * depth);
+    gemm.a.start = whole.a.start + (part * a_step + matrix * whole.a.batch_stride) * item;
+    gemm.b.start = whole.b.start + (part * b_step + matrix * whole.b.batch_stride) * item;
+    gemm.out = sums + (part * size + matrix * whole.out_stride) * item;
+    return gemm;
+  };
+  const int64_t batched_parts = whole.batch < parts ? whole.k / depth : 0;
+  for (int64_t matrix = 0; batched_parts > 0 && matrix < whole.batch; ++matrix) {
+    Gemm gemm = starting_at(0, matrix);
+    gemm.batch = batched_parts;
+    gemm.a.batch_stride = a_step, gemm.b.batch_stride = b_step, gemm.out_stride = size;
+    add_plain_gemm(job, gemm);
+  }
+  for (int64_t part = batched_parts; part < parts; ++part)
+    add_plain_gemm(job, starting_at(part, 0));
+  add_sum_of_parts(job.planner, whole.dtype, parts, size, whole.out, sums);
+}
+
 }  // namespace
 
 void add_product(const Job& job, const Gemm& plain) {
-  Gemm fused = plain;
-  fused.finish = finish_of(job);
-  if (fused.finish.alignment() == kVectorBytes && add_gemm(job.planner, fused)) return;
-  if (!add_gemm(job.planner, plain)) {
-    fail(ErrorKind::Device, "cuBLASLt has no algorithm for the product of ", job.inputs[0].type,
-         " and ", job.inputs[1].type);
+  if (const int64_t depth = part_depth(plain); depth < plain.k) {
+    add_in_parts(job, plain, depth);
+  } else {
+    Gemm fused = plain;
+    fused.finish = finish_of(job);
+    if (fused.finish.alignment() == kVectorBytes && add_gemm(job.planner, fused)) return;
+    add_plain_gemm(job, plain);
   }
   add_epilogue(job);
 }

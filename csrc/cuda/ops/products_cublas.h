@@ -5,6 +5,10 @@
 
 namespace mg::cuda {
 
+// cuBLASLt adds most of a product's terms in turn, so its error grows with their number. From this
+// many on, they are added in a tree instead, unless rounding to 16 bits would hide the difference.
+constexpr int64_t kDeepProduct = 1 << 16;
+
 struct Matrices {
   Ref start;
   bool is_transposed = false;  // its columns are contiguous, not its rows
@@ -19,6 +23,7 @@ struct Gemm {
   int64_t batch, m, n, k;
   Matrices a, b;
   Ref out;
+  int64_t out_stride = m * n;  // from one matrix to the next
   Finish finish = {};
 };
 

@@ -16,6 +16,7 @@ from .compare import Array, Check, assert_matches, require
 X = sample((3, 4))
 
 _AXPY = "z[gid] = z_type(a * float(x[gid]) + float(y[gid]));"
+_CUDA_AXPY = "z[gid] = z_type(a * x[gid] + y[gid]);"  # it may have doubles
 _TRANSPOSE = "y[gid.x * x_shape[0] + gid.y] = x[gid.y * x_shape[1] + gid.x];"
 _FLIP = """
 const long batch = y_shape[0], slices = (y_shape[4] + 3) / 4;
@@ -42,7 +43,7 @@ def _axpy_on_the_cpu(x: Array, y: Array, a: float) -> Array:
 
 def axpy() -> mg.Kernel:
     """`a * x + y`."""
-    return mg.Kernel("axpy", ["x", "y"], ["z"], _AXPY, _AXPY, _axpy_on_the_cpu)
+    return mg.Kernel("axpy", ["x", "y"], ["z"], _AXPY, _CUDA_AXPY, _axpy_on_the_cpu)
 
 
 def _on_data(device: mg.Device) -> None:

@@ -190,8 +190,9 @@ def crowded(name, how, extent, count, value, **options):
 crowded("a-million-counts", "add", 2, 10**6, np.array(1, np.int32))
 crowded("a-million-maxima", "maximum", 3, 10**6, np.array(0.5, np.float32), slow=True)
 crowded("a-million-counts-in-many-bins", "add", 5000, 10**6, np.array(1, np.int32), slow=True)
-crowded("drift", "add", 3, 60_000, np.float32([0.1, 0.3]), rtol=1e-5)
-crowded("drift-in-many-bins", "add", 5000, 60_000, np.float32([0.1, 0.3]), rtol=1e-5)
+# In float64 it is the reference that drifts, since it adds in turn.
+crowded("drift", "add", 3, 60_000, np.float32([0.1, 0.3]), rtol=1e-5, widen=False)
+crowded("drift-in-many-bins", "add", 5000, 60_000, np.float32([0.1, 0.3]), rtol=1e-5, widen=False)
 
 torch_case(
     "trap-b128-long-kernel",
