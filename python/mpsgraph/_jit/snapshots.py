@@ -139,7 +139,8 @@ def snapshot(
     try:
         return record(value)
     finally:
-        del record  # which holds itself, and all that it has seen
+        seen.clear()  # `record` is in a cycle with itself, so it must be left holding nothing
+        visit = None
 
 
 @functools.lru_cache(maxsize=1024)
