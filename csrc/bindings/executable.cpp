@@ -7,8 +7,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings/arrays.h"
 #include "bindings/gil.h"
+#include "graph/folding.h"
 #include "graph/region.h"
 
 namespace nb = nanobind;
@@ -193,6 +196,33 @@ Values values_of(const std::vector<uint64_t>& keys) {
   return values;
 }
 
+// Whether a device would meet float64 or complex128. It meets none in small arithmetic on shapes
+// and constants, which is folded as soon as the shapes are known.
+bool keeps_double(const Graph& graph) {
+  std::vector<bool> folds;
+  const auto is_folded = [&](Value x) -> bool { return folds[x.node]; };
+  const auto has_double = [&](Value x) { return is_double(graph.type(x).dtype); };
+  const auto is_small = [](const TensorType& type) {
+    return type.is_concrete() && type.size() <= kAlwaysFolded;
+  };
+  for (const Node& node : graph.nodes) {
+    const bool is_computed = !node.inputs.empty() && !node.is("broadcast_to") &&
+                             !(node.op->traits & kOpaque) &&
+                             std::ranges::all_of(node.inputs, is_folded);
+    folds.push_back((is_computed || node.is("constant") || node.is("shape") || node.is("extent")) &&
+                    std::ranges::all_of(node.outputs, is_small));
+    if (folds.back()) continue;
+    if (std::ranges::any_of(node.inputs, has_double)) return true;
+    for (const TensorType& type : node.outputs) {
+      if (is_double(type.dtype)) return true;
+    }
+    for (const auto& [name, region] : regions_of(node)) {
+      if (keeps_double(*region)) return true;
+    }
+  }
+  return std::ranges::any_of(graph.results, has_double);
+}
+
 // The first node that gives float64 or complex128 and knows its line, or else any such node.
 std::optional<Node> first_double(const Graph& graph) {
   std::optional<Node> found;
@@ -228,7 +258,11 @@ void bind_program(nb::module_& module) {
                        ids.push_back(identity_of(*state));
                      return ids;
                    })
-      .def("first_double", [](const ProgramHandle& h) { return first_double(h.program->graph); })
+      .def("first_double",
+           [](const ProgramHandle& h) {
+             const Graph& graph = h.program->graph;
+             return keeps_double(graph) ? first_double(graph) : std::nullopt;
+           })
       .def("describe_feed", [](const ProgramHandle& h, size_t i) {
         const Graph& graph = h.program->graph;
         return std::pair(feed_subject(*h.program, i),

@@ -6,13 +6,11 @@
 
 #include "graph/cancellation.h"
 #include "graph/expr.h"
+#include "graph/folding.h"
 #include "graph/rule.h"
 
 namespace mg {
 namespace {
-
-// A folded result may be this large even if its inputs are smaller.
-constexpr int64_t kAlwaysFolded = 64;
 
 bool is_empty(const TensorType& type) { return type.size() == 0; }
 
