@@ -197,16 +197,10 @@ def test_everything_unsupported_is_named_at_once():
         y = If(c) <then_branch = t () => (float[2] p) { p = Multinomial(x) },
                    else_branch = e () => (float[2] q) { q = Identity(x) }> }"""
     )
-    with pytest.raises(
-        NotImplementedError, match=r"Multinomial, local.Mystery, tensor\(double\), tensor\(string\)"
-    ):
+    with pytest.raises(NotImplementedError, match=r"Multinomial, local.Mystery, tensor\(string\)"):
         mpsgraph.onnx.load(model)
     with pytest.raises(NotImplementedError, match="opset 6"):
         mpsgraph.onnx.load(parsed("(float[2] x) => (float[2] y) { y = Add(x, x) }", 6))
-    with pytest.warns(RuntimeWarning, match="float64"):
-        mpsgraph.onnx.load(
-            parsed("(float[2] x) => (float[2] y) { d = Cast<to=11>(x) y = Cast<to=1>(d) }")
-        )
 
 
 @pytest.mark.parametrize("location", ["weights", "../weights", "link", "absolute", "missing"])
@@ -232,7 +226,6 @@ def test_external_data_stays_inside_the_models_folder(tmp_path, location):
         mpsgraph.onnx.load(model)
 
 
-@pytest.mark.filterwarnings("ignore:the model's float64")
 def test_damaged_models_raise(request):
     whole, rng = dense().SerializeToString(), random.Random(0)
     for data in [b"", b"not a model", whole[:1], whole[:100], whole[:-30]]:
@@ -364,3 +357,63 @@ def test_nodes_may_come_in_any_order_but_not_in_a_cycle():
         assert_matches(y, np.exp(2 * x) - c * np.exp(x), 1e-5, 1e-5)
     with pytest.raises(ValueError, match="Add reads 'a' before anything makes it"):
         mpsgraph.onnx.load(parsed("(float[2] x) => (float[2] y) { y = Add(x, a) a = Neg(y) }"))
+
+
+@pytest.mark.parametrize(
+    ("target", "loads"),
+    [
+        ("repo/blobs/data", True),
+        ("blobs/ab/data", True),
+        ("repo/data", False),
+        ("other/ab/data", False),
+    ],
+)
+def test_external_data_in_the_hugging_face_cache(tmp_path, target, loads):
+    model, snapshot = dense(), tmp_path / "repo/snapshots/main"
+    for folder in (snapshot, "repo/blobs", "blobs/ab", "other/ab"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "blobs/.huggingface-shared-blobs").touch()
+    (tmp_path / target).write_bytes(sample((6, 4)).tobytes())
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights")
+    model.graph.initializer[0].ClearField("raw_data")
+    (tmp_path / "repo/blobs/model").write_bytes(model.SerializeToString())
+    (tmp_path / "repo/blobs/link").symlink_to(tmp_path / target)
+    (snapshot / "m.onnx").symlink_to("../../blobs/model")
+    (snapshot / "weights").symlink_to("../../blobs/link")
+    if not loads:
+        with pytest.raises(ValueError, match="outside"):
+            mpsgraph.onnx.load(snapshot / "m.onnx")
+        return
+    session = mpsgraph.onnx.load(snapshot / "m.onnx", "cpu")
+    assert_matches(session.run(["y"], {"x": np.eye(6).reshape(6, 2, 3)})[0], sample((6, 4)))
+
+
+@pytest.mark.parametrize("outer", ["Loop", "Scan"])
+@pytest.mark.parametrize("inner", ["Loop", "Scan"])
+def test_nested_unrolling_is_refused_before_the_work(outer, inner, monkeypatch):
+    def loop(op, result, nodes, last):
+        if op == "Scan":
+            body = f"b (float e{last}) => (float {last}) {{ {nodes} }}"
+            return f"{result} = Scan(x) <num_scan_inputs=1, body = {body}>"
+        body = f"b (int64 i{last}, bool go{last}) => (bool on{last}, float {last})"
+        return (
+            f"{result} = Loop(n, yes) <body = {body} {{ on{last} = Identity(go{last}) {nodes} }}>"
+        )
+
+    nodes = loop(outer, "y", loop(inner, "row", "a = Exp(x)", "a"), "row")
+    model = parsed(
+        f"(float[N] x) => (float y) <int64 n = {{10000}}, bool yes = {{1}}> {{ {nodes} }}"
+    )
+    monkeypatch.setitem(mpsgraph.onnx.ops.CONVERTERS, "Exp", lambda *_: pytest.fail("it began"))
+    with pytest.raises(NotImplementedError, match="limit of 1000000 nodes"):
+        mpsgraph.onnx.load(model, "cpu").run(None, {"x": np.ones(10_000, np.float32)})
+
+
+def test_functions_that_multiply_are_refused_at_load():
+    header = '<domain: "local", opset_import: ["": 17, "local": 1]>'
+    functions = [f"{header} F0 (v) => (w) {{ w = Neg(v) }}"] + [
+        f"{header} F{i + 1} (v) => (w) {{ u = local.F{i}(v) w = local.F{i}(u) }}" for i in range(30)
+    ]
+    model = parsed("(float x) => (float y) { y = local.F30(x) }", functions=" ".join(functions))
+    with pytest.raises(NotImplementedError, match="limit of 1000000 nodes"):
+        mpsgraph.onnx.load(model)

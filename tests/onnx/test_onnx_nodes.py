@@ -6,14 +6,26 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import mpsgraph.onnx
 import onnx
 
-CACHE = Path(__file__).resolve().parents[2] / "build" / f"onnx-{onnx.__version__}-nodes.pickle"
-TYPES = {"FLOAT", "FLOAT16", "BOOL", *(f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64))}
+CACHE = Path(__file__).resolve().parents[2] / "build" / f"onnx-{onnx.__version__}-node-cases.pickle"
+INTEGERS = [f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)]
+TYPES = {"FLOAT", "DOUBLE", "FLOAT16", "BOOL", *INTEGERS}
 SHARDS = 8
+# Releases of onnx disagree on these, with no change of opset, so ONNX Runtime is the reference.
+DISPUTED = {
+    # Up to 1.23 they divide by a fractional length, where the operator's text has the output's.
+    "test_resize_downsample_scales_linear_align_corners",
+    "test_resize_downsample_scales_cubic_align_corners",
+    # Up to 1.23 the indices count in a smaller shape than the output's, which MaxPool's never do.
+    "test_maxunpool_export_with_output_shape",
+    # 1.24 counts what ceil_mode adds as padding, which ONNX Runtime and PyTorch do not.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
 
 
 def is_in_scope(case):
@@ -49,6 +61,21 @@ def node_cases():
         return pickle.loads(CACHE.read_bytes())
 
 
+def as_onnxruntime_has_it(encoded, inputs):
+    model = onnx.load_from_string(encoded)
+    feeds = {value.name: as_array(x) for value, x in zip(model.graph.input, inputs, strict=True)}
+    return inputs, onnxruntime.InferenceSession(encoded).run(None, feeds)
+
+
+def has_float64(encoded):
+    graph = onnx.load_from_string(encoded).graph
+    types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
+    types += [
+        a.i for node in graph.node for a in node.attribute if a.name in ("to", "softmax_precision")
+    ]
+    return onnx.TensorProto.DOUBLE in types
+
+
 def check(model, data_sets, rtol, atol, device):
     prepared = mpsgraph.onnx.backend.prepare(onnx.load_from_string(model), device)
     for inputs, outputs in data_sets:
@@ -61,13 +88,16 @@ def check(model, data_sets, rtol, atol, device):
                 np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.filterwarnings("ignore:the model's float64")
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(device, shard, node_cases):
     chosen, refused, wrong = node_cases[shard::SHARDS], [], {}
+    if device == "metal":
+        chosen = [case for case in chosen if not has_float64(case[1])]
     for name, model, data_sets, rtol, atol in chosen:
         # These expect the rounding noise of one float32 transform, 2e-7, where the answer is 0.
         atol = 1e-6 if name.startswith("test_dft_inverse") else atol
+        if name in DISPUTED:
+            data_sets = [as_onnxruntime_has_it(model, inputs) for inputs, _ in data_sets]
         try:
             check(model, data_sets, rtol, atol, device)
         except NotImplementedError:

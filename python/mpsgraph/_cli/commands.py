@@ -62,6 +62,8 @@ def bench(
         print(f"input {printable(name)}: {kind}{'' if name in given else ', random'}")
     call = functools.partial(model.run, feeds)
     print(f"first run, with compiling: {duration(time_once(call))}", flush=True)
+    if model.device != chosen:
+        print(f"device: {model.device}, since the model has float64")
     times = warm_times(call, seconds)
     print(
         f"{len(times)} runs: median {duration(statistics.median(times))}, "

@@ -90,7 +90,9 @@ class _Onnx:
         self.optional_inputs = set(session._inputs) - set(self.inputs)
 
     def run(self, feeds: Mapping[str, Any]) -> Arrays:
-        return dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
+        results = self._session.run(None, feeds)
+        self.device = self._session.device  # float64 may have moved it
+        return dict(zip(self._outputs, results, strict=True))
 
     def graph(self, shapes: Shapes) -> _core.Graph:
         specs = [

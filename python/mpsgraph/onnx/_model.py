@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -15,13 +15,15 @@ from .._graph.record import record
 from .._graph.tensor import Tensor
 from ._order import in_order
 from ._reader import Source, constant_payload
-from ._types import DOUBLE, array_of, is_supported, type_name
+from ._types import array_of, is_supported, type_name
 from .ops import CONVERTERS
 
 OLDEST_OPSET = 7
 # An op that changed after this may mean something that its converter does not know.
 NEWEST_OPSET = 29
 MAX_NESTING = 50
+# Bounds what unrolled loops and nested functions can add to a model's own nodes.
+MAX_NODES = 1_000_000
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -46,6 +48,18 @@ class Body:
     outputs: list[str]
     constants: dict[str, Tensor]
     nodes: list[Node]
+    output_types: list[onnx.TypeProto] = field(default_factory=list)  # as declared
+
+    @functools.cached_property
+    def size(self) -> int:
+        """How many nodes it has with its functions expanded, but without its subgraphs."""
+        return sum(1 + (node.function.size if node.function else 0) for node in self.nodes)
+
+
+def check_size(nodes: int) -> None:
+    """Refuses a model that is to expand to so many nodes."""
+    if nodes > MAX_NODES:
+        raise NotImplementedError(f"the model would expand past the limit of {MAX_NODES} nodes")
 
 
 def _domain(name: str) -> str:
@@ -71,6 +85,18 @@ def _bound(node: onnx.NodeProto, given: Mapping[str, AttributeProto]) -> onnx.No
             del copy.g.node[:]
             copy.g.node.extend(_bound(inner, given) for inner in attribute.g.node)
     return bound
+
+
+def _widen(nodes: Iterable[onnx.NodeProto]) -> None:
+    """Makes float64 of the float32 in which ONNX's definitions keep scales and running values."""
+    single, double = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.name == "to" and attribute.i == single:
+            attribute.i = double
+        elif attribute.t.data_type == single:
+            values = onnx.numpy_helper.to_array(attribute.t).astype("float64")
+            attribute.t.CopyFrom(onnx.numpy_helper.from_array(values))
+        _widen(attribute.g.node)
 
 
 def _attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> dict[str, AttributeProto]:
@@ -99,7 +125,8 @@ class Parser:
 
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     unsupported: set[str] = field(default_factory=set)
-    has_double: bool = False
+    # By a node's id: the float64 constants that it last cast, and what it made of them.
+    folded: dict[int, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     _depth: int = 0
     _expansions: dict[Any, Body] = field(default_factory=dict)
 
@@ -110,8 +137,7 @@ class Parser:
             raise NotImplementedError(f"the model uses what mpsgraph does not support: {names}")
 
     def _note_type(self, code: int) -> None:
-        self.has_double |= code == DOUBLE
-        if code != DOUBLE and not is_supported(code):
+        if not is_supported(code):
             self.unsupported.add(type_name(code))
 
     def _constant(self, tensor: onnx.TensorProto, payload: _core.Payload | None = None) -> Any:
@@ -202,7 +228,8 @@ class Parser:
         }
         inputs, outputs = [v.name for v in proto.input], [v.name for v in proto.output]
         visible = {*outer, *inputs, *constants, *(t.values.name for t in proto.sparse_initializer)}
-        return Body(inputs, outputs, constants, self._nodes(proto.node, outputs, opsets, visible))
+        nodes = self._nodes(proto.node, outputs, opsets, visible)
+        return Body(inputs, outputs, constants, nodes, [value.type for value in proto.output])
 
     def function(
         self,
@@ -232,6 +259,8 @@ class Parser:
         if not encoded:
             raise NotImplementedError("ONNX gives no definition for these inputs and attributes")
         function = onnx.FunctionProto.FromString(encoded)
+        if types[0].tensor_type.elem_type == onnx.TensorProto.DOUBLE:
+            _widen(function.node)
         parser = Parser(self.functions, _expansions=self._expansions)  # threads share this one
         body = parser.function(function, _attributes(node.proto, node.schema), node.opsets)
         parser.raise_if_unsupported()
@@ -263,6 +292,5 @@ def parse(source: Source) -> tuple[Body, Parser]:
     except ValueError as error:
         raise ValueError(f"the ONNX model is damaged: {error}") from None
     parser.raise_if_unsupported()
-    if parser.has_double:
-        warnings.warn("the model's float64 values are computed in float32", RuntimeWarning, 4)
+    check_size(body.size)
     return body, parser

@@ -84,15 +84,33 @@ def _part_of(file: io.BufferedIOBase, offset: int, size: int) -> memoryview:
     return part[: file.readinto(part)]
 
 
-def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> memoryview:
+def _belongs_to(model: Path, location: str) -> bool:
+    """Whether the data is in the model's folder, or is linked from there as the model itself is.
+
+    The Hugging Face cache links both into one folder, and large files from there into one store.
+    """
+    link, folder = model.parent / location, model.parent.resolve()
+    home = link.resolve().parent
+    if os.path.isabs(location) or not link.parent.resolve().is_relative_to(folder):
+        return False
+    if home.is_relative_to(folder):
+        return True
+    if not model.is_symlink():
+        return False
+    if (home.parent / ".huggingface-shared-blobs").is_file():
+        return model.resolve().is_relative_to(home.parent.parent)
+    return home == (folder / model.readlink()).parent.resolve()
+
+
+def _external_bytes(tensor: onnx.TensorProto, model: Path | None) -> memoryview:
     info = {entry.key: entry.value for entry in tensor.external_data}
     location = info.get("location", "")
     subject = f"the external data {location!r} of {tensor.name!r}"
-    if folder is None:
+    if model is None:
         raise ValueError(f"{subject} can only be found if the model is loaded by its path")
-    path: Path = (folder / location).resolve()
-    if os.path.isabs(location) or not path.is_relative_to(folder):
+    if not _belongs_to(model, location):
         raise ValueError(f"{subject} is outside the model's folder")
+    path: Path = model.parent / location
     if not path.is_file():
         raise ValueError(f"{subject} is missing")
     with path.open("rb") as file:
@@ -120,10 +138,10 @@ def _is_external(tensor: onnx.TensorProto) -> bool:
 
 def constant_payload(array: NDArray[Any]) -> _core.Payload:
     """An array as the attribute of a constant."""
-    return payload_of(as_array(array))
+    return payload_of(as_array(array, array.dtype))
 
 
-def _read(file: io.BufferedIOBase, folder: Path | None) -> Source:
+def _read(file: io.BufferedIOBase, path: Path | None) -> Source:
     refuse_lfs_pointer(file.read(64), "it")
     end, spans = file.seek(0, os.SEEK_END), list[tuple[int, int] | None]()
     file.seek(0)
@@ -134,14 +152,14 @@ def _read(file: io.BufferedIOBase, folder: Path | None) -> Source:
     # Each is held twice for a moment, which costs least while few others have been read.
     stored = list(zip(model.graph.initializer, spans, strict=True))
     for tensor, span in sorted(stored, key=lambda pair: -math.prod(pair[0].dims[:MAX_RANK])):
-        raw = _external_bytes(tensor, folder) if _is_external(tensor) else None
+        raw = _external_bytes(tensor, path) if _is_external(tensor) else None
         if span and raw is None:
             raw = _part_of(file, *span)
         if (array := array_of(tensor, raw)) is not None:
             weights[tensor.name] = constant_payload(array)
     for owner in [model.graph, *model.functions]:
         for tensor in filter(_is_external, _inner_tensors(owner.node)):
-            tensor.raw_data = _external_bytes(tensor, folder).tobytes()
+            tensor.raw_data = _external_bytes(tensor, path).tobytes()
             tensor.data_location = onnx.TensorProto.DEFAULT
     return Source(model, weights)
 
@@ -155,6 +173,6 @@ def read(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Source:
         if isinstance(source, bytes):
             return _read(io.BytesIO(source), None)
         with open(source, "rb") as file:
-            return _read(file, Path(source).parent.resolve())
+            return _read(file, Path(source))
     except (DecodeError, ValueError) as error:
         raise ValueError(f"{subject} cannot be read as ONNX: {error}") from None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,16 +19,18 @@ from .._base.cache import Cache
 from .._base.limits import refuse_masked
 from .._base.options import Options
 from .._base.shapes import TensorSpec, described
+from .._base.types import GRAPH, precision, precision_named
 from .._graph.executable import Executable
 from .._graph.graph import Graph
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
+from .._runtime.placement import Double, Placement
 from ._model import parse
 from ._reader import Source
-from ._translate import Translator
-from ._types import dtype_of, type_name
+from ._translate import Translator, constant_value
+from ._types import code_of, dtype_of, type_name
 
 MAX_CACHED_EXECUTABLES = 64
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
@@ -45,7 +49,8 @@ class ValueInfo:
     def _of(cls, value: onnx.ValueInfoProto) -> ValueInfo:
         tensor = value.type.tensor_type
         shape = [d.dim_value if _is_fixed(d) else d.dim_param or None for d in tensor.shape.dim]
-        return cls(value.name, type_name(tensor.elem_type) if tensor.elem_type else "", shape)
+        kind = type_name(code_of(dtype_of(tensor.elem_type))) if tensor.elem_type else ""
+        return cls(value.name, kind, shape)
 
 
 def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
@@ -74,27 +79,37 @@ class _Probe(_Step):
     """Computes a value, such as a size that depends on data, on which the next graph depends."""
 
 
-def _constant_value(tensor: Tensor) -> NDArray[Any] | None:
-    if tensor.graph is not None:
-        return None
-    try:
-        return np.asarray(Graph().run({}, tensor, device="cpu"))
-    except ValueError:
-        if OPEN_SCOPES.get():
-            return None  # it depends on what a loop carries
-        raise
+class _ModelPlacement(Placement):
+    """Names the model's own input or node, where a graph has only the ops that it became."""
+
+    def __init__(self) -> None:
+        super().__init__('pass precision="float32" to mpsgraph.onnx.load')
+        self._source = ""
+
+    def note(self, source: str) -> None:
+        """Float64 arises there."""
+        self._source = self._source or source
+
+    def _instead(self, wanted: Device, is_named: bool, double: Double) -> Device:
+        return super()._instead(wanted, is_named, double._replace(what=self._source or double.what))
 
 
 class Session:
     """An ONNX model on a device, made by `load`. Any thread may run it.
 
     It records and compiles a graph for each set of input shapes; all of them share the weights.
+    `device` becomes the CPU once a graph has needed it for float64.
     """
 
-    def __init__(self, source: Source, device: DeviceLike = None) -> None:
-        self._source = source
-        self._body, self._parser = parse(source)
-        self.device = Device(device)
+    def __init__(
+        self, source: Source, device: DeviceLike = None, precision: str | None = None
+    ) -> None:
+        self._source, self._precision = source, precision
+        with self._in_own_types():
+            self._body, self._parser = parse(source)
+        self.device, self._is_device_named = Device(device), device is not None
+        self._placement = _ModelPlacement()
+        self._run_numbers = itertools.count()
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
@@ -104,13 +119,19 @@ class Session:
         if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
 
+    def _in_own_types(self) -> AbstractContextManager[None]:
+        """Only the model's own float64 is kept. Where a converter names no type it is float32."""
+        return precision(GRAPH if self._precision is None else precision_named(self._precision))
+
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed. Those that have initializers may be fed too."""
-        return [ValueInfo._of(self._inputs[name]) for name in self._required]
+        with self._in_own_types():
+            return [ValueInfo._of(self._inputs[name]) for name in self._required]
 
     def get_outputs(self) -> list[ValueInfo]:
         """The outputs, in order."""
-        return [ValueInfo._of(value) for value in self._source.model.graph.output]
+        with self._in_own_types():
+            return [ValueInfo._of(value) for value in self._source.model.graph.output]
 
     def run(
         self,
@@ -124,12 +145,13 @@ class Session:
         feeds = [_as_array(value) for value in input_feed.values()]
         shapes = tuple(tuple(feed.shape) for feed in feeds)
         key: Hashable = (tuple(output_names or ()), tuple(input_feed), shapes, repr(self.options))
-        start, random_state = key, os.urandom(16)
+        start, random_state = key, os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
         while isinstance(step := self._cache.get(key), _Probe):
             key = (key, bytes(step(feeds, random_state)))
         if step is None:
             named = dict(zip(input_feed, feeds, strict=True))
-            key, step = self._compile_for(start, output_names, named, random_state)
+            with self._in_own_types():
+                key, step = self._compile_for(start, output_names, named, random_state)
             self._cache.put(key, step)
         return [np.asarray(result) for result in step(feeds, random_state)]
 
@@ -150,11 +172,16 @@ class Session:
             else _as_array(given[name]).shape
             for name in self._required
         }  # fmt: skip
-        graph, inputs = self._declare(shapes)
-        outputs = self._record(graph, inputs, None, _constant_value)
+        with self._in_own_types():
+            graph, inputs = self._declare(shapes)
+            outputs = self._record(graph, inputs, None, constant_value)
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
-        return graph.compile(specs if is_concrete else list(specs), outputs, device=self.device)
+        return self._compiled(graph, specs if is_concrete else list(specs), outputs)
+
+    def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable:
+        graph._placement, graph._preferred_device = self._placement, self.device
+        return graph.compile(feeds, targets, device=self.device if self._is_device_named else None)
 
     def _declared_shape(self, name: str) -> list[int] | None:
         tensor = self._inputs[name].type.tensor_type
@@ -179,6 +206,8 @@ class Session:
                 shape = [max(pair) for pair in pairs]
             dtype = dtype_of(self._inputs[name].type.tensor_type.elem_type)
             inputs[name] = graph.placeholder(shape, dtype, name)
+            if dtype.is_double:
+                self._placement.note(f"the input {name!r}")
         return graph, inputs
 
     def _record(
@@ -191,7 +220,7 @@ class Session:
         if unknown := [name for name in output_names or () if name not in self._body.outputs]:
             raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
         names = self._body.constants | inputs
-        Translator(graph, self._parser, value_of).run(self._body, names)
+        Translator(graph, self._parser, value_of, self._placement.note).run(self._body, names)
         return [names[name] for name in output_names or self._body.outputs]
 
     def _compile_for(
@@ -202,6 +231,7 @@ class Session:
         random_state: bytes,
     ) -> tuple[Hashable, _Step]:
         """Records the model for these feeds. Each value that it needs from them extends the key."""
+        start, device = key, self.device
         graph, inputs = self._declare({name: feed.shape for name, feed in feeds.items()})
         state = graph.placeholder((2,), "int64")
         graph._random_state = state._value
@@ -209,12 +239,14 @@ class Session:
         def compiled(kind: type[_Step], targets: Any) -> _Step:
             draws = graph._draw_count > 0
             placeholders = [*inputs.values(), *[state] * draws]
-            return kind(graph.compile(placeholders, targets, device=self.device), draws)
+            executable = self._compiled(graph, placeholders, targets)
+            self.device = executable.device
+            return kind(executable, draws)
 
         def value_of(tensor: Tensor) -> NDArray[Any] | None:
             nonlocal key
             if tensor.graph is None or OPEN_SCOPES.get():
-                return _constant_value(tensor)
+                return constant_value(tensor)
             probe = self._cache.get(key)
             if not isinstance(probe, _Probe):
                 probe = self._cache.put(key, compiled(_Probe, tensor))
@@ -223,7 +255,11 @@ class Session:
             return value
 
         outputs = self._record(graph, inputs, output_names, value_of)
-        return key, compiled(_Step, outputs)
+        step = compiled(_Step, outputs)
+        if self.device == device:
+            return key, step
+        self._cache.clear()  # a size from the GPU might not agree with the CPU's rounding
+        return self._compile_for(start, output_names, feeds, random_state)
 
     def _held_bytes(self) -> int:
         steps = self._cache.values()
@@ -231,7 +267,9 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}
-        return _receive, (self._token, self._source.model, weights, str(self.device), self.options)
+        model, device = self._source.model, str(self.device)
+        settings = self.options, self._precision, self._is_device_named
+        return _receive, (self._token, model, weights, device, *settings)
 
     def __dask_tokenize__(self) -> Hashable:
         return self._token, repr(self.options)
@@ -248,11 +286,19 @@ def _as_array(value: Any) -> Any:
 
 
 def _receive(
-    token: str, model: onnx.ModelProto, weights: dict[str, Any], device: str, options: Options
+    token: str,
+    model: onnx.ModelProto,
+    weights: dict[str, Any],
+    device: str,
+    options: Options,
+    precision: str | None = "float32",
+    is_device_named: bool = True,
 ) -> Session:
+    """The first release narrowed every model, and its pickles lack the last two arguments."""
     key = (token, repr(options))
     if (session := _RECEIVED.get(key)) is None:
         payloads = {name: _core.make_constant(*constant) for name, constant in weights.items()}
-        session = Session(Source(model, payloads), device)
+        session = Session(Source(model, payloads), device, precision)
+        session._is_device_named = is_device_named
         session.options, session._token = options, token
     return _RECEIVED.put(key, session)

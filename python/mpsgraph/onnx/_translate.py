@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+import contextlib
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 import onnx
 
 from .._graph.graph import Graph
 from .._graph.promotion import as_tensor
+from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
-from ._model import Body, Node, Parser
+from ..ops.random import _next_state
+from ._model import Body, Node, Parser, check_size
 from ._types import code_of
 from .ops import CONVERTERS, Call
 
-# Bounds what unrolled loops and nested functions can add to a model's own nodes.
-MAX_NODES = 1_000_000
+# ONNX's definitions of these would add up losses, and count them, in 16 bits.
+_LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+# More than any one converter makes.
+_DRAWS_PER_NODE = 16
 
 Names = MutableMapping[str, Any]
 
@@ -31,26 +37,89 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(code_of(tensor.dtype), shape)
 
 
+def _label(node: Node) -> str:
+    return f"{node.op} {node.proto.name!r}" if node.proto.name else node.op
+
+
+def _has_double(tensors: Sequence[Tensor | None]) -> bool:
+    return any(tensor is not None and tensor.dtype.is_double for tensor in tensors)
+
+
+def constant_value(tensor: Tensor) -> NDArray[Any] | None:
+    """The contents of a tensor that is made of constants alone; otherwise None."""
+    if tensor.graph is not None:
+        return None
+    try:
+        return np.asarray(Graph().run({}, tensor, device="cpu"))
+    except ValueError:
+        if OPEN_SCOPES.get():
+            return None  # it depends on what a loop carries
+        raise
+
+
 class Translator:
-    """`value_of` gives a tensor's contents, or None if they cannot be known yet."""
+    """Records one graph. `value_of` gives a tensor's contents, or None if they must wait.
+
+    `note_double` is told of each node at which float64 arises from the inputs.
+    """
 
     def __init__(
-        self, graph: Graph, parser: Parser, value_of: Callable[[Tensor], NDArray[Any] | None]
+        self,
+        graph: Graph,
+        parser: Parser,
+        value_of: Callable[[Tensor], NDArray[Any] | None],
+        note_double: Callable[[str], None],
     ) -> None:
         self._graph = graph
         self._parser = parser
         self._value_of = value_of
+        self._note_double = note_double
         self._count = 0
+        self._repeats = 1  # how often the unrolling loops have yet to record the current body
+        self._seeded_draws = Counter[int]()
+        self._device_error: TypeError | None = None
+
+    def _value(self, tensor: Tensor) -> NDArray[Any] | None:
+        """A tensor's contents, or None where they must wait for a run."""
+        try:
+            return self._value_of(tensor)
+        except TypeError as error:
+            self._device_error = error
+            raise
+
+    def _folded(self, tensor: Tensor) -> Tensor:
+        """As a constant if it can be one, so that float64 on the way to it needs no device."""
+        value = constant_value(tensor)
+        return tensor if value is None else as_tensor(value, tensor.dtype)
+
+    def _reserve(self, nodes: int) -> None:
+        """Counts nodes that are about to be recorded, and refuses too many."""
+        check_size(self._count + nodes * self._repeats)
+        self._count += nodes
+
+    @contextlib.contextmanager
+    def _seeded(self, seed: float, node: int) -> Iterator[None]:
+        """Draws meanwhile depend on the seed, the number of the run and the turn of a loop."""
+        graph, key = self._graph, np.float64(seed).view(np.int64)
+        state = _next_state(graph) * np.array([0, 1]) + np.array([key, 0])
+        unseeded = graph._random_state, graph._draw_count
+        graph._random_state = state._value
+        graph._draw_count = self._seeded_draws[node] * _DRAWS_PER_NODE
+        self._seeded_draws[node] += 1
+        try:
+            yield
+        finally:
+            graph._random_state, graph._draw_count = unseeded
 
     def run(self, body: Body, names: Names) -> list[Any]:
         """The body's outputs, given its inputs and what it reads from outside."""
+        check_size(self._count + body.size * self._repeats)
+        self._count += len(body.nodes)
         for node in body.nodes:
-            self._count += 1
-            if self._count > MAX_NODES:
-                raise ValueError(f"the model expands to more than {MAX_NODES} nodes")
             inputs = [names.get(name) if name else None for name in node.proto.input]
             try:
                 results = self._convert(node, inputs, names)
+                results = self._at_float64_border(node, inputs, results)
                 made = {
                     name
                     for name, t in zip(node.proto.output, results, strict=False)
@@ -66,30 +135,68 @@ class Translator:
                 ArithmeticError,
                 NotImplementedError,
             ) as error:
+                if error is self._device_error:  # no fault of the model
+                    raise
                 kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError
-                label = f"{node.op} {node.proto.name!r}" if node.proto.name else node.op
-                raise kind(f"ONNX {label}: {error}") from error
+                raise kind(f"ONNX {_label(node)}: {error}") from error
             names.update(zip(node.proto.output, results, strict=False))
         return [names.get(name) for name in body.outputs]  # a function makes only those asked for
 
-    def _call(self, body: Body, inputs: Sequence[Any], outer: Names) -> list[Any]:
+    def _at_float64_border(self, node: Node, inputs: list[Any], results: list[Any]) -> list[Any]:
+        """Notes where float64 arises, and computes what leaves it now if that is constant."""
+        if _has_double([t for t in results if t is not None and t.graph is not None]):
+            self._note_double(f"the {node.op} node {node.proto.name or node.proto.output[0]!r}")
+        if not _has_double(inputs) or any(t is not None and t.graph is not None for t in inputs):
+            return results
+        # Every graph is to share one copy of a weight that is cast.
+        known, folded = self._parser.folded.get(id(node), ([], []))
+        if list(map(id, known)) != list(map(id, inputs)):
+            folded = [t if t is None or t.dtype.is_double else self._folded(t) for t in results]
+            if node.op in ("Cast", "CastLike") and not _has_double(results):
+                self._parser.folded[id(node)] = inputs, folded
+        return folded
+
+    def _call(self, body: Body, inputs: Sequence[Any], outer: Names, times: int = 1) -> list[Any]:
+        """Records a body that is to be recorded `times - 1` more times after this."""
         given = dict(zip(body.inputs, inputs, strict=False))
-        return self.run(body, ChainMap(body.constants | given, outer))
+        before, repeats = self._count, self._repeats
+        self._repeats *= times
+        try:
+            results = self.run(body, ChainMap(body.constants | given, outer))
+        finally:
+            self._repeats = repeats
+        check_size(self._count + (self._count - before) * (times - 1))
+        return results
+
+    def _as_defined(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """A standard op, by the function that ONNX gives for the types of its inputs."""
+        dtype = inputs[0].dtype if node.op in _LOSSES else None
+        if dtype:
+            inputs = [t if t is None else t.astype(t.dtype.compute) for t in inputs]
+        body = self._parser.typed_function(node, [_type_of(tensor) for tensor in inputs])
+        return [t if t is None else as_tensor(t, dtype) for t in self._call(body, inputs, {})]
 
     def _convert(self, node: Node, inputs: list[Any], names: Names) -> list[Any]:
         if node.function:
             return self._call(node.function, inputs, {})
         if node.schema:
-            body = self._parser.typed_function(node, [_type_of(tensor) for tensor in inputs])
-            return self._call(body, inputs, {})
+            return self._as_defined(node, inputs)
+
+        def run(attribute: str, values: Sequence[Any], times: int = 1) -> list[Any]:
+            return self._call(node.attrs[attribute], values, names, times)
+
         call = Call(
             node.op,
             node.version,
             node.attrs,
             len(node.proto.output),
             self._graph,
-            self._value_of,
-            lambda attribute, values: self._call(node.attrs[attribute], values, names),
+            self._value,
+            run,
+            self._reserve,
+            self._folded,
         )
-        results = CONVERTERS[node.op](call, *inputs)
+        seed = call["seed"]
+        with contextlib.nullcontext() if seed is None else self._seeded(seed, id(node)):
+            results = CONVERTERS[node.op](call, *inputs)
         return [as_tensor(r) for r in (results if isinstance(results, list | tuple) else [results])]

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 import onnx
 
-from .._base.types import DTYPES, DType
+from .._base.types import DTYPES, DType, as_dtype
 
+_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 _ELEMENT_TYPES: dict[int, DType] = {
-    getattr(onnx.TensorProto, "FLOAT" if name == "float32" else name.upper()): dtype
+    getattr(onnx.TensorProto, _NAMES.get(name, name.upper())): dtype
     for name, dtype in DTYPES.items()
-    if not dtype.is_double
 }
-DOUBLE = onnx.TensorProto.DOUBLE
 
 
 def type_name(code: int) -> str:
@@ -33,10 +32,10 @@ def is_supported(code: int) -> bool:
 
 
 def dtype_of(code: int) -> DType:
-    """Our type for it. Inside a model, double is computed in float32."""
-    if not is_supported(code) and code != DOUBLE:
+    """Our type for it, in the precision that is being recorded."""
+    if not is_supported(code):
         raise NotImplementedError(f"the type {type_name(code)} is not supported")
-    return _ELEMENT_TYPES.get(code, DTYPES["float32"])
+    return as_dtype(_ELEMENT_TYPES[code])
 
 
 def code_of(dtype: DType) -> int:
@@ -46,7 +45,7 @@ def code_of(dtype: DType) -> int:
 
 def array_of(tensor: onnx.TensorProto, raw: memoryview | None = None) -> NDArray[Any] | None:
     """The tensor's values, which are `raw` if that is given; None for a type that we lack."""
-    if not is_supported(tensor.data_type) and tensor.data_type != DOUBLE:
+    if not is_supported(tensor.data_type):
         return None
     if min(tensor.dims, default=0) < 0 or (raw is None and tensor.data_location):
         raise ValueError(f"tensor {tensor.name!r} has a negative extent, or no data")

@@ -13,6 +13,7 @@ from onnx.backend import base
 
 import onnx
 
+from .._base.types import GRAPH, precision
 from .._core import DeviceError
 from .._runtime.device import Device
 from ._reader import read
@@ -43,7 +44,8 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         """Loads a model."""
-        return Prepared(Session(read(model), device.lower()))
+        with precision(GRAPH):
+            return Prepared(Session(read(model), device.lower()))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

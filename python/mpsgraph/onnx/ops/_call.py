@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from ... import ops
+from ..._base.types import DType, as_dtype, float32, float64
 from ..._graph.graph import Graph
 from ..._graph.scope import OPEN_SCOPES
 from ..._graph.tensor import Tensor
@@ -39,8 +40,12 @@ class Call:
     graph: Graph  # for draws, which would otherwise pass for constants
     # A tensor's contents, or None where they must wait for a run.
     value_if_known: Callable[[Tensor], NDArray[Any] | None]
-    # Records the subgraph in an attribute, on these inputs.
-    run: Callable[[str, Sequence[Any]], list[Tensor]]
+    # Records the subgraph in an attribute, on these inputs. A loop adds how many turns are left.
+    run: Callable[..., list[Tensor]]
+    # Counts steps that are about to be unrolled towards the model's limit.
+    reserve: Callable[[int], None]
+    # A tensor as a constant, if it is made of constants.
+    folded: Callable[[Tensor], Tensor]
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs.get(name)
@@ -80,6 +85,18 @@ def fixed(*extents: int) -> list[int]:
     if not is_known(*extents):
         raise ValueError("it needs these extents to be known; compile for concrete shapes")
     return list(extents)
+
+
+def float_for(dtype: DType) -> DType:
+    """The type in which to compute with fractions. float32 would round wide integers."""
+    if dtype.kind in "fc":
+        return dtype.compute
+    return float32 if dtype.itemsize <= 2 else as_dtype(float64)
+
+
+def wide(x: Tensor) -> Tensor:
+    """The values in `float_for` their type."""
+    return x.astype(float_for(x.dtype))
 
 
 def along(values: Any, axis: int, rank: int) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import ops
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
+from .._types import dtype_of
 from ._call import Call, converts, fixed
 
 MAX_UNROLLED_STEPS = 10_000
@@ -23,20 +23,48 @@ def _branch(call: Call, condition: Tensor) -> Any:
 
     if condition.graph is not None or call.value_if_known(condition) is None:
         # The branches may differ in shape, or the one that is not taken may not suit these shapes.
-        with contextlib.suppress(ValueError, IndexError):
+        try:
             return ops.cond(condition.reshape(()), lambda: branch(True), lambda: branch(False))
+        except (ValueError, IndexError):
+            pass
+        except NotImplementedError:
+            if call.value_if_known(condition) is None:
+                raise
     return branch(bool(call.value(condition)))
 
 
-def _stacked(rows: Sequence[Sequence[Tensor]], sample: Sequence[Tensor]) -> list[Tensor]:
-    if rows:
+def _stacked(
+    call: Call, rows: Sequence[Sequence[Tensor]], count: int, sample: Callable[[], list[Tensor]]
+) -> list[Tensor]:
+    """The last `count` outputs of the body, over all turns. `sample` records a turn's."""
+    if rows or not count:
         return [ops.stack(column) for column in zip(*rows, strict=True)]
-    return [ops.zeros((0, *tensor.shape), tensor.dtype) for tensor in sample]
+    try:
+        return [ops.zeros((0, *tensor.shape), tensor.dtype) for tensor in sample()]
+    except (ValueError, NotImplementedError):  # a body that never runs need not suit its inputs
+        declared = [kind.tensor_type for kind in call["body"].output_types[-count:]]
+        return [
+            ops.zeros([0, *(max(dim.dim_value, 0) for dim in t.shape.dim)], dtype_of(t.elem_type))
+            for t in declared
+        ]
 
 
 def _check_length(steps: int) -> None:
     if steps > MAX_UNROLLED_STEPS:
         raise NotImplementedError(f"it would unroll past the limit of {MAX_UNROLLED_STEPS} steps")
+
+
+def _never_breaks(call: Call) -> bool:
+    """Whether a loop's body hands on its condition as it is, or gives a constant true."""
+    body = call["body"]
+    name, constant = body.outputs[0], None
+    for node in reversed(body.nodes):
+        if node.op == "Identity" and name in node.proto.output:
+            name = node.proto.input[0]
+        elif node.op == "Constant" and name in node.proto.output:
+            constant = node.attrs.get("value")
+    constant = body.constants.get(name, constant)
+    return name == body.inputs[1] or (constant is not None and bool(call.value(constant)))
 
 
 @converts("Loop")
@@ -51,25 +79,35 @@ def _loop(call: Call, limit: Tensor | None, condition: Tensor | None, *carries: 
     def goes_on(state: State) -> Tensor:
         return state[1] if limit is None else state[1] & (state[0] < limit.reshape(()))
 
-    def advance(state: State) -> tuple[State, list[Tensor]]:
-        again, *results = call.run("body", [state[0], state[1], *state[2]])
+    def advance(state: State, times: int = 1) -> tuple[State, list[Tensor]]:
+        again, *results = call.run("body", [state[0], state[1], *state[2]], times)
         again = as_tensor(True) if condition is None else again.reshape(())
         return (state[0] + 1, again, results[:count]), results[count:]
 
-    steps = None
-    with contextlib.suppress(ValueError, IndexError):  # the carries may change shape
-        steps, _, ends = ops.while_loop(goes_on, lambda state: advance(state)[0], start)
-        if call.output_count == count:
-            return ends
+    # The turns of a counted loop are known before its body, and any loop in that, is recorded.
+    steps, collects = None, call.output_count > count
+    if limit is not None and (condition is None or _never_breaks(call)):
+        steps = ops.where(goes_on(start), limit.reshape(()), 0)
+    if steps is None or not collects:
+        try:
+            steps, _, ends = ops.while_loop(goes_on, lambda state: advance(state)[0], start)
+            if not collects:
+                return ends
+        except (ValueError, IndexError):  # the carries may change shape
+            pass
+        except NotImplementedError:
+            if (enters := call.value_if_known(goes_on(start))) is None or enters:
+                raise
     known = None if steps is None else int(call.value(steps))
     _check_length(known or 0)
     state, rows = start, list[list[Tensor]]()
     while call.value(goes_on(state)) if known is None else len(rows) < known:
         _check_length(len(rows))
-        (_, again, ends), row = advance(state)
+        (_, again, ends), row = advance(state, 1 if known is None else known - len(rows))
         rows.append(row)
         state = as_tensor(len(rows)), again, ends
-    return [*state[2], *_stacked(rows, () if rows else advance(start)[1])]
+    collected = len(call["body"].outputs) - 1 - count
+    return [*state[2], *_stacked(call, rows, collected, lambda: advance(start)[1])]
 
 
 @converts("Scan")
@@ -96,10 +134,13 @@ def _scan(call: Call, *inputs: Tensor) -> list[Tensor]:
     _check_length(steps)
     rows = []
     for step in range(steps):
-        results = call.run("body", [*state, *(sequence[step] for sequence in sequences)])
+        results = call.run(
+            "body", [*state, *(sequence[step] for sequence in sequences)], steps - step
+        )
         state = results[:count]
         rows.append(results[count:])
     blanks = [ops.zeros(sequence.shape[1:], sequence.dtype) for sequence in sequences]
-    columns = _stacked(rows, () if rows else call.run("body", [*state, *blanks])[count:])
+    collected = len(call["body"].outputs) - count
+    columns = _stacked(call, rows, collected, lambda: call.run("body", [*state, *blanks])[count:])
     outputs = zip(columns, settings("output", len(columns)), strict=True)
     return [*state, *(ops.moveaxis(x[order], 0, axis) for x, (axis, order) in outputs)]

@@ -10,9 +10,9 @@ import numpy as np
 
 from ... import ops
 from ..._graph.tensor import Tensor
-from ...ops import linalg, random
+from ...ops import linalg
 from .._types import dtype_of
-from ._call import CONVERTERS, Call, converts
+from ._call import CONVERTERS, Call, converts, float_for, wide
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN "
@@ -32,7 +32,6 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Identity": lambda x: x,
     "LessOrEqual": ops.less_equal,
     "Max": lambda *xs: functools.reduce(ops.maximum, xs),
-    "Mean": lambda *xs: functools.reduce(ops.add, xs) / len(xs),
     "Min": lambda *xs: functools.reduce(ops.minimum, xs),
     "Mul": ops.multiply,
     "Neg": ops.negative,
@@ -42,7 +41,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Round": ops.rint,
     "Softplus": ops.softplus,
     "Sub": ops.subtract,
-    "Sum": lambda *xs: functools.reduce(ops.add, xs),
+    "Sum": lambda *xs: _total(*xs).astype(xs[0].dtype),
     "Xor": ops.logical_xor,
 }
 CONVERTERS.update(dict.fromkeys(_PLAIN, lambda call, *inputs: _PLAIN[call.op](*inputs)))
@@ -68,18 +67,47 @@ def _bit_cast(x: Tensor, dtype: Any) -> Tensor:
     return x.astype(dtype) if dtype.kind == "b" else x.view(dtype)
 
 
+def _total(*xs: Tensor) -> Tensor:
+    return functools.reduce(ops.add, [x.astype(x.dtype.compute) for x in xs])
+
+
+@converts("Mean")
+def _mean(call: Call, *xs: Tensor) -> Tensor:
+    total, shares = _total(*xs), _total(*(wide(x) / len(xs) for x in xs))
+    return ops.where(ops.isinf(total), shares, total / len(xs)).astype(xs[0].dtype)
+
+
 @converts("Div")
 def _divide(call: Call, x: Tensor, y: Tensor) -> Tensor:
     return x / y if x.dtype.kind in "fc" else (x - ops.fmod(x, y)) // y
 
 
+def _float_power(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    dtype = float_for(x.dtype)
+    if y.dtype.kind in "iu":
+        if y.graph is None and call.value_if_known((y.astype(dtype) == y).all()):
+            return ops.power(wide(x), y.astype(dtype))
+        # The float may round an odd exponent to an even one.
+        size = ops.power(abs(wide(x)), y.astype(dtype))
+        return ops.where(y & 1, ops.copysign(size, wide(x)), size)
+    if y.dtype.is_double and y.graph is None:  # a constant must not take the model off the GPU
+        y = call.folded(y.astype(dtype))
+    return ops.power(wide(x), y)
+
+
 @converts("Pow")
 def _power(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f" or y.dtype.kind == "f":
-        return ops.power(x.astype("float32"), y.astype("float32")).astype(x.dtype)
+    if x.dtype.kind == "f":
+        return _float_power(call, x, y).astype(x.dtype)
+    is_whole = (y == ops.rint(y)) & (abs(y) < 2**15) if y.dtype.kind == "f" else None
+    exponent = y if is_whole is None else ops.where(is_whole, y, 0)
+    exponent = call.folded(exponent.astype("int64"))
     # A negative power truncates to 0, unless the base is 1 or -1.
-    whole = ops.power(x.astype("int64"), abs(y.astype("int64"))).astype(x.dtype)
-    return ops.where((y < 0) & (abs(x) != 1), 0, whole)
+    whole = ops.power(x.astype("int64"), abs(exponent)).astype(x.dtype)
+    whole = ops.where((exponent < 0) & (abs(x) != 1), 0, whole)
+    if is_whole is None or call.value_if_known(is_whole.all()):
+        return whole
+    return call.folded(ops.where(is_whole, whole, ops.power(wide(x), y).astype(x.dtype)))
 
 
 @converts("Clip")
@@ -91,24 +119,3 @@ def _clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None 
 def _is_infinite(call: Call, x: Tensor) -> Tensor:
     above, below = bool(call["detect_positive"]), bool(call["detect_negative"])
     return ((x == np.inf) & above) | ((x == -np.inf) & below)
-
-
-@converts("Dropout")
-def _dropout(
-    call: Call, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> list[Tensor]:
-    is_training = training is not None and bool(call.value(training))
-    rate = 0.0 if not is_training else 0.5 if ratio is None else float(call.value(ratio))
-    if rate == 0:
-        return [x, ops.ones_like(x, "bool" if call.version >= 10 else None)]
-    kept = random.bernoulli(1 - rate, x.shape, graph=call.graph)
-    return [ops.where(kept, x / (1 - rate), 0), kept]
-
-
-@converts("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
-def _random(call: Call, like: Tensor | None = None) -> Tensor:
-    shape = call["shape"] if like is None else like.shape
-    dtype = like.dtype if like is not None and not call["dtype"] else dtype_of(call["dtype"])
-    if "Uniform" in call.op:
-        return random.uniform(call["low"], call["high"], shape, dtype, graph=call.graph)
-    return random.normal(call["mean"], call["scale"], shape, dtype, graph=call.graph)

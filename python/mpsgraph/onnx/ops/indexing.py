@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import ops
 from ..._base.shapes import described
+from ..._base.types import int64
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import sliced
@@ -50,10 +51,10 @@ def _gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 def _scattered(call: Call, x: Tensor, updates: Tensor, scatter: Callable[..., Tensor]) -> Tensor:
     if call["reduction"] != "mean":
         return scatter(x, updates, call.choose("reduction", _COMBINATIONS))
-    wide = "float32" if x.dtype.kind == "f" else "int64"
+    wide = x.dtype.compute if x.dtype.kind == "f" else int64
     total = scatter(x.astype(wide), updates.astype(wide), "add")
     count = scatter(ops.ones_like(total), ops.ones_like(updates, wide), "add")
-    return (total / count if wide == "float32" else total // count).astype(x.dtype)
+    return (total // count if wide is int64 else total / count).astype(x.dtype)
 
 
 @converts("ScatterND")
@@ -127,12 +128,14 @@ def _suppress(call: Call, boxes: Tensor, scores: Tensor, *settings: Tensor | Non
     select = functools.partial(
         ops.nms, iou_threshold=overlap, size=max(limit, 0), score_threshold=least
     )
+    batches, labels = fixed(*scores.shape[:2])
+    call.reserve(batches * labels)
     rows = [
         ops.stack(
             ops.broadcast_arrays(batch, label, select(boxes[batch], scores[batch, label])), -1
         )
-        for batch in range(len(scores))
-        for label in range(len(scores[batch]))
+        for batch in range(batches)
+        for label in range(labels)
     ]
     found = ops.concatenate(rows) if rows else as_tensor([], "int64").reshape(0, 3)
     (count,) = call.sizes(ops.count_nonzero(found[:, 2] >= 0))

@@ -47,8 +47,19 @@ def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) 
     return _saturated(steps, 0, dtype_of(call["output_dtype"]) if call["output_dtype"] else uint8)
 
 
+@converts("DynamicQuantizeLinear")
+def _quantize_to_fit(call: Call, x: Tensor) -> list[Tensor]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = ops.where(ops.isinf(high - low), high / 255 - low / 255, (high - low) / 255)
+    scale = ops.where(high == low, 1, scale)
+    zero = _saturated(-low / scale, 0, uint8)
+    return [_saturated(x / scale, zero, uint8), scale, zero]
+
+
 @converts("DequantizeLinear")
 def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    if zero is not None and x.dtype.itemsize > 2:  # float32 would round both before they cancel
+        x, zero = x.astype("int64") - _spread(call, zero, x), None
     steps = x.astype("float32") - (0 if zero is None else _spread(call, zero, x))
     dtype = dtype_of(call["output_dtype"]) if call["output_dtype"] else scale.dtype
     return (steps * _spread(call, scale, x)).astype(dtype)

@@ -85,12 +85,12 @@ def _unrolled(
 ) -> tuple[Tensor, list[Tensor]]:
     """Every step's output, and the last state."""
     rows = []
-    for t in range(*fixed(seen.shape[0])):
+    for t in range(seen.shape[0]):
         new = step(seen[t], state)
         is_live = True if lengths is None else (t < lengths)[:, None]
         state = [ops.where(is_live, a, b) for a, b in zip(new, state, strict=True)]
         rows.append(ops.where(is_live, new[0], 0))
-    return ops.stack(rows), state
+    return ops.stack(rows) if rows else state[0][None][:0], state
 
 
 def _is_standard(call: Call) -> bool:
@@ -124,7 +124,10 @@ def _whole(
 
 @converts("RNN", "GRU", "LSTM")
 def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[Tensor]:
-    b, lengths, first_h, first_c, p = (*optional, *[None] * 5)[:5]
+    dtype = x.dtype  # in 16 bits, a cell would stop growing at 2048 steps
+    x, w, r = (t.astype(dtype.compute) for t in (x, w, r))
+    rest: list[Any] = [t if t is None else t.astype(t.dtype.compute) for t in optional]
+    b, lengths, first_h, first_c, p = (*rest, *[None] * 5)[:5]
     starts = [first_h, first_c][: 1 + (call.op == "LSTM")]
     if call["layout"]:
         x, starts = x.swapaxes(0, 1), [s if s is None else s.swapaxes(0, 1) for s in starts]
@@ -146,6 +149,7 @@ def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[
         if is_whole:
             y, state = _whole(call, sequence, [w[d], r[d], x_bias, h_bias], state)
         else:
+            call.reserve(*fixed(x.shape[0]))
             peepholes = None if p is None else ops.split(p[d], 3)
             step = partial(
                 _step, call, acts[d * per_direction :], r=r[d], bias=h_bias, peepholes=peepholes
@@ -154,8 +158,6 @@ def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[
         outputs.append(flipped(y, is_reverse))
         finals.append(state)
     y, last = ops.stack(outputs, 1), [ops.stack(kind) for kind in zip(*finals, strict=True)]
-    return (
-        [y.transpose(2, 0, 1, 3), *(s.swapaxes(0, 1) for s in last)]
-        if call["layout"]
-        else [y, *last]
-    )
+    if call["layout"]:
+        y, last = y.transpose(2, 0, 1, 3), [s.swapaxes(0, 1) for s in last]
+    return [result.astype(dtype) for result in (y, *last)]

@@ -11,7 +11,8 @@ import numpy as np
 from ... import ops
 from ..._base.shapes import described
 from ..._graph.tensor import Tensor
-from ._call import Call, along, converts
+from ...ops import linalg
+from ._call import Call, along, converts, wide
 
 
 def _extreme(x: Tensor, largest: bool) -> Any:
@@ -23,19 +24,24 @@ def _extreme(x: Tensor, largest: bool) -> Any:
 def _mean(x: Tensor, **where: Any) -> Tensor:
     if x.dtype.kind == "f":
         return x.mean(**where)
-    total, count = x.sum(**where), ops.ones_like(x).sum(**where)
-    return (total - ops.fmod(total, count)) // count
+    # Quotients and remainders are added apart, since the sum itself may overflow.
+    count = ops.maximum(ops.ones_like(x).sum(where["axis"], keepdims=True), 1)
+    whole, rest = (part.sum(where["axis"], keepdims=True) for part in divmod(x, count))
+    floor = whole + rest // count
+    truncated = ops.where((floor < 0) & (rest % count != 0), floor + 1, floor)
+    return truncated.sum(**where)
 
 
-def _wide(x: Tensor) -> Tensor:
-    return x.astype("float32") if x.dtype.kind == "f" else x
+def _log_sum(x: Tensor, **where: Any) -> Tensor:
+    total, shrunk = wide(x).sum(**where), (wide(x) * 2.0**-64).sum(**where)
+    return ops.where(ops.isinf(total), ops.log(shrunk) + 64 * math.log(2), ops.log(total))
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceL1": lambda x, **where: abs(x).sum(**where),
-    "ReduceL2": lambda x, **where: ops.sqrt(ops.square(_wide(x)).sum(**where)),
-    "ReduceLogSum": lambda x, **where: ops.log(_wide(x).sum(**where)),
-    "ReduceLogSumExp": ops.logsumexp,
+    "ReduceL2": lambda x, **where: linalg.vector_norm(wide(x), **where),
+    "ReduceLogSum": _log_sum,
+    "ReduceLogSumExp": lambda x, **where: ops.logsumexp(wide(x), **where),
     "ReduceMax": lambda x, **where: x.max(
         **where, initial=None if described(x.size) > 0 else _extreme(x, False)
     ),
@@ -45,7 +51,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     ),
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,
-    "ReduceSumSquare": lambda x, **where: ops.square(_wide(x)).sum(**where),
+    "ReduceSumSquare": lambda x, **where: ops.square(x.astype(x.dtype.compute)).sum(**where),
 }
 
 
@@ -74,6 +80,8 @@ def _scan(call: Call, x: Tensor, axis: Tensor) -> Tensor:
 @converts("Softmax", "LogSoftmax", "Hardmax")
 def _normalise(call: Call, x: Tensor) -> Tensor:
     rows, axis = x, call["axis"]
+    if described(x.size) == 0:
+        return x
     # Before opset 13, all axes from `axis` on make one row.
     if call.version < 13 and axis not in (-1, x.ndim - 1):
         rows, axis = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1
@@ -85,7 +93,9 @@ def _normalise(call: Call, x: Tensor) -> Tensor:
     elif x.dtype == "float16":
         # ONNX defines it as these steps in the input's type, and its cases expect their rounding.
         powers = ops.exp(rows - rows.max(axis, keepdims=True))
-        result = powers / powers.sum(axis, "float32", keepdims=True).astype(x.dtype)
+        total = powers.sum(axis, "float32", keepdims=True)
+        rounded = total.astype(x.dtype)
+        result = ops.astype(powers / ops.where(ops.isinf(rounded), total, rounded), x.dtype)
     else:
         result = ops.softmax(rows, axis)
     return result if rows is x else result.reshape(x.shape)

@@ -9,38 +9,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
+from ..._graph.promotion import as_tensor
+from ..._graph.record import record
 from ..._graph.tensor import Tensor
 from ...ops._compose import is_known
-from ._call import Call, along, converts, fixed
+from ._call import Call, along, converts, fixed, wide
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
+# float32 has every position, and those halfway between, on an axis up to this long.
+_LONGEST_IN_FLOAT32 = 2**23
 
 
 def _sources(call: Call, old: int, new: int, scale: float, region: tuple[float, float]) -> Floats:
-    """Where each new position lies among the old ones."""
-    at, exact = np.arange(new, dtype=np.float64), scale * old
-    centred, (start, end) = (at + 0.5) / scale - 0.5, region
-    spread = at / max(new - 1, 1)
+    """Where each new position lies among the old ones.
+
+    Rounding decides which sample is nearest, so for that the steps are ONNX Runtime's, in float32.
+    """
+    is_rounded = call["mode"] == "nearest" and max(old, new) <= _LONGEST_IN_FLOAT32
+    real: Any = np.float32 if is_rounded else np.float64
+    at, factor, start, end = np.arange(new, dtype=real), real(scale), *map(real, region)
+    centred, gaps = (at + 0.5) / factor - 0.5, max(new - 1, 1)
+    offset = real(old / 2) * (1 - new / (factor * old))
+    cropped = start * (old - 1) + at * (end - start) * (old - 1) / gaps
     modes = {
-        None: at / scale,
-        "asymmetric": at / scale,
+        None: at / factor,
+        "asymmetric": at / factor,
         "half_pixel": centred,
-        "half_pixel_symmetric": centred + old / 2 * (1 - new / exact),
+        "half_pixel_symmetric": offset + (at.astype(np.float64) + 0.5) / factor - 0.5,
         "pytorch_half_pixel": centred if new > 1 else at * 0,
-        "tf_half_pixel_for_nn": centred + 0.5,
-        "align_corners": spread * (old - 1),
-        "tf_crop_and_resize": (start + (spread if new > 1 else at + 0.5) * (end - start))
-        * (old - 1),
+        "tf_half_pixel_for_nn": (at + 0.5) / factor,
+        "align_corners": at * (old - 1) / gaps,
+        "tf_crop_and_resize": cropped if new > 1 else at + (start + end) * (old - 1) / 2,
     }
-    return np.asarray(call.choose("coordinate_transformation_mode", modes))
+    return np.asarray(call.choose("coordinate_transformation_mode", modes), real)
 
 
 def _nearest(call: Call, sources: Floats, scale: float) -> NDArray[np.int64]:
-    sources = sources.round(6)  # so that a position that is whole but for rounding counts as whole
+    is_tie = abs(sources - np.floor(sources) - 0.5) <= 1e-6  # as near as ONNX Runtime asks
     roundings = {
         None: np.ceil(sources) if scale < 1 else np.floor(sources),
-        "round_prefer_floor": np.ceil(sources - 0.5),
-        "round_prefer_ceil": np.floor(sources + 0.5),
+        "round_prefer_floor": np.where(is_tie, np.floor(sources), np.rint(sources)),
+        "round_prefer_ceil": np.where(is_tie, np.ceil(sources), np.rint(sources)),
         "floor": np.floor(sources),
         "ceil": np.ceil(sources),
     }
@@ -71,41 +80,44 @@ def _scales_and_sizes(
         return scales, [
             int(np.float32(n) * np.float32(s)) for n, s in zip(old, scales, strict=True)
         ]
-    scales = [new / n for new, n in zip(sizes, old, strict=True)]
+    scales = [new / n if n else 1 for new, n in zip(sizes, old, strict=True)]
     if call["keep_aspect_ratio_policy"] in (None, "stretch"):
         return scales, sizes
     scale = call.choose("keep_aspect_ratio_policy", {"not_larger": min, "not_smaller": max})(scales)
     return [scale] * len(old), [int(scale * n + 0.5) for n in old]
 
 
-def _as_interpolation(call: Call, x: Tensor) -> dict[str, Any] | None:
-    """The settings of `interpolate` that do the same to (N, C, spatial...), if there are any."""
-    unusual = call["axes"] or call["antialias"] or call["exclude_outside"]
-    if unusual or call["keep_aspect_ratio_policy"] not in (None, "stretch"):
-        return None
-    coordinates, smooth = call["coordinate_transformation_mode"], {}
-    if x.dtype.kind == "f":
-        smooth = {("linear", 3): "linear", ("linear", 4): "bilinear", ("linear", 5): "trilinear"}
-        smooth |= {("cubic", 4): "bicubic"} if call["cubic_coeff_a"] == -0.75 else {}
-    if (call["mode"], x.ndim) in smooth and coordinates in ("half_pixel", "align_corners"):
-        mode = smooth[call["mode"], x.ndim]
-        return {"mode": mode, "align_corners": coordinates == "align_corners"}
-    is_nearest = (call["mode"], coordinates, call["nearest_mode"])
-    return {} if is_nearest == ("nearest", "asymmetric", "floor") and 3 <= x.ndim <= 5 else None
-
-
-def _interpolated(
+def _resized_for_any_extents(
     call: Call, x: Tensor, factors: list[float] | None, sizes: list[int] | None
 ) -> Tensor | None:
-    """PyTorch's kinds of resizing, which need no tables and so take unknown extents."""
-    settings = _as_interpolation(call, x)
-    if settings is None:
+    """The kinds of resizing of (N, C, spatial...) that PyTorch exports, which need no tables."""
+    mode, coordinates = call["mode"], call["coordinate_transformation_mode"]
+    unusual = call["axes"] or call["antialias"] or call["exclude_outside"] or not 3 <= x.ndim <= 5
+    if unusual or call["keep_aspect_ratio_policy"] not in (None, "stretch"):
         return None
     if sizes:
-        return ops.broadcast_to(ops.interpolate(x, sizes[2:], **settings), sizes)
-    if factors and factors[:2] == [1, 1]:
-        return ops.interpolate(x, None, factors[2:], **settings)
-    return None
+        factors = None
+    elif factors and factors[:2] == [1, 1]:
+        lengths = zip(x.shape[2:], factors[2:], strict=True)
+        scaled = (as_tensor(n, "float32") * factor for n, factor in lengths)
+        sizes = [*x.shape[:2], *(call.sizes(n.astype("int64"))[0] for n in scaled)]
+    else:
+        return None
+    is_cubic = mode == "cubic" and x.ndim == 4 and call["cubic_coeff_a"] == -0.75
+    is_smooth = (mode == "linear" or is_cubic) and coordinates in ("half_pixel", "align_corners")
+    if is_smooth and x.dtype.kind == "f":
+        attrs: dict[str, Any] = {f"factor{i}": f for i, f in enumerate((factors or [])[2:])}
+        attrs |= {"align_corners": coordinates == "align_corners", "antialias": False}
+        return ops.broadcast_to(record("resize", [x], mode=mode, size=sizes[2:], **attrs), sizes)
+    if (mode, coordinates, call["nearest_mode"]) != ("nearest", "asymmetric", "floor"):
+        return None
+    for axis in range(2, x.ndim):
+        new, old = (as_tensor(n, "float32") for n in (sizes[axis], x.shape[axis]))
+        sources = ops.arange(sizes[axis]).astype("float32") / (
+            factors[axis] if factors else new / old
+        )
+        x = ops.take(x, sources.astype("int64"), axis, mode="clip")
+    return ops.broadcast_to(x, sizes)
 
 
 @converts("Resize", "Upsample")
@@ -116,7 +128,7 @@ def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
     region = (call.integers(roi) if crops else None) or [0] * len(axes) + [1] * len(axes)
     factors, wanted = call.integers(scales, "scales"), call.sizes(sizes)
     if not is_known(*x.shape[0 if wanted else 2 :], *(wanted or ())):
-        resized = _interpolated(call, x, factors, wanted)
+        resized = _resized_for_any_extents(call, x, factors, wanted)
         if resized is not None:
             return resized
     if not wanted and not crops:  # an axis that keeps its size may have an unknown one
@@ -127,7 +139,14 @@ def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
     old = fixed(*(x.shape[axis] for axis in axes))
     factors, wanted = _scales_and_sizes(call, old, factors, call.integers(sizes))
     ops.broadcast_to(False, wanted)  # refuses a size past the limits before any table is made
-    result = x if call["mode"] == "nearest" else x.astype("float32")
+    shape = list(x.shape)
+    for axis, new in zip(axes, wanted, strict=True):
+        shape[axis] = new
+    if 0 in wanted:
+        return ops.zeros(shape, x.dtype)
+    if 0 in old:
+        raise ValueError(f"an empty axis cannot be resized, from {x.shape} to {shape}")
+    result = x if call["mode"] == "nearest" else wide(x)
     outside: Any = False
     for i, (axis, n, new, scale) in enumerate(zip(axes, old, wanted, factors, strict=True)):
         if scale == 1 and new == n and not crops:
@@ -143,11 +162,12 @@ def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
         shaped = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis % x.ndim))
         result = (terms * shaped).sum(axis % x.ndim)
     if crops:
-        result = ops.where(outside, call["extrapolation_value"], result)
+        fill = as_tensor(call["extrapolation_value"], "float32").astype(result.dtype)
+        result = ops.where(outside, fill, result)
     if x.dtype.kind in "iu" and result.dtype.kind == "f":
-        result = ops.clip(
-            ops.rint(result), np.iinfo(x.dtype.dtype).min, np.iinfo(x.dtype.dtype).max
-        )
+        limits = np.iinfo(x.dtype.dtype)
+        highest = min(float(limits.max), np.nextafter(limits.max + 1.0, 0))
+        result = ops.clip(ops.rint(result), float(limits.min), float(highest))
     return result.astype(x.dtype)
 
 
@@ -157,6 +177,11 @@ def _grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     mode = names.get(call["mode"], call["mode"])
     if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)):
         raise NotImplementedError(f"{mode} sampling at rank {x.ndim} is not supported")
-    return ops.grid_sample(x, grid, mode, call["padding_mode"], bool(call["align_corners"])).astype(
-        x.dtype
-    )
+    image = x if x.dtype.kind == "f" else wide(x)
+    sampled = ops.grid_sample(image, grid, mode, call["padding_mode"], bool(call["align_corners"]))
+    return sampled.astype(x.dtype)
+
+
+@converts("AffineGrid")
+def _affine_grid(call: Call, theta: Tensor, size: Tensor) -> Tensor:
+    return ops.affine_grid(theta, call.sizes(size), bool(call["align_corners"]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import ops
 from ..._base.shapes import described
+from ..._base.types import int64
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import as_size, is_known, larger, operand, sliced
@@ -37,11 +38,18 @@ def _eye(call: Call, x: Tensor) -> Tensor:
 
 @converts("Range")
 def _range(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    wide = "float32" if start.dtype.kind == "f" else "int64"
-    first, last, step = (t.reshape(()).astype(wide) for t in (start, limit, delta))
-    count = ops.ceil((last - first) / step) if wide == "float32" else -((first - last) // step)
+    dtype = start.dtype.compute if start.dtype.kind == "f" else int64
+    first, last, step = (t.reshape(()).astype(dtype) for t in (start, limit, delta))
+    if dtype is int64:
+        count = -((first - last) // step)
+    elif dtype.is_double:
+        count = ops.ceil((last - first) / step)
+    else:
+        # ONNX Runtime divides in float64, where a quotient just above a whole number stays so.
+        rest = ops.fmod(last - first, step)
+        count = ops.rint((last - first - rest) / step) + (ops.sign(rest) == ops.sign(step))
     (length,) = call.sizes(ops.maximum(count.astype("int64"), 0))
-    return (first + ops.arange(length).astype(wide) * step).astype(start.dtype)
+    return (first + ops.arange(length).astype(dtype) * step).astype(start.dtype)
 
 
 @converts("Shape")
@@ -66,6 +74,10 @@ def _reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
             sizes[axis] = as_size(ops.where(operand(size) == 0, x.shape[axis], size))
         elif described(size) == 0:
             sizes[axis] = x.shape[axis]
+    # Beside an empty batch that is copied, -1 stands for what it would with any other batch.
+    if -1 in map(described, sizes) and is_known(*sizes) and is_known(x.size) and 0 in sizes:
+        given = math.prod(size for size in sizes if size > 0)
+        sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // given
     return x.reshape(sizes)
 
 
@@ -133,8 +145,12 @@ def _slice(
     strides = call.sizes(steps) or [1] * len(first)
     for axis, start, stop, step in zip(chosen, first, last, strides, strict=True):
         # Unlike Python, ONNX moves a start from before the first element onto it.
-        if is_known(start, step) and start < 0 and step < 0:
-            start = larger(max(start, -(2**40)) + x.shape[axis], 0)
+        if not is_known(step) or step < 0:
+            is_before = (operand(start) < operand(-x.shape[axis])) & (operand(step) < 0)
+            if is_known(is_before):
+                start = 0 if is_before else start
+            else:
+                start = as_size(ops.where(is_before, 0, start))
         x = sliced(x, axis, start, stop, step)
     return x
 

@@ -1,16 +1,19 @@
-"""Fourier transforms. ONNX keeps real and imaginary parts along a last axis of 1 or 2."""
+"""Fourier transforms and windows. Real and imaginary parts lie along a last axis of 1 or 2."""
 
 from __future__ import annotations
 
+import math
+
 from ... import ops
-from ..._base.shapes import described
 from ..._graph.tensor import Tensor
 from ...ops import fft
-from ._call import Call, along, converts
+from .._types import dtype_of
+from ._call import Call, along, converts, fixed, wide
 
 
 def _joined(x: Tensor) -> Tensor:
-    return ops.complex(x[..., 0], x[..., 1]) if described(x.shape[-1]) == 2 else x[..., 0]
+    x = wide(x)
+    return ops.complex(x[..., 0], x[..., 1]) if fixed(x.shape[-1]) == [2] else x[..., 0]
 
 
 def _parts(z: Tensor, like: Tensor) -> Tensor:
@@ -28,12 +31,24 @@ def _transform(
     index %= x.ndim
     (size,) = call.sizes(length) or [None]
     result = transform(_joined(x), size, index)
-    if described(x.shape[-1]) == 1 and result.dtype.kind == "c":
+    if x.shape[-1] == 1 and result.dtype.kind == "c":
         # A real signal's lowest and middle frequencies are real, whatever rounding leaves there.
         bins = along(ops.arange(result.shape[index]), index, result.ndim)
         is_real = 2 * bins % (x.shape[index] if size is None else size) == 0
         result = ops.where(is_real, result.real, result)
     return _parts(result, x)
+
+
+@converts("BlackmanWindow", "HammingWindow", "HannWindow")
+def _window(call: Call, size: Tensor) -> Tensor:
+    hamming = call.attrs.get("alpha", 25 / 46), call.attrs.get("beta", 21 / 46), 0
+    a, b, c = {"BlackmanWindow": (0.42, 0.5, 0.08), "HannWindow": (0.5, 0.5, 0)}.get(
+        call.op, hamming
+    )
+    (count,), dtype = call.sizes(size), dtype_of(call["output_datatype"])
+    steps = ops.arange(count).astype(dtype.compute if dtype.kind == "f" else "float32")
+    angles = steps * (2 * math.pi) / (count - (0 if call["periodic"] else 1))
+    return ops.astype(a - b * ops.cos(angles) + c * ops.cos(2 * angles), dtype)
 
 
 @converts("STFT")

@@ -9,8 +9,9 @@ from typing import Any
 from ... import ops
 from ..._graph.record import record
 from ..._graph.tensor import Tensor
-from ...ops._compose import larger
-from ._call import Call, along, converts, fixed
+from ...ops import linalg
+from ...ops._compose import is_known, larger, sliced
+from ._call import Call, along, converts, fixed, wide
 
 
 def _steps(call: Call, axes: int) -> tuple[list[int], list[int]]:
@@ -89,22 +90,26 @@ def _max_pool(call: Call, x: Tensor) -> list[Tensor]:
     return [record("max_pool", [x], **attrs), planes * math.prod(sides) + within]
 
 
-def _window_sums(call: Call, x: Tensor) -> Tensor:
+def _padded(call: Call, x: Tensor, fill: int = 0) -> Tensor:
+    """With `fill` in its padding, and zeros where `ceil_mode` takes a window beyond that."""
     kernel = call["kernel_shape"]
     window = _window(call, x, kernel)
     margins = list(zip(window["before"], window["after"], strict=True))
-    planes = x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:])
-    planes = ops.pad(planes, [(0, 0), (0, 0), *margins])
-    window["before"], window["after"] = [0] * len(kernel), [0] * len(kernel)
+    overhangs = [(0, 0)] * x.ndim
     for axis, span in enumerate(_spans(call, kernel) if _rounds_up(call) else []):
-        (padded, after), step = (
-            fixed(planes.shape[2 + axis], margins[axis][1]),
-            window["stride"][axis],
-        )
-        overhang = (span - padded) % step
-        # A last window must start before the padding at the end.
-        window["after"][axis] = overhang if padded + overhang - span < padded - after else 0
-    sums = record("conv", [planes, ops.ones((1, 1, *kernel))], groups=1, **window)
+        extent, before, after = fixed(x.shape[2 + axis], *margins[axis])
+        padded = before + extent + after
+        overhang = (span - padded) % window["stride"][axis]
+        if padded + overhang - span < before + extent:  # a window must start before the padding
+            overhangs[2 + axis] = 0, overhang
+    return ops.pad(ops.pad(x, [(0, 0), (0, 0), *margins], constant_values=fill), overhangs)
+
+
+def _window_sums(call: Call, x: Tensor, fill: int = 0) -> Tensor:
+    kernel = call["kernel_shape"]
+    window = _window(call, x, kernel) | {"before": [0] * len(kernel), "after": [0] * len(kernel)}
+    planes = _padded(call, x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:]), fill)
+    sums = record("conv", [planes, ops.ones((1, 1, *kernel), x.dtype)], groups=1, **window)
     return sums.reshape(*x.shape[:2], *sums.shape[2:])
 
 
@@ -113,28 +118,33 @@ def _average_pool(call: Call, x: Tensor) -> Tensor:
     kernel, counts_padding = call["kernel_shape"], bool(call["count_include_pad"])
     window = _window(call, x, kernel)
     margins = zip(window["before"] + window["after"], kernel * 2, strict=True)
-    if set(window.pop("dilation")) == {1} and all(margin < size for margin, size in margins):
+    # Only `auto_pad` gives unknown margins, and they are always narrower than the window.
+    are_narrow = all(not is_known(margin) or margin < size for margin, size in margins)
+    if set(window.pop("dilation")) == {1} and are_narrow:
         options = {"ceil_mode": _rounds_up(call), "count_padding": counts_padding}
         return record("avg_pool", [x], kernel=kernel, **window, **options)
-    # PyTorch has no such pools, so what ceil_mode adds counts as padding, as ONNX has it.
-    counts = (
-        math.prod(kernel) if counts_padding else _window_sums(call, ops.ones((1, 1, *x.shape[2:])))
-    )
-    return (_window_sums(call, x.astype("float32")) / counts).astype(x.dtype)
+    sums = _window_sums(call, wide(x))
+    ones = ops.ones((1, 1, *x.shape[2:]), sums.dtype)
+    counts = _window_sums(call, ones, int(counts_padding))
+    return (sums / counts).astype(x.dtype)
 
 
 @converts("LpPool")
 def _lp_pool(call: Call, x: Tensor) -> Tensor:
-    sums = _window_sums(call, abs(x.astype("float32")) ** call["p"])
-    return ops.power(sums, 1 / call["p"]).astype(x.dtype)
+    kernel, norms = call["kernel_shape"], _padded(call, wide(x))
+    # A window's norm is the norm of its rows' norms.
+    steps = zip(_spans(call, kernel), *_steps(call, len(kernel)), strict=True)
+    for axis, (span, stride, dilation) in enumerate(steps, 2):
+        windows = sliced(ops.sliding_window_view(norms, span, axis), axis, step=stride)
+        norms = linalg.vector_norm(windows[..., ::dilation], axis=-1, ord=call["p"])
+    return norms.astype(x.dtype)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(call: Call, x: Tensor) -> Tensor:
     axes = tuple(range(2, x.ndim))
     if call.op == "GlobalLpPool":
-        sums = (abs(x.astype("float32")) ** call["p"]).sum(axes, keepdims=True)
-        return ops.power(sums, 1 / call["p"]).astype(x.dtype)
+        return linalg.vector_norm(x, axis=axes, keepdims=True, ord=call["p"])
     return (x.max if call.op == "GlobalMaxPool" else x.mean)(axes, keepdims=True)
 
 
