@@ -287,8 +287,10 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of `linspace`."""
     if _holds_tensors([start, stop, num, base]):
+        kind = result_type(start, stop, base, 0.0) if dtype is None else as_dtype(dtype)
+        first, last = (as_tensor(x, result_type(start, stop, 0.0).compute) for x in (start, stop))
         return _made(
-            power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype, graph, name
+            power(base, linspace(first, last, num, endpoint, axis=axis)), kind, graph, name
         )
     values = _from_numpy(np.logspace, start, stop, num, endpoint, base, None, axis, dtype=dtype)
     return _made(values, None, graph, name)

@@ -134,7 +134,8 @@ def _bins(a: TensorLike, bins: Any, range: Sequence[Any] | None, follows_data: b
         range = some.min(), some.max()
     low, high = range
     dtype = result_type(low, high, x if follows_data else 0.0, 0.0)
-    dtype = dtype.compute if dtype is bfloat16 else dtype  # whose edges would run together
+    if dtype is bfloat16 or not default_float().is_double:
+        dtype = dtype.compute  # edges of 16 bits run together, so they are only for NumPy's sake
     found = _equal_bins(x, as_size(bins), low, high, dtype)
     return _given_bins(found.edges) if follows_data and x.dtype.kind == "f" else found
 

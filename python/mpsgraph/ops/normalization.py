@@ -26,7 +26,7 @@ from ._numerics import limits_of, scaled
 from .elementwise import clip, rsqrt, square
 from .linalg import vector_norm
 from .logic import where
-from .pooling import avg_pool2d
+from .products import stencil
 
 __all__ = [
     "batch_norm",
@@ -143,11 +143,10 @@ def instance_norm(
     """`batch_norm` with the statistics of each channel of each sample."""
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps, name=name)
-    (x,) = promote_inexact(input)
-    axes = list(range(2, rank_of(x, 3)))
-    mean, _, unbiased = _moments(as_tensor(x, x.dtype.compute), axes)
-    standard = layer_norm(_tamed(x, axes)[0], list(x.shape)[2:], eps=eps)
-    result = named(_channel_affine(standard, weight, bias), name, x.dtype)
+    dtype, (x,) = widened(input)
+    mean, _, unbiased = _moments(x, list(range(2, rank_of(x, 3))))
+    standard = layer_norm(x, list(x.shape)[2:], eps=eps)
+    result = named(_channel_affine(standard, weight, bias), name, dtype)
     return _tracking(
         result, momentum, (running_mean, mean.mean(0)), (running_var, unbiased.mean(0))
     )
@@ -216,14 +215,14 @@ def group_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalises each group of channels of each sample; then scales and shifts each channel."""
-    (x,) = promote_inexact(input)
+    dtype, (x,) = widened(input)
     rank_of(x, 2)
     batch, channels, *rest = x.shape
     if num_groups < 1 or (type(channels) is int and channels % num_groups):
         raise refusal(f"{channels} channels do not divide into {num_groups} groups")
     groups = x.reshape(batch, num_groups, channels // num_groups * math.prod(rest))
-    result = layer_norm(_tamed(groups, [2])[0], groups.shape[2], eps=eps).reshape(x.shape)
-    return named(_channel_affine(result, weight, bias), name, x.dtype)
+    result = layer_norm(groups, groups.shape[2], eps=eps).reshape(x.shape)
+    return named(_channel_affine(result, weight, bias), name, dtype)
 
 
 def local_response_norm(
@@ -241,12 +240,11 @@ def local_response_norm(
     if described(x.size) == 0:
         return named(x, name, dtype)
     batch, channels, *rest = x.shape
-    padding = (size // 2, (size - 1) // 2), 0
+    window = filled(1, [size, 1], x.dtype)
 
     def base(shrink: float) -> Tensor:
-        squares = square(x * shrink).reshape(batch, 1, channels, math.prod(rest))
-        power = avg_pool2d(squares, (size, 1), 1, padding).reshape(x.shape)
-        return power * alpha + k * shrink * shrink
+        squares = square(x * shrink).reshape(batch, channels, math.prod(rest))
+        return stencil(squares, window).reshape(x.shape) * (alpha / size) + k * shrink * shrink
 
     # A window whose squares are huge takes them from a shrunken copy.
     exponent = limits_of(x).maxexp

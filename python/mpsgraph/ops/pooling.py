@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from .._base.shapes import described
 from .._graph.promotion import as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
-from ._compose import counting
+from ._compose import counting, larger, sliced
 from ._neural import (
     Padding,
     PerAxis,
@@ -25,10 +26,13 @@ from ._neural import (
     window,
     with_shape,
 )
+from .arrangement import _SHORT_WINDOW
 from .autodiff import stop_gradient
+from .creation import ones_like
 from .gather import take
 from .logic import isfinite, where
-from .shapes import broadcast_to, expand_dims, moveaxis
+from .padding import pad
+from .shapes import moveaxis, stack
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -113,15 +117,26 @@ def _lp_pool(
     attrs["dilation"] = [1] * len(axes)
     peak = abs(_max_pool(abs(x) if power > 0 else -abs(x), attrs, ceil_mode, False, None))
     unit = stop_gradient(where((peak > 0) & isfinite(peak), peak, 1))
-    # The places in a window go to new leading axes, and those past the input's end are masked.
-    windows, is_inside = x, broadcast_to(True, [1] * (x.ndim - len(axes)) + [*x.shape][axes[0] :])
-    for axis, size, stride in zip(axes, attrs["kernel"], attrs["stride"], strict=True):
-        at = counting(size, 0, 2) + counting(extent(unit, axis), 1, 2) * stride
-        windows, is_inside = (take(t, at, axis, mode="clip") for t in (windows, is_inside))
-        is_inside = is_inside & expand_dims(at < extent(x, axis), range(axis + 1, 0))
-        windows, is_inside = (moveaxis(t, axis - 1, 0) for t in (windows, is_inside))
-    mean = ((windows / unit) ** float(power)).mean(range(len(axes)), where=is_inside)
-    total = mean * math.prod(attrs["kernel"])
+    geometry = list(zip(axes, attrs["kernel"], attrs["stride"], strict=True))
+
+    def windows(x: Tensor, mode: str) -> Tensor:
+        """The places in a window, along new leading axes."""
+        for axis, size, stride in geometry:
+            span = (extent(unit, axis) - 1) * stride + 1
+            if ceil_mode:
+                x = pad(x, {axis: (0, larger(span + size - 1 - extent(x, axis), 0))}, mode)
+            if 0 < described(size) <= _SHORT_WINDOW:
+                x = stack([sliced(x, axis, i, i + span, stride) for i in range(size)])
+            else:
+                x = take(
+                    x, counting(size, 0, 2) + counting(extent(unit, axis), 1, 2) * stride, axis
+                )
+                x = moveaxis(x, axis - 1, 0)
+        return x
+
+    is_inside = windows(ones_like(x, "bool"), "constant") if ceil_mode else True
+    powers = (windows(x, "edge") / unit) ** float(power)
+    total = powers.mean(range(len(axes)), where=is_inside) * math.prod(attrs["kernel"])
     # A window of zeros has no slope, rather than an infinite one.
     root = where(total == 0, 0, where(total == 0, 1, total) ** (1 / power))
     return named(root * unit, name, dtype)

@@ -209,6 +209,7 @@ def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def _steps(x: Tensor, axis: int, dtype: DType, apart: int = 1) -> Tensor:
+    x = as_tensor(x, dtype) if x.dtype.kind in "fc" else x
     return difference(sliced(x, axis, apart), sliced(x, axis, 0, -apart), dtype)
 
 

@@ -128,8 +128,13 @@ def _positive_gamma(x: Tensor, inverts: Tensor) -> Tensor:
     way = 1 - 2 * as_tensor(inverts, x.dtype)
     half = far ** (way * (far / 2 - 0.25))
     rest = exp(way * (_stirling_rest(1 / far) + math.log(_ROOT_TWO_PI)))
+    # The slope comes through the logarithm, since those of the factors overflow.
+    logarithm = way * ((far - 0.5) * log(far) - far)
+    stirling = stop_gradient(half * exp(-way * far) * half) * exp(
+        logarithm - stop_gradient(logarithm)
+    )
     quotient = where(inverts, below, above) / where(inverts, above, below)
-    return where(is_far, half * exp(-way * far) * rest * half, quotient)
+    return where(is_far, stirling * rest, quotient)
 
 
 def gamma(z: TensorLike, /, *, name: str | None = None) -> Tensor:

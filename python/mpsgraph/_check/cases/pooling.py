@@ -69,6 +69,7 @@ for kind in ("avg", "max"):
     like_torch(f"adaptive_{kind}_pool3d", small(1, 2, 5, 4, 3), output_size=(2, 2, 2))
 like_torch("lp_pool2d", IMAGES, norm_type=2, kernel_size=(2, 3), ceil_mode=True, check=TWICE)
 like_torch("lp_pool1d", sample((2, 2, 7), low=0.1), norm_type=3, kernel_size=3, stride=2)
+like_torch("lp_pool1d", sample((1, 2, 45)), norm_type=2, kernel_size=20, stride=9, ceil_mode=True)
 like_torch("lp_pool3d", np.zeros((1, 1, 2, 2, 2), np.float32), norm_type=2, kernel_size=2)
 
 
