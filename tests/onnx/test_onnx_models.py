@@ -149,6 +149,26 @@ def dense():
     return model
 
 
+def test_what_comes_before_a_size_is_recorded_and_run_once(device, monkeypatch):
+    model = parsed("""(float[6] x, float[6] z) => (float[N] y, float[6] s, float[M] t)
+        <float zero = {0}, float one = {1}> {
+            s = Sin(x)
+            positive = Greater(s, zero)
+            kept = Compress(z, positive)
+            top = ReduceMax<keepdims = 0>(x)
+            t = Range(zero, top, one)
+            total = ReduceSum(t)
+            y = Add(kept, total)
+        }""")
+    converters, sines = mpsgraph.onnx.ops.CONVERTERS, []
+    sine = converters["Sin"]
+    monkeypatch.setitem(converters, "Sin", lambda *args: sines.append(1) or sine(*args))
+    z = np.arange(6, dtype=np.float32)
+    feeds = [(z * scale, z) for scale in np.float32([1, 2, 0, 3, 1, 0.5])]
+    assert_equals_onnxruntime(model, *feeds, device=device)
+    assert len(sines) == 1
+
+
 def test_the_session_has_onnx_runtimes_interface(device):
     model, x = dense(), sample((5, 2, 3))
     ours = mpsgraph.onnx.load(model, device)

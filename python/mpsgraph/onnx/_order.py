@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads_of(node: onnx.NodeProto) -> Iterator[str]:
     """The names that a node and its subgraphs read."""
     pending = [node]
     while pending:
@@ -24,7 +24,7 @@ def in_order(protos: Iterable[onnx.NodeProto], known: set[str]) -> list[onnx.Nod
     """Each node after those that make what it reads. Nodes in a cycle come last, as they were."""
     nodes = list(protos)
     unmade = {name for node in nodes for name in node.output if name} - known
-    reads = [_reads(node) for node in nodes]
+    reads = [reads_of(node) for node in nodes]
     waiting: dict[str, list[int]] = defaultdict(list)
     order = []
     for first in range(len(nodes)):

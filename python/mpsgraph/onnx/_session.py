@@ -22,19 +22,18 @@ from .._base.shapes import TensorSpec, described
 from .._base.types import GRAPH, precision, precision_named
 from .._graph.executable import Executable
 from .._graph.graph import Graph
-from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement
 from ._model import parse
+from ._parts import Parts, ValueOf
 from ._reader import Source
 from ._translate import Translator, constant_value
 from ._types import code_of, dtype_of, type_name
 
-MAX_CACHED_EXECUTABLES = 64
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
-_RECEIVED: Cache[Session] = Cache(4, lambda session: session._held_bytes(), shared=True)
+_RECEIVED: Cache[Session] = Cache(4, lambda session: session._parts.nbytes, shared=True)
 
 
 @dataclass(frozen=True)
@@ -55,28 +54,6 @@ class ValueInfo:
 
 def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
     return dim.HasField("dim_value") and dim.dim_value >= 0
-
-
-@dataclass(frozen=True)
-class _Step:
-    """An executable. The steps of one run get one random state, so that their draws agree."""
-
-    executable: Executable
-    draws: bool
-
-    def __call__(self, feeds: Sequence[Any], random_state: bytes) -> Any:
-        if self.draws:
-            return self.executable(*feeds, np.frombuffer(random_state, np.int64))
-        return self.executable(*feeds)
-
-    def own_bytes(self, weight_bytes: int) -> int:
-        """What it holds besides the weights, which all steps share."""
-        constants = self.executable._program.constant_bytes
-        return self.executable._plan_bytes() + max(constants - weight_bytes, 0)
-
-
-class _Probe(_Step):
-    """Computes a value, such as a size that depends on data, on which the next graph depends."""
 
 
 class _ModelPlacement(Placement):
@@ -113,8 +90,7 @@ class Session:
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
-        shared = self._weight_bytes = sum(weight.nbytes for weight in source.weights.values())
-        self._cache: Cache[_Step] = Cache(MAX_CACHED_EXECUTABLES, lambda s: s.own_bytes(shared))
+        self._parts: Parts = Parts(sum(weight.nbytes for weight in source.weights.values()))
         self._token = os.urandom(16).hex()
         if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
@@ -142,18 +118,17 @@ class Session:
         """The named outputs, or all of them for None, as NumPy arrays."""
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise TypeError("run takes a list of output names, or None, and a dict of inputs")
-        feeds = [_as_array(value) for value in input_feed.values()]
-        shapes = tuple(tuple(feed.shape) for feed in feeds)
-        key: Hashable = (tuple(output_names or ()), tuple(input_feed), shapes, repr(self.options))
-        start, random_state = key, os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
-        while isinstance(step := self._cache.get(key), _Probe):
-            key = (key, bytes(step(feeds, random_state)))
-        if step is None:
-            named = dict(zip(input_feed, feeds, strict=True))
-            with self._in_own_types():
-                key, step = self._compile_for(start, output_names, named, random_state)
-            self._cache.put(key, step)
-        return [np.asarray(result) for result in step(feeds, random_state)]
+        outputs = list(output_names or self._body.outputs)
+        if unknown := [name for name in output_names or () if name not in self._body.outputs]:
+            raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
+        feeds = {name: _as_array(value) for name, value in input_feed.items()}
+        shapes = tuple(tuple(feed.shape) for feed in feeds.values())
+        key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
+        # The parts of one run get one random state, so that their draws agree.
+        state = os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
+        with self._in_own_types():
+            results = self._parts.run(self, key, outputs, feeds, np.frombuffer(state, np.int64))
+        return [np.asarray(result) for result in results]
 
     def compile(self, *specs_or_arrays: Any) -> Executable:
         """An executable from the inputs, in order, to the list of outputs.
@@ -174,7 +149,9 @@ class Session:
         }  # fmt: skip
         with self._in_own_types():
             graph, inputs = self._declare(shapes)
-            outputs = self._record(graph, inputs, None, constant_value)
+            outputs = self._translator(graph, constant_value).run(
+                self._body, self._body.constants | inputs
+            )
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
         return self._compiled(graph, specs if is_concrete else list(specs), outputs)
@@ -192,8 +169,7 @@ class Session:
         missing = [name for name in self._required if name not in shapes]
         if missing or not shapes.keys() <= self._inputs.keys():
             raise ValueError(f"the model takes the inputs {self._required}, not {list(shapes)}")
-        graph, inputs = Graph(), {}
-        graph.options = self.options
+        graph, inputs = self._new_graph(), {}
         for name, shape in shapes.items():
             declared = self._declared_shape(name)
             if declared is not None and shape is not None:
@@ -210,60 +186,13 @@ class Session:
                 self._placement.note(f"the input {name!r}")
         return graph, inputs
 
-    def _record(
-        self,
-        graph: Graph,
-        inputs: dict[str, Tensor],
-        output_names: Sequence[str] | None,
-        value_of: Any,
-    ) -> list[Tensor]:
-        if unknown := [name for name in output_names or () if name not in self._body.outputs]:
-            raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
-        names = self._body.constants | inputs
-        Translator(graph, self._parser, value_of, self._placement.note).run(self._body, names)
-        return [names[name] for name in output_names or self._body.outputs]
+    def _new_graph(self) -> Graph:
+        graph = Graph()
+        graph.options = self.options
+        return graph
 
-    def _compile_for(
-        self,
-        key: Hashable,
-        output_names: Sequence[str] | None,
-        feeds: dict[str, Any],
-        random_state: bytes,
-    ) -> tuple[Hashable, _Step]:
-        """Records the model for these feeds. Each value that it needs from them extends the key."""
-        start, device = key, self.device
-        graph, inputs = self._declare({name: feed.shape for name, feed in feeds.items()})
-        state = graph.placeholder((2,), "int64")
-        graph._random_state = state._value
-
-        def compiled(kind: type[_Step], targets: Any) -> _Step:
-            draws = graph._draw_count > 0
-            placeholders = [*inputs.values(), *[state] * draws]
-            executable = self._compiled(graph, placeholders, targets)
-            self.device = executable.device
-            return kind(executable, draws)
-
-        def value_of(tensor: Tensor) -> NDArray[Any] | None:
-            nonlocal key
-            if tensor.graph is None or OPEN_SCOPES.get():
-                return constant_value(tensor)
-            probe = self._cache.get(key)
-            if not isinstance(probe, _Probe):
-                probe = self._cache.put(key, compiled(_Probe, tensor))
-            value = np.asarray(probe(list(feeds.values()), random_state))
-            key = (key, value.tobytes())
-            return value
-
-        outputs = self._record(graph, inputs, output_names, value_of)
-        step = compiled(_Step, outputs)
-        if self.device == device:
-            return key, step
-        self._cache.clear()  # a size from the GPU might not agree with the CPU's rounding
-        return self._compile_for(start, output_names, feeds, random_state)
-
-    def _held_bytes(self) -> int:
-        steps = self._cache.values()
-        return self._weight_bytes + sum(step.own_bytes(self._weight_bytes) for step in steps)
+    def _translator(self, graph: Graph, value_of: ValueOf) -> Translator:
+        return Translator(graph, self._parser, value_of, self._placement.note)
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}

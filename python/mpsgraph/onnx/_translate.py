@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,14 @@ def constant_value(tensor: Tensor) -> NDArray[Any] | None:
         raise
 
 
+class Progress(NamedTuple):
+    """What the recording of one part of a model hands on to that of the next."""
+
+    nodes: int
+    draws: int
+    seeded_draws: Counter[int]
+
+
 class Translator:
     """Records one graph. `value_of` gives a tensor's contents, or None if they must wait.
 
@@ -78,6 +86,16 @@ class Translator:
         self._repeats = 1  # how often the unrolling loops have yet to record the current body
         self._seeded_draws = Counter[int]()
         self._device_error: TypeError | None = None
+
+    @property
+    def progress(self) -> Progress:
+        """How many nodes and random draws it has recorded."""
+        return Progress(self._count, self._graph._draw_count, self._seeded_draws.copy())
+
+    @progress.setter
+    def progress(self, earlier: Progress) -> None:
+        self._count, self._graph._draw_count = earlier.nodes, earlier.draws
+        self._seeded_draws = earlier.seeded_draws.copy()
 
     def _value(self, tensor: Tensor) -> NDArray[Any] | None:
         """A tensor's contents, or None where they must wait for a run."""
