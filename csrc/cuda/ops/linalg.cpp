@@ -80,13 +80,14 @@ Ref private_info(const Job& job) {
 
 void add_determinant(const Job& job, const char* entry) {
   const Lu lu(job, private_info(job));
-  Source source = source_for(lu.factors.dtype);
+  const int64_t lanes = lu.factors.rows >= 32 ? 32 : 1;
+  Source source = source_for(lu.factors.dtype).number("kLanes", lanes);
   source.type("T", lu.factors.dtype).type("Pivot", lu.pivots.dtype);
   source.number("kCount", lu.factors.count).number("kOrder", lu.factors.rows);
   std::vector<Ref> arguments = {lu.factors.start, lu.pivots.start, lu.info.start};
   for (const Operand& output : job.outputs) arguments.push_back(output.start);
-  job.planner.add_kernel(source.include("linalg_determinant"), entry,
-                         Grid::covering(lu.factors.count), std::move(arguments));
+  job.planner.add_kernel(source.include("reduction").include("linalg_determinant"), entry,
+                         Grid::covering(lu.factors.count * lanes), std::move(arguments));
 }
 
 }  // namespace
