@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,20 +19,21 @@ from .._base.cache import Cache
 from .._base.limits import refuse_masked
 from .._base.options import Options
 from .._base.shapes import TensorSpec, described
+from .._base.types import GRAPH, precision, precision_named
 from .._graph.executable import Executable
 from .._graph.graph import Graph
-from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
+from .._runtime.placement import Double, Placement
 from ._model import parse
+from ._parts import Parts, ValueOf
 from ._reader import Source
-from ._translate import Translator
-from ._types import dtype_of, type_name
+from ._translate import Translator, constant_value
+from ._types import code_of, dtype_of, type_name
 
-MAX_CACHED_EXECUTABLES = 64
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
-_RECEIVED: Cache[Session] = Cache(4, lambda session: session._held_bytes(), shared=True)
+_RECEIVED: Cache[Session] = Cache(4, lambda session: session._parts.nbytes, shared=True)
 
 
 @dataclass(frozen=True)
@@ -45,72 +48,66 @@ class ValueInfo:
     def _of(cls, value: onnx.ValueInfoProto) -> ValueInfo:
         tensor = value.type.tensor_type
         shape = [d.dim_value if _is_fixed(d) else d.dim_param or None for d in tensor.shape.dim]
-        return cls(value.name, type_name(tensor.elem_type) if tensor.elem_type else "", shape)
+        kind = type_name(code_of(dtype_of(tensor.elem_type))) if tensor.elem_type else ""
+        return cls(value.name, kind, shape)
 
 
 def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
     return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
-@dataclass(frozen=True)
-class _Step:
-    """An executable. The steps of one run get one random state, so that their draws agree."""
+class _ModelPlacement(Placement):
+    """Names the model's own input or node, where a graph has only the ops that it became."""
 
-    executable: Executable
-    draws: bool
+    def __init__(self) -> None:
+        super().__init__('pass precision="float32" to mpsgraph.onnx.load')
+        self._source = ""
 
-    def __call__(self, feeds: Sequence[Any], random_state: bytes) -> Any:
-        if self.draws:
-            return self.executable(*feeds, np.frombuffer(random_state, np.int64))
-        return self.executable(*feeds)
+    def note(self, source: str) -> None:
+        """Float64 arises there."""
+        self._source = self._source or source
 
-    def own_bytes(self, weight_bytes: int) -> int:
-        """What it holds besides the weights, which all steps share."""
-        constants = self.executable._program.constant_bytes
-        return self.executable._plan_bytes() + max(constants - weight_bytes, 0)
-
-
-class _Probe(_Step):
-    """Computes a value, such as a size that depends on data, on which the next graph depends."""
-
-
-def _constant_value(tensor: Tensor) -> NDArray[Any] | None:
-    if tensor.graph is not None:
-        return None
-    try:
-        return np.asarray(Graph().run({}, tensor, device="cpu"))
-    except ValueError:
-        if OPEN_SCOPES.get():
-            return None  # it depends on what a loop carries
-        raise
+    def _instead(self, wanted: Device, is_named: bool, double: Double) -> Device:
+        return super()._instead(wanted, is_named, double._replace(what=self._source or double.what))
 
 
 class Session:
     """An ONNX model on a device, made by `load`. Any thread may run it.
 
     It records and compiles a graph for each set of input shapes; all of them share the weights.
+    `device` becomes the CPU once a graph has needed it for float64.
     """
 
-    def __init__(self, source: Source, device: DeviceLike = None) -> None:
-        self._source = source
-        self._body, self._parser = parse(source)
-        self.device = Device(device)
+    def __init__(
+        self, source: Source, device: DeviceLike = None, precision: str | None = None
+    ) -> None:
+        self._source, self._precision = source, precision
+        with self._in_own_types():
+            self._body, self._parser = parse(source)
+        self.device, self._is_device_named = Device(device), device is not None
+        self._placement = _ModelPlacement()
+        self._run_numbers = itertools.count()
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
-        shared = self._weight_bytes = sum(weight.nbytes for weight in source.weights.values())
-        self._cache: Cache[_Step] = Cache(MAX_CACHED_EXECUTABLES, lambda s: s.own_bytes(shared))
+        self._parts: Parts = Parts(sum(weight.nbytes for weight in source.weights.values()))
         self._token = os.urandom(16).hex()
         if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
 
+    def _in_own_types(self) -> AbstractContextManager[None]:
+        """Only the model's own float64 is kept. Where a converter names no type it is float32."""
+        return precision(GRAPH if self._precision is None else precision_named(self._precision))
+
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed. Those that have initializers may be fed too."""
-        return [ValueInfo._of(self._inputs[name]) for name in self._required]
+        with self._in_own_types():
+            return [ValueInfo._of(self._inputs[name]) for name in self._required]
 
     def get_outputs(self) -> list[ValueInfo]:
         """The outputs, in order."""
-        return [ValueInfo._of(value) for value in self._source.model.graph.output]
+        with self._in_own_types():
+            return [ValueInfo._of(value) for value in self._source.model.graph.output]
 
     def run(
         self,
@@ -121,17 +118,17 @@ class Session:
         """The named outputs, or all of them for None, as NumPy arrays."""
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise TypeError("run takes a list of output names, or None, and a dict of inputs")
-        feeds = [_as_array(value) for value in input_feed.values()]
-        shapes = tuple(tuple(feed.shape) for feed in feeds)
-        key: Hashable = (tuple(output_names or ()), tuple(input_feed), shapes, repr(self.options))
-        start, random_state = key, os.urandom(16)
-        while isinstance(step := self._cache.get(key), _Probe):
-            key = (key, bytes(step(feeds, random_state)))
-        if step is None:
-            named = dict(zip(input_feed, feeds, strict=True))
-            key, step = self._compile_for(start, output_names, named, random_state)
-            self._cache.put(key, step)
-        return [np.asarray(result) for result in step(feeds, random_state)]
+        outputs = list(output_names or self._body.outputs)
+        if unknown := [name for name in output_names or () if name not in self._body.outputs]:
+            raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
+        feeds = {name: _as_array(value) for name, value in input_feed.items()}
+        shapes = tuple(tuple(feed.shape) for feed in feeds.values())
+        key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
+        # The parts of one run get one random state, so that their draws agree.
+        state = os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
+        with self._in_own_types():
+            results = self._parts.run(self, key, outputs, feeds, np.frombuffer(state, np.int64))
+        return [np.asarray(result) for result in results]
 
     def compile(self, *specs_or_arrays: Any) -> Executable:
         """An executable from the inputs, in order, to the list of outputs.
@@ -150,11 +147,18 @@ class Session:
             else _as_array(given[name]).shape
             for name in self._required
         }  # fmt: skip
-        graph, inputs = self._declare(shapes)
-        outputs = self._record(graph, inputs, None, _constant_value)
+        with self._in_own_types():
+            graph, inputs = self._declare(shapes)
+            outputs = self._translator(graph, constant_value).run(
+                self._body, self._body.constants | inputs
+            )
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
-        return graph.compile(specs if is_concrete else list(specs), outputs, device=self.device)
+        return self._compiled(graph, specs if is_concrete else list(specs), outputs)
+
+    def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable:
+        graph._placement, graph._preferred_device = self._placement, self.device
+        return graph.compile(feeds, targets, device=self.device if self._is_device_named else None)
 
     def _declared_shape(self, name: str) -> list[int] | None:
         tensor = self._inputs[name].type.tensor_type
@@ -165,8 +169,7 @@ class Session:
         missing = [name for name in self._required if name not in shapes]
         if missing or not shapes.keys() <= self._inputs.keys():
             raise ValueError(f"the model takes the inputs {self._required}, not {list(shapes)}")
-        graph, inputs = Graph(), {}
-        graph.options = self.options
+        graph, inputs = self._new_graph(), {}
         for name, shape in shapes.items():
             declared = self._declared_shape(name)
             if declared is not None and shape is not None:
@@ -179,59 +182,23 @@ class Session:
                 shape = [max(pair) for pair in pairs]
             dtype = dtype_of(self._inputs[name].type.tensor_type.elem_type)
             inputs[name] = graph.placeholder(shape, dtype, name)
+            if dtype.is_double:
+                self._placement.note(f"the input {name!r}")
         return graph, inputs
 
-    def _record(
-        self,
-        graph: Graph,
-        inputs: dict[str, Tensor],
-        output_names: Sequence[str] | None,
-        value_of: Any,
-    ) -> list[Tensor]:
-        if unknown := [name for name in output_names or () if name not in self._body.outputs]:
-            raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
-        names = self._body.constants | inputs
-        Translator(graph, self._parser, value_of).run(self._body, names)
-        return [names[name] for name in output_names or self._body.outputs]
+    def _new_graph(self) -> Graph:
+        graph = Graph()
+        graph.options = self.options
+        return graph
 
-    def _compile_for(
-        self,
-        key: Hashable,
-        output_names: Sequence[str] | None,
-        feeds: dict[str, Any],
-        random_state: bytes,
-    ) -> tuple[Hashable, _Step]:
-        """Records the model for these feeds. Each value that it needs from them extends the key."""
-        graph, inputs = self._declare({name: feed.shape for name, feed in feeds.items()})
-        state = graph.placeholder((2,), "int64")
-        graph._random_state = state._value
-
-        def compiled(kind: type[_Step], targets: Any) -> _Step:
-            draws = graph._draw_count > 0
-            placeholders = [*inputs.values(), *[state] * draws]
-            return kind(graph.compile(placeholders, targets, device=self.device), draws)
-
-        def value_of(tensor: Tensor) -> NDArray[Any] | None:
-            nonlocal key
-            if tensor.graph is None or OPEN_SCOPES.get():
-                return _constant_value(tensor)
-            probe = self._cache.get(key)
-            if not isinstance(probe, _Probe):
-                probe = self._cache.put(key, compiled(_Probe, tensor))
-            value = np.asarray(probe(list(feeds.values()), random_state))
-            key = (key, value.tobytes())
-            return value
-
-        outputs = self._record(graph, inputs, output_names, value_of)
-        return key, compiled(_Step, outputs)
-
-    def _held_bytes(self) -> int:
-        steps = self._cache.values()
-        return self._weight_bytes + sum(step.own_bytes(self._weight_bytes) for step in steps)
+    def _translator(self, graph: Graph, value_of: ValueOf) -> Translator:
+        return Translator(graph, self._parser, value_of, self._placement.note)
 
     def __reduce__(self) -> tuple[Any, ...]:
         weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}
-        return _receive, (self._token, self._source.model, weights, str(self.device), self.options)
+        model, device = self._source.model, str(self.device)
+        settings = self.options, self._precision, self._is_device_named
+        return _receive, (self._token, model, weights, device, *settings)
 
     def __dask_tokenize__(self) -> Hashable:
         return self._token, repr(self.options)
@@ -248,11 +215,19 @@ def _as_array(value: Any) -> Any:
 
 
 def _receive(
-    token: str, model: onnx.ModelProto, weights: dict[str, Any], device: str, options: Options
+    token: str,
+    model: onnx.ModelProto,
+    weights: dict[str, Any],
+    device: str,
+    options: Options,
+    precision: str | None = "float32",
+    is_device_named: bool = True,
 ) -> Session:
+    """The first release narrowed every model, and its pickles lack the last two arguments."""
     key = (token, repr(options))
     if (session := _RECEIVED.get(key)) is None:
         payloads = {name: _core.make_constant(*constant) for name, constant in weights.items()}
-        session = Session(Source(model, payloads), device)
+        session = Session(Source(model, payloads), device, precision)
+        session._is_device_named = is_device_named
         session.options, session._token = options, token
     return _RECEIVED.put(key, session)
