@@ -89,7 +89,7 @@ def scores(run: Run) -> list[Score]:
         if row["name"] == "resnet18-float16":
             title = "First call of ResNet-18"
             found.append(_score(row, title, FIRST_CALL_TARGET, "first_call", "torch-graphs"))
-        if row["kind"] != "program":
+        if row["kind"] in ("resnet18", "minilm"):
             title = f"Peak memory of {row['title'].split()[0].rstrip(',')}"
             found.append(_score(row, title, 1.0, "peak_bytes", "onnxruntime", _memory))
     return [score for score in found if score]

@@ -12,20 +12,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import linalg, models, programs
+from . import array_programs, linalg, models, programs
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
 ENGINES = {
-    "cpu": (OURS, "numpy", "torch", "torch-compile", "jax", "numba", "onnxruntime"),
-    "cuda": (OURS, "torch", "torch-compile", "torch-graphs", "jax"),
+    "cpu": (OURS, "numpy", "torch", "torch-compile", "jax", "numba", "onnxruntime", "mlx"),
+    "cuda": (OURS, "torch", "torch-compile", "torch-graphs", "jax", "cupy"),
     "metal": (OURS, "torch", "torch-compile", "mlx"),
 }
 KERNEL_TARGETS = {"numpy": 3.0, "torch": 0.9}  # of the geometric mean, over each peer
 FLOAT64_KERNELS = "jit64-"  # how the names of the kernels in float64 begin
 FIRST_CALL_TARGET = 5.0  # for ResNet-18 on CUDA, over torch.compile
 
-_PROGRAM_PEERS = ("numpy", "torch", "torch-compile", "jax", "onnxruntime", "mlx")
+_PROGRAM_PEERS = ("numpy", "torch", "torch-compile", "jax", "onnxruntime")
 _ALIGNMENT = 64  # JAX copies an array that is aligned to less
 _DISTINCT_VALUES = 1_000_003  # a prime, so that repeating them gives no two rows alike
 
@@ -40,7 +40,7 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "minilm", "kernel"] = "program"
+    kind: Literal["program", "resnet18", "minilm", "kernel", "arrays"] = "program"
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -135,6 +135,21 @@ def _float64_kernel(name: str, peer: str = "numpy") -> Workload:
     )
 
 
+def _small_ops() -> list[Workload]:
+    pair = _arrays(16, count=2)
+    rows = [
+        ("arrays-op", "Arrays: add 16 elements and read them", array_programs.one_op),
+        ("arrays-ops", "Arrays: 1,000 ops on 16 elements", array_programs.many_ops),
+    ]
+    return [Workload(name, title, pair, f, 1.0, "arrays", ("mlx",)) for name, title, f in rows]
+
+
+def _stencil(dtype: str, target: float, peer: str) -> Workload:
+    name, title = f"arrays-stencil-{dtype}", f"Arrays: a stencil until it settles, {dtype}"
+    grid = _arrays(1000, 1000, dtype=dtype)
+    return Workload(name, title, grid, array_programs.relax, target, "arrays", (peer,))
+
+
 def _scaling(name: str, title: str, make: Callable[[int], tuple[Any, Any]]) -> list[Workload]:
     """A workload of ours alone, and the same at ten times the size."""
     small = Workload(f"scaling-{name}", title, *make(1), peers=(), own_process=True)
@@ -179,6 +194,8 @@ def _cpu() -> list[Workload]:
             write_files=models.write_minilm,
             own_process=True,
         ),
+        *_small_ops(),
+        *(_stencil(dtype, 2.0, "numpy") for dtype in ("float32", "float64")),
         *map(_kernel, KERNELS),
         *_factorisations("numpy"),
         *map(_float64_kernel, KERNELS),
@@ -198,7 +215,7 @@ def _gpu(device: str) -> list[Workload]:
     def large(*fields: Any, tolerance: float = 1e-4) -> Workload:
         return Workload(*fields, tolerance=tolerance, checked_rows=61)
 
-    peers = ("torch", "torch-graphs" if device == "cuda" else "torch-compile", "jax", "mlx")
+    peers = ("torch", "torch-graphs" if device == "cuda" else "torch-compile", "jax")
     matrices = _arrays(8192, 8192, count=2, dtype="bfloat16")
     planes, rows = _arrays(2048, 2048, count=8), _arrays(16384, 4096)
     workloads = [
@@ -216,15 +233,17 @@ def _gpu(device: str) -> list[Workload]:
         ),
         _resnet18("resnet18-float16", 1, "float16", 1.0, *peers),
         _resnet18("resnet18-float16-batch64", 64, "float16", 1.0, *peers),
-        _resnet18("resnet18", 1, "float32", 1.0, "torch", "mlx"),
+        _resnet18("resnet18", 1, "float32", 1.0, "torch"),
     ]
     if device == "cuda":
         return [
             *workloads,
+            *(_stencil(dtype, 1.0, "cupy") for dtype in ("float32", "float64")),
             *_factorisations("torch"),
             *(_float64_kernel(k, "torch") for k in KERNELS),
         ]
-    return [replace(w, target=None) for w in workloads]
+    workloads.append(_stencil("float32", 1.0, "mlx"))
+    return [replace(w, target=None, peers=(*w.peers, "mlx")) for w in workloads]
 
 
 def workloads(device: str) -> dict[str, Workload]:

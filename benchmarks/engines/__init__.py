@@ -25,6 +25,7 @@ _CLASSES = {
     "jax": ("jax", "Jax"),
     "onnxruntime": ("onnxruntime", "OnnxRuntime"),
     "mlx": ("mlx", "Mlx"),
+    "cupy": ("cupy", "CuPy"),
 }
 
 

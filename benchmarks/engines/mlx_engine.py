@@ -1,4 +1,4 @@
-"""MLX, under `mx.compile`."""
+"""MLX, under `mx.compile` but for the programs on arrays."""
 
 from __future__ import annotations
 
@@ -63,6 +63,16 @@ class Mlx(Engine):
 
         def call() -> mx.array:
             result = compiled(*arguments)
+            mx.eval(result)
+            return result
+
+        return call
+
+    def arrays(self, workload: Workload, arguments: list[Any]) -> Call:
+        arrays = [mx.array(x) for x in arguments]
+
+        def call() -> mx.array:
+            result = workload.function(mx, *arrays)
             mx.eval(result)
             return result
 

@@ -66,3 +66,17 @@ class Ours(Engine):
 
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return partial(mg.jit(workload.function, device=self.device), *arguments)
+
+    def arrays(self, workload: Workload, arguments: list[Any]) -> Call:
+        import mpsgraph.numpy as xp
+
+        arrays = [xp.asarray(x, device=self.device) for x in arguments]
+        # Either way of reading computes the result. On a GPU, DLPack leaves it there.
+        read = np.asarray if self.device == "cpu" else xp.ndarray.__dlpack__
+
+        def call() -> Any:
+            result = workload.function(xp, *arrays)
+            read(result)
+            return result
+
+        return call

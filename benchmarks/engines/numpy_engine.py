@@ -63,3 +63,6 @@ class NumPy(Engine):
 
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return partial(workload.function, *arguments)
+
+    def arrays(self, workload: Workload, arguments: list[Any]) -> Call:
+        return partial(workload.function, np, *arguments)

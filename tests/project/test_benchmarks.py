@@ -35,7 +35,7 @@ def test_a_real_device_is_timed_and_the_stand_in_is_refused(device, tmp_path):
 
 
 def test_a_missing_peer_is_noted_and_a_failing_one_is_not_timed(tmp_path):
-    race = Race("cpu", ["numpy", "mlx"], tmp_path, Pace(1, 0.001, 120))
+    race = Race("cpu", ["numpy", "jax"], tmp_path, Pace(1, 0.001, 120))
     race._set_up = lambda workload: [np.ones(16, np.float32)]
     try:
         row = race.run(workloads("cpu")["add"])
@@ -43,7 +43,7 @@ def test_a_missing_peer_is_noted_and_a_failing_one_is_not_timed(tmp_path):
         race.close()
     assert "wrong result" in row["engines"]["numpy"]["failure"]
     assert "median" not in row["engines"]["numpy"]
-    assert "mlx" in row["engines"] or race.notes[0].startswith("mlx is left out")
+    assert "jax" in row["engines"] or race.notes[0].startswith("jax is left out")
 
 
 @pytest.mark.parametrize("wrong", [[1.0, 2.01], [1.0, np.nan], [1.0], [[1.0, 2.0]]])
