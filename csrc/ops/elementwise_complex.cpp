@@ -15,6 +15,8 @@ Expr over_i(Expr z) { return join(im(z), -re(z)); }
 Expr scaled(Expr z, Operand factor) { return join(re(z) * factor, im(z) * factor); }
 
 double largest_part(Expr z) { return largest_finite(z.dtype()); }
+Expr is_nan(Expr x) { return not_equal(x, x); }
+Expr is_infinite(Expr x) { return equal(abs(x), INFINITY); }
 Expr larger_part(Expr z) { return maximum(abs(re(z)), abs(im(z))); }
 
 // |z| is larger * sqrt(1 + ratio^2), in which nothing overflows or vanishes.
@@ -73,18 +75,20 @@ Expr square_root(Expr z) {
 // a small sine or cosine may keep the product finite.
 constexpr double kLargeExponent = 40;
 
-// (along * cos(angle) + i * across * sin(angle)) * again
-Expr polar(Expr along, Expr across, Expr again, Expr angle) {
-  const Expr sine = apply("sin", angle);
-  return join(along * apply("cos", angle) * again,
-              where(equal(sine, 0), sine * apply("sign", across), across * sine * again));
+// (along * cos(angle) + i * across * sin(angle)) * again, where the factors are functions of x.
+// As in C, an angle that is not finite leaves alone an exact zero, and an infinite real part.
+Expr polar(Expr x, Expr along, Expr across, Expr again, Expr angle) {
+  const Expr sine = apply("sin", angle), is_kept = is_nan(sine) & (equal(x, 0) | is_infinite(x));
+  const Expr part = where(is_kept & equal(across, 0), 0, across * sine * again);
+  return join(where(is_kept & not_equal(along, 1), along, along * apply("cos", angle) * again),
+              where(equal(sine, 0), where(across < 0, -sine, sine), part));
 }
 
 // `op` is exp or exp2.
 Expr exponential(std::string_view op, Expr exponent, Expr angle) {
   const Expr is_large = exponent > kLargeExponent;
   const Expr size = apply(op, where(is_large, exponent * 0.5, exponent));
-  return polar(size, size, where(is_large, size, 1), angle);
+  return polar(exponent, size, size, where(is_large, size, 1), angle);
 }
 Expr exponential(Expr z) { return exponential("exp", re(z), im(z)); }
 
@@ -108,7 +112,8 @@ Expr logarithm_of_one_plus(Expr z) {
 
 Expr hyperbolic(Expr z, std::string_view first, std::string_view second) {
   const Expr is_large = abs(re(z)) > kLargeExponent, x = where(is_large, re(z) * 0.5, re(z));
-  return polar(apply(first, x), apply(second, x), where(is_large, apply("cosh", x) * 2, 1), im(z));
+  return polar(x, apply(first, x), apply(second, x), where(is_large, apply("cosh", x) * 2, 1),
+               im(z));
 }
 Expr sinh(Expr z) { return hyperbolic(z, "sinh", "cosh"); }
 Expr cosh(Expr z) { return hyperbolic(z, "cosh", "sinh"); }
@@ -116,7 +121,9 @@ Expr cosh(Expr z) { return hyperbolic(z, "cosh", "sinh"); }
 Expr complex_tanh(Expr z) {
   const Expr a = apply("tanh", re(z)), b = apply("tan", im(z)), spread = apply("cosh", re(z));
   const Expr scale = 1 + a * a * b * b;
-  return join(a * (1 + b * b) / scale, b / (spread * spread * scale));
+  const Expr is_far = is_infinite(re(z));
+  return join(where(is_far | equal(a, 0), a, a * (1 + b * b) / scale),
+              where(equal(b, 0), b, where(is_far & is_nan(b), 0, b / (spread * spread * scale))));
 }
 
 // The inverse functions use Kahan's products of roots, which are right on the branch cuts.
@@ -129,20 +136,25 @@ struct Roots {
   }
   Expr cross() const {
     const Expr part = apply("arcsinh", re(minus) * im(plus) - im(minus) * re(plus));
-    return where(is_huge, part + apply("sign", part) * std::log(4.0), part);
+    return where(is_far(), with_sign_of(scalar_like(part, INFINITY), im(z)),
+                 where(is_huge, part + apply("sign", part) * std::log(4.0), part));
   }
+  Expr is_far() const { return is_infinite(re(z)) | is_infinite(im(z)); }
   Expr is_huge, z, minus, plus;  // the roots are of 1 - z and 1 + z
 };
 
 Expr arcsin(Expr z) {
   const Roots r(z);
-  return join(apply("arctan2", re(r.z), re(r.minus) * re(r.plus) - im(r.minus) * im(r.plus)),
-              r.cross());
+  const Expr side = re(r.minus) * re(r.plus) - im(r.minus) * im(r.plus);
+  const Expr angle = apply("arctan2", re(r.z), where(r.is_far(), abs(im(r.z)), side));
+  return join(where(equal(re(z), 0), re(z), angle), r.cross());
 }
 
 Expr arccos(Expr z) {
   const Roots r(z);
-  return join(apply("arctan2", re(r.minus), re(r.plus)) * 2, -r.cross());
+  const Expr angle = where(r.is_far() | is_nan(re(z)), apply("arctan2", abs(im(z)), re(z)),
+                           apply("arctan2", re(r.minus), re(r.plus)) * 2);
+  return join(where(equal(re(z), 0), std::numbers::pi / 2, angle), -r.cross());
 }
 
 Expr arccosh(Expr z) {
@@ -156,7 +168,9 @@ Expr arctanh(Expr z) {
   const Expr x = abs(re(z)), distance = magnitude(join(1 - x, im(z)));
   const Expr excess = where(equal(distance, INFINITY), 0, x / distance * 4 / distance);
   const Expr away = with_sign_of(apply("log1p", excess) * 0.25, re(z));
-  return join(where(distance > 0.5, away, re(plain)), im(plain));
+  const Expr quarter_turn = with_sign_of(scalar_like(x, std::numbers::pi / 2), im(z));
+  return join(where(equal(x, 0), re(z), where(distance > 0.5, away, re(plain))),
+              where(is_infinite(im(z)), quarter_turn, im(plain)));
 }
 
 Expr power(Expr x, Expr y) {
