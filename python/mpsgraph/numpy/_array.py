@@ -10,8 +10,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
@@ -205,7 +206,12 @@ class ndarray:
         return _call(operator.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _call(operator.setitem, self, key, value)
+        if self._is_scalar and not current().is_explicit:  # the standard has only 0-d arrays
+            changed = _call(np.array, self)
+            changed[key] = value
+            self._become(changed[()])
+        else:
+            _call(operator.setitem, self, key, value)
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")
@@ -410,9 +416,19 @@ class ndarray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return TensorData.empty((1,), "uint8", self.device).__dlpack_device__()
 
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Its present values. Only `copy=False` shares memory, which must then not be written."""
-        return self._data().__dlpack__(copy=copy is not False, **options)
+        return self._data().__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy is not False
+        )
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="method-assign"
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement, has_float64
-from . import _masked
+from . import _masked, _scipy
 from ._array import concrete, is_symbolic, leaves_of, map_leaves, ndarray
 from ._errors import Float64Arises, TraceError, Unsupported
 from ._functions import CREATORS, SPECIAL, array, generic
@@ -211,6 +210,8 @@ def call(
     why = name_of(function), _ON_HOST
     if is_data or function in CREATORS:
         try:
+            if (composed := _scipy.implementation(function)) is not None:
+                return composed(*args, **kwargs)
             result = recorded(lambda: _record(function, args, kwargs), where, is_named)
         except Unsupported as error:
             why = error.what, error.advice
@@ -235,42 +236,6 @@ def call(
                 _leave_gpu(Double(dtype, why[0], call_site("")[1]), where, is_named)
                 break
     return result
-
-
-class _Published:
-    """One of NumPy's ufuncs, whose methods give our arrays too."""
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call(self.__wrapped__, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        value = getattr(self.__wrapped__, name)
-        is_method = name in ("accumulate", "at", "outer", "reduce", "reduceat")
-        return publish(value) if is_method else value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return publish, (self.__wrapped__,)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-
-def publish(function: Any) -> Any:
-    """NumPy's function, as one that takes any arrays and gives ours."""
-    if isinstance(function, np.ufunc):
-        return _Published(function)
-
-    @functools.wraps(function, updated=())
-    def published(*args: Any, **kwargs: Any) -> Any:
-        return call(function, args, kwargs)
-
-    published.__module__ = published.__module__.replace("numpy", "mpsgraph.numpy", 1)
-    return published
 
 
 def _on_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

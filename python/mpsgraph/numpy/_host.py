@@ -29,7 +29,11 @@ def _changed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> li
         arguments = named(function, args, kwargs)
         is_in_place = function is np.nan_to_num and not arguments.get("copy", True)
         is_first = function in _CHANGE_FIRST or is_in_place or arguments.get("overwrite_input")
-        changed = [arguments.get("out"), list(arguments.values())[: bool(is_first)]]
+        changed = [
+            arguments.get("out"),
+            arguments.get("output"),
+            list(arguments.values())[: bool(is_first)],
+        ]
     return [leaf for leaf in leaves_of(changed) if type(leaf) is ndarray and not leaf._is_scalar]
 
 
