@@ -249,6 +249,7 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("_shape", [](const Array& a) { return a.value_type().shape; })
       .def_prop_ro("_is_packed", [](const Array& a) { return a.packing != nullptr; })
       .def_prop_ro("_context", &Array::context, nb::rv_policy::reference)
+      .def_prop_ro("_is_sole_user", [](const Array& a) { return a.buffer.use_count() == 1; })
       .def_prop_ro("_is_on_host",
                    [](const Array& a) { return !a.packing && (a.host() || !a.buffer->memory()); })
       .def_prop_ro("_handle",

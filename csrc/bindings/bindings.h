@@ -27,6 +27,7 @@ void bind_graph(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_staging(nb::module_& module);
+void bind_shortcuts(nb::module_& module);
 void bind_export(nb::module_& module);
 // Also registers the backends.
 void bind_runtime(nb::module_& module);

@@ -8,5 +8,6 @@ NB_MODULE(_core, module) {
   mg::bind_packing(module);
   mg::bind_kernels(module);
   mg::bind_staging(module);
+  mg::bind_shortcuts(module);
   mg::bind_export(module);
 }

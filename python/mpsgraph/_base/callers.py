@@ -10,7 +10,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_public(file: str) -> bool | None:
+def is_public(file: str) -> bool | None:
     """Whether a file of ours defines public functions; None for anyone else's."""
     # `mpsgraph check` calls the package as a user does.
     if not file.startswith(_PACKAGE) or file.startswith(f"{_PACKAGE}_check{os.sep}"):
@@ -22,8 +22,8 @@ def call_site(op: str) -> tuple[str, str]:
     """The outermost public function of ours that the user called, and the user's `file:line`."""
     frame = sys._getframe(1)
     code = frame.f_code
-    while (is_public := _is_public(code.co_filename)) is not None and (outer := frame.f_back):
-        if is_public and code.co_name[0].isalpha():
+    while (is_ours := is_public(code.co_filename)) is not None and (outer := frame.f_back):
+        if is_ours and code.co_name[0].isalpha():
             op = code.co_name
         frame, code = outer, outer.f_code
     source = f"{code.co_filename}:{frame.f_lineno}"

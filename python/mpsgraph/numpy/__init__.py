@@ -10,7 +10,7 @@ from numpy import signedinteger, unsignedinteger  # isort: skip
 from numpy import broadcast_shapes, dtype, isdtype, issubdtype, promote_types  # isort: skip
 from numpy import e, euler_gamma, inf, nan, newaxis, pi  # isort: skip
 
-from . import _lifting, _namespace, fft, linalg
+from . import _lifting, _namespace, _shortcuts, fft, linalg
 from ._array import ndarray
 from ._functions import asarray
 from ._standard import Info as __array_namespace_info__

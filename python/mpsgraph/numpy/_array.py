@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 import numpy as np
 
+from .. import _core
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
@@ -111,7 +112,7 @@ class ndarray:
     __array_priority__ = 100.0
 
     _storage: Storage
-    _window: Window | None  # None for all of the storage, in its own shape
+    _window: Window | None = None  # None for all of the storage, in its own shape
     _is_writeable = True
     _is_scalar = False  # NumPy would give a scalar, which cannot be changed
     _is_weak = False  # a Python number, which takes on the type of the array it meets
@@ -192,10 +193,11 @@ class ndarray:
         return self.dtype.type if self._is_scalar else np.ndarray
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return ndarray._dispatch(function, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function, *args, **kwargs)
+        return ndarray._dispatch(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in _VERSIONS:
@@ -203,14 +205,15 @@ class ndarray:
         return sys.modules[__package__]
 
     def __getitem__(self, key: Any) -> Any:
-        return _call(operator.getitem, self, key)
+        found = _core.record_get_item(self, key)
+        return _call(operator.getitem, self, key) if found is None else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._is_scalar and not current().is_explicit:  # the standard has only 0-d arrays
             changed = _call(np.array, self)
             changed[key] = value
             self._become(changed[()])
-        else:
+        elif _core.record_set_item(self, key, value) is None:
             _call(operator.setitem, self, key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -364,7 +367,8 @@ class ndarray:
 
     def item(self, *index: Any) -> Any:
         """One element, as a Python number."""
-        return self._values(".item() of data", _NO_VALUE).item(*index)
+        found = (self._values if index else self._element)(".item() of data", _NO_VALUE)
+        return found.item(*index) if isinstance(found, np.ndarray) else found
 
     def __hash__(self) -> int:
         if not self._is_scalar:
@@ -392,8 +396,15 @@ class ndarray:
         found = self._values(f"{what} of data", advice, kind)
         return found.item() if self._is_weak else found[()] if self._is_scalar else found
 
+    def _element(self, what: str, advice: str) -> Any:
+        """Its values, or straight away the Python number that they are, if that is simple."""
+        storage = self._storage
+        is_data = self._is_scalar and self._number is None and storage.host is None
+        number = _core.as_number(storage.settle("value", what, advice)) if is_data else None
+        return self._values(what, advice) if number is None else number
+
     def __bool__(self) -> bool:
-        return bool(self._values("a branch on data, bool()", _NO_BRANCH))
+        return bool(self._element("a branch on data, bool()", _NO_BRANCH))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """In a jitted function it has the array's memory. Elsewhere no write reaches either way."""
@@ -410,7 +421,6 @@ class ndarray:
             return np.array(found, dtype)
         if self.device.kind == "cuda":
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
-        storage.base.owns = False
         return np.asarray(found, dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -436,10 +446,10 @@ class ndarray:
         return operator.index(self._value("a size, a range or a list index made", _NO_SIZE, "size"))
 
     def __int__(self) -> int:
-        return int(self._value("int()", "keep it an array, with .astype(int)"))
+        return int(self._element("int() of data", "keep it an array, with .astype(int)"))
 
     def __float__(self) -> float:
-        return float(self._value("float()", _NO_FLOAT))
+        return float(self._element("float() of data", _NO_FLOAT))
 
     def __complex__(self) -> complex:
         return complex(self._value("complex()", "keep it an array, with .astype(complex)"))
@@ -487,29 +497,33 @@ def restored(values: NDArray[Any], device: str, is_scalar: bool) -> Any:
 
 
 def _add_methods() -> None:
-    def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
-        return ndarray._operate(getattr(operator, f"__{name}__"), ufunc, operands)
+    def forward(name: str, ufunc: np.ufunc, step: int = 1) -> Callable[..., Any]:
+        python = getattr(operator, f"__{name}__")
 
-    def forward(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
-        return lambda *operands: operate(name, ufunc, *operands)
+        def method(*operands: Any) -> Any:
+            found = _core.record_call(ufunc, operands[::step], None, None)
+            return ndarray._operate(python, ufunc, operands[::step]) if found is None else found
 
-    def reflected(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
-        return lambda self, other: operate(name, ufunc, other, self)
+        return method
 
     def in_place(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
-        return lambda self, other: (
-            operate(name, ufunc, self, other)
-            if self._is_scalar
-            else _call(ufunc, self, other, out=(self,))
-        )
+        anew = forward(name, ufunc)
+
+        def method(self: ndarray, other: Any) -> Any:
+            if self._is_scalar:
+                return anew(self, other)
+            found = _core.record_call(ufunc, (self, other), None, self)
+            return _call(ufunc, self, other, out=(self,)) if found is None else found
+
+        return method
 
     def method(function: Any) -> Callable[..., Any]:
-        return lambda *args, **kwargs: _call(function, *args, **kwargs)
+        return lambda *args, **kwargs: ndarray._dispatch(function, args, kwargs)
 
     for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
         setattr(ndarray, f"__{name}__", forward(name, ufunc))
     for name, ufunc in _ARITHMETIC.items():
-        setattr(ndarray, f"__r{name}__", reflected(name, ufunc))
+        setattr(ndarray, f"__r{name}__", forward(name, ufunc, -1))
         setattr(ndarray, f"__i{name}__", in_place(name, ufunc))
     for name in _SAME_AS_FUNCTIONS:
         setattr(ndarray, name, method(getattr(np, name)))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._base.callers import call_site
 from .._base.types import PRECISION, nearest, widened_by
 from .._graph.scope import OPEN_SCOPES
@@ -24,7 +25,7 @@ from ._host import eagerly, moved, on_constants, on_host
 from ._items import Flat, get_item, set_item
 from ._masked_statistics import COMPOSED
 from ._memory import data_of, read, values
-from ._recording import GROWTH, MAX_PENDING_BYTES, STAYING, Recording, current, refusal
+from ._recording import GROWTH, STAYING, Recording, current, refusal
 from ._storage import cut
 from ._table import INHERITED, name_of, named, tensor_function, tensor_ufunc
 from ._tape import Tape
@@ -34,6 +35,7 @@ from ._views import VIEWS
 
 _AT_LEAST = (np.atleast_1d, np.atleast_2d, np.atleast_3d)
 _ITEMS: dict[Any, Callable[..., Any]] = {operator.getitem: get_item, operator.setitem: set_item}
+_WITHOUT_SHORTCUT = {*VIEWS, *INHERITED, *_ITEMS, np.asarray, np.result_type, _masked._compacted}
 _OURS = _masked._compacted
 # They call the user's code, which must not run twice.
 _CALL_BACK = (np.apply_along_axis,)
@@ -111,13 +113,15 @@ def bound_pending_work(recording: Recording) -> None:
     """Cuts if enough has gathered, where the last such cut was if that comes soon."""
     if (tape := recording.open_tape) is None or recording.depth or OPEN_SCOPES.get():
         return
-    if recording.ops >= recording.reported_ops + GROWTH:
-        recording.reported_ops = recording.ops
+    if recording.ops >= recording.next_report:
+        recording.next_report = recording.ops + GROWTH
         recording.policy.on_growth()
     if not recording.is_bounded:
         return
     count = len(tape._nodes)
-    if count < recording.max_nodes and (tape.held_bytes < MAX_PENDING_BYTES or recording.is_whole):
+    if count < recording.max_nodes and (
+        tape.held_bytes < recording.max_bytes or recording.is_whole
+    ):
         return
     place = user_place()
     is_soon = recording.max_nodes <= count < recording.patience * recording.max_nodes
@@ -189,6 +193,9 @@ def call(
 
     `device` is where it runs, if not where its arrays are.
     """
+    has_shortcut = device is None and function not in _WITHOUT_SHORTCUT
+    if has_shortcut and (found := _core.record_call(function, args, kwargs, None)) is not None:
+        return found
     recording = current()
     if type(kwargs.get("like")) is ndarray or "device" in kwargs:
         kwargs = dict(kwargs)

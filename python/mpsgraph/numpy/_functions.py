@@ -111,10 +111,8 @@ def _laid_out(tensor: Tensor, dtype: Any, order: str, like: ndarray | None) -> n
     is_plain = order == "C" or (order != "F" and (like is None or like._window is None))
     if is_plain:
         return from_tensor(tensor, dtype)
-    model = np.empty(0) if like is None else like._shadow
-    return from_tensor(
-        tensor, dtype, like=np.empty_like(model, dtype, order, shape=tuple(tensor.shape))
-    )  # type: ignore[call-overload]
+    model, shape = np.empty(0) if like is None else like._shadow, tuple(tensor.shape)
+    return from_tensor(tensor, dtype, like=np.empty_like(model, dtype, order, shape=shape))  # type: ignore[call-overload]
 
 
 def _as_array(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:

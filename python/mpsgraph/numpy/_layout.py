@@ -11,9 +11,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .. import ops
 from .._graph.tensor import Tensor
@@ -89,7 +90,7 @@ def windowed(root: NDArray[Any], window: Window) -> NDArray[Any]:
     def place(position: int) -> int:
         return sum(map(operator.mul, _unravelled(position, root.shape), root.strides))
 
-    first = root[(*(slice(i, i + 1) for i in _unravelled(offset, root.shape)), ...)]
+    first = root[tuple(slice(i, i + 1) for i in _unravelled(offset, root.shape))]
     return as_strided(first, shape, [place(offset + s) - place(offset) for s in strides])
 
 
@@ -138,7 +139,7 @@ class Arrangement:
                 slice(None, None, 1 if s > 0 else -1) if s else slice(1) for s in like.strides
             )
             self._order = tuple(sorted(self._order, key=lambda axis: -abs(like.strides[axis])))
-        root = like[(*self._key, ...)].transpose(self._order)
+        root = like[self._key].transpose(self._order) if like.ndim else like
         self.spacing = None if root.flags.c_contiguous else root.strides
         self.window = None if like.flags.c_contiguous else located(like, root)
         if self.window is None and not like.flags.c_contiguous:  # it overlaps itself

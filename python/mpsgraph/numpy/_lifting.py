@@ -108,6 +108,8 @@ def _lifted(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             return NotImplemented
         args, kwargs = map_leaves(lambda v: values(v) if type(v) is ndarray else v, (args, kwargs))
         return op(*args, **kwargs)
+    if not has_arrays and not is_control and device_of(leaves):
+        return NotImplemented  # it was given the tensors of arrays
     if not (has_arrays or recording.is_explicit or recording.depth):
         if not is_control:
             return NotImplemented

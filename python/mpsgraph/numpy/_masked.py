@@ -58,7 +58,7 @@ class Selection:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return (weak(read(self.mask).sum(), int), *self.row_shape)
+        return (weak(read(self.mask.sum()), int), *self.row_shape)
 
     def spread_mask(self) -> Any:
         return self.mask[(..., *[None] * len(self.row_shape))]
@@ -240,7 +240,7 @@ def _aligned(tree: Any, mask: ndarray, row_rank: int) -> Any:
 
 def _mask_and_rest(a: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, ndarray] | None:
     """For a key that starts with a mask and goes on with slices, the mask and the sliced array."""
-    first = items[0] if items else None
+    first: Any = items[0] if items else None
     if _is_mask(first):
         mask, rest = first, items[1:]
     elif is_selected(first) and [

@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .._base.limits import MAX_BYTES, MAX_ELEMENTS, MAX_RANK
 from .._graph.promotion import as_tensor
@@ -232,6 +233,12 @@ def is_in_c_order(tree: Any) -> bool:
 def read(array: ndarray) -> Tensor:
     """Its present value."""
     recording = current()
+    if not recording.is_in_op:  # so that the ops used here give tensors
+        try:
+            recording.is_in_op = True
+            return read(array)
+        finally:
+            recording.is_in_op = False
     if array._number is not None:
         array._storage.check_readable()
         if recording.is_explicit:
@@ -262,7 +269,7 @@ def data_of(array: ndarray) -> TensorData:
         if storage.is_concrete:
             return TensorData(array._shadow, device=storage.device, copy=True)
         storage = array.copy()._storage
-    data, storage.owns = storage.settle(), False
+    data = storage.settle()
     if type(data) is not TensorData or data.dtype != storage.dtype:
         return TensorData(np.asarray(data, storage.dtype), device=storage.device, copy=True)
     return data.to(storage.device)

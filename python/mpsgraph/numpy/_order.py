@@ -6,14 +6,15 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from ._array import map_leaves, ndarray
 from ._memory import is_in_c_order
 
 # Their results are in C order, or their arguments are not safe to shrink.
-_ALWAYS_IN_C_ORDER = {np.dot, np.matmul, np.outer, np.repeat, np.take, np.tile, np.corrcoef, np.cov}
+ALWAYS_IN_C_ORDER = {np.dot, np.matmul, np.outer, np.repeat, np.take, np.tile, np.corrcoef, np.cov}
 _MAX_RANK = 8
 
 
@@ -36,7 +37,7 @@ def layout_of(
     keeps_c_order: bool,
 ) -> NDArray[Any] | None:
     """An ndarray laid out as the call's result, which NumPy shows in miniature. None is C order."""
-    if not 2 <= sum(n > 1 for n in shape) <= _MAX_RANK or function in _ALWAYS_IN_C_ORDER:
+    if not 2 <= sum(n > 1 for n in shape) <= _MAX_RANK or function in ALWAYS_IN_C_ORDER:
         return None
     if keeps_c_order and kwargs.get("order") != "F" and is_in_c_order((args, kwargs)):
         return None

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
-from .. import ops
+import numpy as np
+
+from .. import _core, ops
 from .._base.limits import check_limits
 from .._base.options import Options
 from .._base.types import FLOAT32, NUMPY, PRECISION, DType, Precision, as_dtype, nearest
@@ -133,14 +134,16 @@ class Recording:
         self.keeps_graph = False  # whether a value that is read is computed again where it is used
         self.depth = 0  # of the ops being recorded, one inside another
         self.is_in_op = False  # as opposed to the user's code, which an op may call back
-        self.max_nodes = MAX_PENDING_NODES
+        self.max_nodes, self.max_bytes = MAX_PENDING_NODES, MAX_PENDING_BYTES
+        self.has_shortcuts = precision is NUMPY and floats is None
         # Past the limit, a cut waits for the place of the last one, so that loops repeat a program.
         self.cut_place: Any = None
         self.patience = 2
         self.is_bounded = True  # whether it cuts once enough is pending
         self.checks_at_once = False  # whether an op that can fail runs as soon as it is recorded
         # The results recorded, those of rank 0, and the sum of each one's largest array.
-        self.ops = self.scalar_ops = self.elements = self.reported_ops = 0
+        self.ops = self.scalar_ops = self.elements = 0
+        self.next_report = GROWTH
         self.largest_read = 0  # since the last result
         self.made: list[weakref.ref[Any]] = []
         self.events: list[Event] = []
@@ -154,7 +157,7 @@ class Recording:
         self.refusal: TraceError | None = None
         self.met_ndarray = False  # whether an ordinary array may have been asked to take data
         self._placement, self._is_named = placement, is_named
-        self._tapes: dict[Device, weakref.ref[Tape]] = {}
+        self._tapes: dict[_core.Context, weakref.ref[Tape]] = {}
         self._kept: Tape | None = None
         self._constants: dict[Any, tuple[bytes, Tensor]] = {}
 
@@ -162,18 +165,18 @@ class Recording:
         self.is_explicit, self._placement = True, self._placement or Placement(STAYING)
         if self.max_nodes == MAX_PENDING_NODES:
             self.max_nodes = MAX_NODES
-        self._outer = _THREAD.recording, PRECISION.set(self.precision)
-        _THREAD.recording = self
+        self._outer = THREAD.recording, PRECISION.set(self.precision)
+        THREAD.recording = self
         return self
 
     def __exit__(self, *_: object) -> None:
-        _THREAD.recording, token = self._outer
+        THREAD.recording, token = self._outer
         PRECISION.reset(token)
 
     @property
     def open_tape(self) -> Tape | None:
-        found = self._tapes.get(self.device)
-        return found and found()
+        found = self._tapes.get(self.device._context)
+        return None if found is None else found()
 
     @property
     def tape(self) -> Tape:
@@ -181,18 +184,18 @@ class Recording:
         if (tape := self.open_tape) is None:
             converts = self.is_explicit and self.floats is None
             tape = Tape(self.device, self.options, self._placement, self._is_named, converts)
-            self._tapes[self.device] = weakref.ref(tape)
+            self._tapes[self.device._context] = weakref.ref(tape)
             self._kept = tape if self.is_explicit else None
         return tape
 
     def owns(self, tape: Tape) -> bool:
-        found = self._tapes.get(tape.device)
+        found = self._tapes.get(tape.device._context)
         return found is not None and found() is tape
 
     def close(self, tape: Tape) -> None:
         """Later ops go into a new graph."""
         if self.owns(tape):
-            del self._tapes[tape.device]
+            del self._tapes[tape.device._context]
             self._kept = None
             self._constants.clear()
 
@@ -223,7 +226,7 @@ class Recording:
 
     def go_eager(self) -> None:
         """From now on each op is NumPy's own, and gives NumPy's own arrays."""
-        self.is_eager = True
+        self.is_eager, self.has_shortcuts = True, False
 
     def detach(self) -> None:
         """Ends all use of borrowed memory, which its owner may then change."""
@@ -273,13 +276,13 @@ class _Thread(threading.local):
     recording: Recording | None = None
 
 
-_THREAD = _Thread()
+THREAD = _Thread()
 
 
 def current() -> Recording:
     """This thread's recording."""
-    if (recording := _THREAD.recording) is None:
-        recording = _THREAD.recording = Recording("cpu")
+    if (recording := THREAD.recording) is None:
+        recording = THREAD.recording = Recording("cpu")
     return recording
 
 

@@ -7,17 +7,19 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .._base.shapes import TensorSpec
 from .._base.types import nearest
-from .._graph.scope import OPEN_SCOPES
+from .._graph.scope import OPEN_SCOPES, Scope
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device
 from .._runtime.placement import has_float64
 from ._layout import Ints, with_strides
+from ._patches import Patches, patches_of
 from ._recording import Recording, current, escaped, refusal, tensor_type
 from ._tape import CLOCK, Tape
 
@@ -37,7 +39,7 @@ class _Loan:
 class Storage:
     """Its contents are a pending `value` of a `tape`, `data` on a device, or an ndarray, `host`.
 
-    Data is shared freely, and changes only if the storage `owns` it. `host` changes in place.
+    Data is shared freely, and changes only if nothing else holds it. `host` changes in place.
     """
 
     tape: Tape | None = None
@@ -45,7 +47,7 @@ class Storage:
     data: Any = None
     host: NDArray[Any] | None = None
     fault: tuple[type[Exception], tuple[Any, ...]] | None = None
-    owns = False
+    scopes: tuple[Scope, ...] = ()
     version = 0
     spacing: Ints | None = None  # the strides that it would have in NumPy, if it has gaps
     slot: int | None = None  # if it is an argument's
@@ -110,12 +112,12 @@ class Storage:
         if self.tape is not tape and not self.scopes:
             tape.live.append(weakref.ref(self))
         self.tape, self.value, self.data, self.host, self.fault = tape, value, None, None, None
-        self.owns, self.first_use = False, 0
+        self.first_use = 0
 
     def settle(self, kind: str = "value", what: str = "a value", advice: str = IN_BODY) -> Any:
         """Its data, for which what is pending runs. The rest says why, for a policy."""
-        self.check_readable()
         if self.scopes:
+            self.check_readable()
             raise refusal(f"{what} inside mg.cond or a loop's body", advice)
         recording = current()
         while (data := self.data) is None and (tape := self.tape) is not None:
@@ -127,8 +129,8 @@ class Storage:
                 compute(tape, [self], keeps_graph=True)
             else:
                 cut(tape)
-        self.check_readable()
-        if isinstance(data := self.data if data is None else data, TensorSpec):
+        if data is None or type(data) is TensorSpec:
+            self.check_readable()
             raise escaped()
         return data
 
@@ -136,7 +138,7 @@ class Storage:
         """The contents on the host, which the caller must not change."""
         if (host := self.host) is not None:
             return host
-        return np.asarray(self.settle(*why)).astype(self.dtype, copy=False)
+        return np.asarray(self.settle(*why), self.dtype)
 
     def model(self) -> NDArray[Any]:
         """An ndarray with the strides that NumPy would give it."""
@@ -148,7 +150,7 @@ class Storage:
         if (host := self.host) is None:
             host = self.model()
             host[...] = self.values(*why)
-            self.host, self.tape, self.data, self.owns = host, None, None, False
+            self.host, self.tape, self.data = host, None, None
         self.version += 1
         return host
 
@@ -179,7 +181,9 @@ def compute(tape: Tape, storages: list[Storage], keeps_graph: bool = False) -> N
     """Gives data to storages that are pending in the tape, or else the fault that each meets."""
     pending: dict[int, list[Storage]] = {}
     for storage in storages:
-        pending.setdefault(storage.value, []).append(storage)
+        value = storage.value
+        if storage.tape is tape:  # unless another thread has just written it
+            pending.setdefault(value, []).append(storage)
     groups = [list(pending)] if pending else []
     while groups:
         targets, fault = groups.pop(), None
@@ -197,24 +201,53 @@ def compute(tape: Tape, storages: list[Storage], keeps_graph: bool = False) -> N
                 # Another thread may have written it meanwhile.
                 if storage.tape is tape and storage.value == value:
                     storage.data, storage.fault, storage.stamp = data, fault, stamp
-                    storage.owns = len(pending[value]) == 1
                     storage.tape = tape if keeps_graph and not fault else None
 
 
-def finish(tape: Tape) -> None:
-    """Runs all that is pending in the tape, as one program."""
-    live = [s for s in dict.fromkeys(r() for r in tape.live) if s is not None and s.tape is tape]
-    compute(tape, [storage for storage in live if storage.data is None])
+def _patch(tape: Tape, storage: Storage, patches: Patches, parts: list[Storage]) -> None:
+    if storage.tape is not tape or storage.value != patches.updated:
+        return
+    if fault := next((part.fault for part in parts if part.fault), None):
+        storage.tape, storage.fault = None, fault
+        return
+    values = [part.values() for part in parts]
+    storage.data, storage.tape, storage.stamp = patches.data(tape), None, next(CLOCK)
+    patches.apply(storage.data, values)
+
+
+def finish(tape: Tape, is_last: bool = False) -> None:
+    """Runs all that is pending in the tape, as one program. `is_last` if nothing will follow."""
+    pending, patched = [], {}
+    live = [s for reference in tape.live if (s := reference()) is not None and s.tape is tape]
+    for storage in live:
+        if storage.data is not None:
+            continue
+        patches = patches_of(tape, storage.value) if is_last and storage.version else None
+        if patches is None or patches.feed in patched:
+            pending.append(storage)
+            continue
+        parts = [Storage((), storage.dtype, storage.device) for _ in patches.values]
+        for part, value in zip(parts, patches.values, strict=True):
+            part.tape, part.value = tape, value
+        pending += parts
+        patched[patches.feed] = storage, patches, parts
+    compute(tape, pending)
     for storage in live:
         if storage.tape is tape and storage.data is not None:
             storage.tape = None
+    if patched:
+        current().close(tape)
+        for patch in patched.values():
+            _patch(tape, *patch)
 
 
 def cut(tape: Tape) -> None:
     """The same, and begins a new graph unless an op is in the middle of using this one."""
-    finish(tape)
-    if not current().depth and not OPEN_SCOPES.get():
-        current().close(tape)
+    recording = current()
+    is_last = not recording.depth and not OPEN_SCOPES.get()
+    finish(tape, is_last)
+    if is_last:
+        recording.close(tape)
 
 
 Recording._finish = staticmethod(finish)

@@ -130,7 +130,8 @@ def named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
 
 def by_position(function: Any, arguments: dict[Any, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The inverse of `named`."""
-    args, kwargs, names = [], dict(arguments), _positional(function)
+    args: list[Any] = []
+    kwargs, names = dict(arguments), _positional(function)
     while (name := names[len(args)] if len(args) < len(names) else len(args)) in kwargs:
         args.append(kwargs.pop(name))
     return args, kwargs

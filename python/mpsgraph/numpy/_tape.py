@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class Tape(Graph):
     With a `placement` it takes float64 on any device, and runs where that says.
     """
 
+    # A tape may last for one small op, so it makes only what it uses.
+    may_fault = False
+    held_bytes = 0  # of what was copied from the host for it
+
     def __init__(
         self,
         device: Device,
@@ -46,26 +50,36 @@ class Tape(Graph):
         is_named: bool = False,
         converts_feeds: bool = False,
     ) -> None:
-        super().__init__()
-        self.device = self._preferred_device = device
-        self.options, self._is_named = options, is_named
-        self._placement = placement or self._placement
-        self._refuses_doubles = placement is None and not has_float64(device)
-        self._converts_feeds = converts_feeds
+        self._nodes = _core.Graph()
+        self.device, self.options, self._is_named = device, options, is_named
+        self._given_placement, self._converts_feeds = placement, converts_feeds
         self._has_prelude = converts_feeds and not has_float64(device)
-        self.live: list[Any] = []  # weak references to the storages that are pending here
         self.began = next(CLOCK)
-        self.may_fault = False
-        self.held_bytes = 0  # of what was copied from the host for it
+        self.live: list[Any] = []  # weak references to the storages that are pending here
         self.feeds: dict[int, Any] = {}
-        self.slots: dict[int, int] = {}  # which of a call's values a placeholder takes
         self.stamps: dict[int, int] = {}  # when a placeholder's data was computed
         self.doubles: set[int] = set()
         self._entered: dict[int, int] = {}  # placeholders, by the identity of their data
+        self._in_prelude: dict[int, int] = {}  # what the prelude would compute for a value
+
+    def _complete(self) -> None:
+        self.slots: dict[int, int] = {}  # which of a call's values a placeholder takes
         self._convertible: dict[int, DType] = {}  # those that can be fed in another type instead
         self._converted: dict[tuple[int, str], int] = {}
-        self._in_prelude: dict[int, int] = {}  # what the prelude would compute for a value
         self._prelude_results: dict[int, int] = {}  # by the placeholder that each feeds
+        self._refuses_doubles = self._given_placement is None and not has_float64(self.device)
+        self._preferred_device = self.device
+        if self._given_placement is not None:
+            self._placement = self._given_placement
+        for name, value in vars(Graph()).items():
+            vars(self).setdefault(name, value)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if "slots" not in vars(self):
+                self._complete()
+            return object.__getattribute__(self, name)
 
     def tensor(self, value: int) -> Tensor:
         index, node = divmod(value, OUTPUT_STRIDE)
@@ -162,17 +176,17 @@ class Tape(Graph):
 
     def _fed(self, value: int) -> Any:
         data = self.feeds[value]
-        if type(data) is TensorData and self._refuses_doubles:
-            return data
         dtype = DTYPES[self._nodes.node(value).outputs[0][0]]
         if type(data) is TensorData and data.dtype is dtype:
             return data
         with np.errstate(over="ignore"):
             return np.asarray(data, dtype.dtype)
 
-    def run(self, targets: list[int]) -> list[TensorData]:
+    def run(self, targets: list[int]) -> list[TensorData]:  # type: ignore[override]
         """The targets' values, each in memory of its own."""
-        feeds, device = {value: self._fed(value) for value in self.feeds}, self.device
+        feeds, device = self.feeds, self.device
+        if self._given_placement is not None:
+            feeds = {value: self._fed(value) for value in list(feeds)}
         if self.doubles and not has_float64(device):
             return self._run_with_doubles(feeds, targets)
         return programs.run(self, feeds, targets, device, self.options)
