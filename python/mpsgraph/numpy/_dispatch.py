@@ -3,7 +3,6 @@
 # mypy: disable-error-code="method-assign"
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -11,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._base.callers import call_site
 from .._base.types import PRECISION, nearest, widened_by
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement, has_float64
-from . import _masked
+from . import _masked, _scipy
 from ._array import concrete, is_symbolic, leaves_of, map_leaves, ndarray
 from ._errors import Float64Arises, TraceError, Unsupported
 from ._functions import CREATORS, SPECIAL, array, generic
@@ -25,7 +25,7 @@ from ._host import eagerly, moved, on_constants, on_host
 from ._items import Flat, get_item, set_item
 from ._masked_statistics import COMPOSED
 from ._memory import data_of, read, values
-from ._recording import GROWTH, MAX_PENDING_BYTES, STAYING, Recording, current, refusal
+from ._recording import GROWTH, STAYING, Recording, current, refusal
 from ._storage import cut
 from ._table import INHERITED, name_of, named, tensor_function, tensor_ufunc
 from ._tape import Tape
@@ -35,6 +35,7 @@ from ._views import VIEWS
 
 _AT_LEAST = (np.atleast_1d, np.atleast_2d, np.atleast_3d)
 _ITEMS: dict[Any, Callable[..., Any]] = {operator.getitem: get_item, operator.setitem: set_item}
+_WITHOUT_SHORTCUT = {*VIEWS, *INHERITED, *_ITEMS, np.asarray, np.result_type, _masked._compacted}
 _OURS = _masked._compacted
 # They call the user's code, which must not run twice.
 _CALL_BACK = (np.apply_along_axis,)
@@ -112,13 +113,15 @@ def bound_pending_work(recording: Recording) -> None:
     """Cuts if enough has gathered, where the last such cut was if that comes soon."""
     if (tape := recording.open_tape) is None or recording.depth or OPEN_SCOPES.get():
         return
-    if recording.ops >= recording.reported_ops + GROWTH:
-        recording.reported_ops = recording.ops
+    if recording.ops >= recording.next_report:
+        recording.next_report = recording.ops + GROWTH
         recording.policy.on_growth()
     if not recording.is_bounded:
         return
     count = len(tape._nodes)
-    if count < recording.max_nodes and (tape.held_bytes < MAX_PENDING_BYTES or recording.is_whole):
+    if count < recording.max_nodes and (
+        tape.held_bytes < recording.max_bytes or recording.is_whole
+    ):
         return
     place = user_place()
     is_soon = recording.max_nodes <= count < recording.patience * recording.max_nodes
@@ -190,6 +193,9 @@ def call(
 
     `device` is where it runs, if not where its arrays are.
     """
+    has_shortcut = device is None and function not in _WITHOUT_SHORTCUT
+    if has_shortcut and (found := _core.record_call(function, args, kwargs, None)) is not None:
+        return found
     recording = current()
     if type(kwargs.get("like")) is ndarray or "device" in kwargs:
         kwargs = dict(kwargs)
@@ -211,6 +217,8 @@ def call(
     why = name_of(function), _ON_HOST
     if is_data or function in CREATORS:
         try:
+            if (composed := _scipy.implementation(function)) is not None:
+                return composed(*args, **kwargs)
             result = recorded(lambda: _record(function, args, kwargs), where, is_named)
         except Unsupported as error:
             why = error.what, error.advice
@@ -235,42 +243,6 @@ def call(
                 _leave_gpu(Double(dtype, why[0], call_site("")[1]), where, is_named)
                 break
     return result
-
-
-class _Published:
-    """One of NumPy's ufuncs, whose methods give our arrays too."""
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call(self.__wrapped__, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        value = getattr(self.__wrapped__, name)
-        is_method = name in ("accumulate", "at", "outer", "reduce", "reduceat")
-        return publish(value) if is_method else value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return publish, (self.__wrapped__,)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-
-def publish(function: Any) -> Any:
-    """NumPy's function, as one that takes any arrays and gives ours."""
-    if isinstance(function, np.ufunc):
-        return _Published(function)
-
-    @functools.wraps(function, updated=())
-    def published(*args: Any, **kwargs: Any) -> Any:
-        return call(function, args, kwargs)
-
-    published.__module__ = published.__module__.replace("numpy", "mpsgraph.numpy", 1)
-    return published
 
 
 def _on_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
