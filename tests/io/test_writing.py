@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import stat
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import mpsgraph as mg
 import mpsgraph.onnx
+import onnx
 from mpsgraph._cli import main
 from mpsgraph._io import atomic
 
@@ -113,6 +115,38 @@ def test_a_command_keeps_its_own_inputs(tmp_path, capsys):
         assert main([*map(str, arguments)]) != 0
         assert "also an input" in capsys.readouterr().err
     assert (saved.read_bytes(), inputs.read_bytes()) == before
+
+
+def test_a_command_keeps_the_external_data_of_its_model(tmp_path, capsys):
+    proto = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]> m () => (float[2] y) { y = Neg(w) }'
+    )
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, np.float32), "w"))
+    path, data = tmp_path / "model.onnx", tmp_path / "w.npy"
+    onnx.save(proto, path, save_as_external_data=True, location=data.name, size_threshold=0)
+    before = data.read_bytes()
+    for arguments in (("run", path), ("show", path, "--format=text")):
+        assert main([*map(str, arguments), "-o", str(data)]) != 0
+        assert "also an input" in capsys.readouterr().err
+    assert data.read_bytes() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it shares the descriptor's position")
+def test_a_second_save_to_a_descriptor_replaces_the_first():
+    with tempfile.TemporaryFile() as file:
+        for _ in range(2):
+            model()[1].save(path := f"/dev/fd/{file.fileno()}")
+        assert mg.load(path, "cpu")([3, 4], 1).item() == 8
+
+
+def test_an_export_keeps_a_folder_that_is_no_package(device, tmp_path):
+    if device != "metal":
+        pytest.skip("only Metal exports")
+    (notes := tmp_path / "model.mpsgraphpackage" / "notes.txt").parent.mkdir()
+    notes.write_text("notes")
+    with pytest.raises(FileExistsError, match="not a package"):
+        model()[1].export(tmp_path / "model")
+    assert notes.read_text() == "notes"
 
 
 def test_a_file_has_no_folder_of_its_author(tmp_path):

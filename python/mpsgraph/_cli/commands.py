@@ -38,7 +38,7 @@ def run(path: str, inputs: Sequence[str], device: str | None, output: str | None
     if output is None:
         outputs = model.run(feeds)
     else:
-        with atomic.writing(output, [path, *arrays.files_of(model, inputs)]) as file:
+        with atomic.writing(output, [*model.files, *arrays.files_of(model, inputs)]) as file:
             arrays.write_outputs(file, outputs := model.run(feeds), output.endswith(".npz"))
     for name, array in outputs.items():
         print(arrays.summary(name, array))
@@ -91,7 +91,7 @@ def show(
     if output is None:
         print(text)
         return
-    with atomic.writing(output, [path]) as file:
+    with atomic.writing(output, model.files) as file:
         file.write(f"{text}\n".encode())
 
 

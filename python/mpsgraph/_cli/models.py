@@ -34,6 +34,7 @@ class Model(Protocol):
     device: Device
     inputs: dict[str, Input]
     optional_inputs: set[str]
+    files: list[str]  # those that it was read from
 
     def run(self, feeds: Mapping[str, Any]) -> Arrays:
         """The outputs by name, in host memory."""
@@ -46,6 +47,7 @@ class _Saved:
     def __init__(self, path: str, device: str | None) -> None:
         self._executable = load(path, device)
         self.device = self._executable.device
+        self.files = [path]
         self._outputs = output_names(self._executable)
         feeds = _core.describe_feeds(self._executable._program)
         self.inputs: dict[str, Input] = {}
@@ -79,6 +81,7 @@ class _Onnx:
 
         self._session = session = onnx.load(path, device)
         self.device = session.device
+        self.files = [path, *map(str, session._source.external_files)]
         self._outputs = [output.name for output in session.get_outputs()]
         self.inputs = {
             name: Input(

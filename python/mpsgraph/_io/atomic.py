@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import re
 import shutil
@@ -55,13 +56,18 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryI
         old = os.stat(path)
     except FileNotFoundError:
         old = None
+    is_file = old and stat.S_ISREG(old.st_mode)
+    if is_file and any(os.path.exists(each) and os.path.samefile(each, path) for each in inputs):
+        raise ValueError(f"{path!r} is also an input, which writing it would destroy")
     if not os.path.basename(path) or (old and _is_stream(path, old)):
-        with open(given, "ab") as stream:
-            yield stream
+        # Standard output may be a log. Any other file would not load with two saves in it.
+        is_standard = re.fullmatch(r"/.*/(stdout|stderr|fd/[12])", os.path.abspath(path))
+        with open(given, "ab" if is_standard else "wb", buffering=0) as raw:
+            # Only `raw` is closed after an error, since a flush could wait for ever for a reader.
+            yield (stream := io.BufferedWriter(raw))
+            stream.flush()
         return
     if old:
-        if any(os.path.exists(source) and os.path.samefile(source, path) for source in inputs):
-            raise ValueError(f"{path!r} is also an input, which writing it would destroy")
         os.close(os.open(given, os.O_WRONLY))
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".mpsgraph-{os.urandom(8).hex()}.tmp")

@@ -118,9 +118,13 @@ def _without_folder(fault: str) -> str:
     return re.sub(r" \(.*/([^/]*:\d+\): )", r" (\1", fault, count=1)
 
 
+def _is_package_or_empty(path: Path) -> bool:
+    return path.is_dir() and ((path / "manifest.plist").exists() or not any(path.iterdir()))
+
+
 def _check_replaceable(package: Path, description: Path) -> None:
     """Only an earlier export may be in the way."""
-    if package.exists() and not package.is_dir():
+    if package.exists() and not _is_package_or_empty(package):
         raise FileExistsError(errno.EEXIST, "It is not a package, so it is kept", str(package))
     if package.exists() and not os.access(package, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(package))

@@ -32,6 +32,7 @@ class Source:
 
     model: onnx.ModelProto
     weights: dict[str, _core.Payload]
+    external_files: frozenset[Path] = frozenset()
 
 
 def _varint(file: io.BufferedIOBase) -> int:
@@ -102,7 +103,7 @@ def _belongs_to(model: Path, location: str) -> bool:
     return home == (folder / model.readlink()).parent.resolve()
 
 
-def _external_bytes(tensor: onnx.TensorProto, model: Path | None) -> memoryview:
+def _external_bytes(tensor: onnx.TensorProto, model: Path | None, opened: set[Path]) -> memoryview:
     info = {entry.key: entry.value for entry in tensor.external_data}
     location = info.get("location", "")
     subject = f"the external data {location!r} of {tensor.name!r}"
@@ -113,6 +114,7 @@ def _external_bytes(tensor: onnx.TensorProto, model: Path | None) -> memoryview:
     path: Path = model.parent / location
     if not path.is_file():
         raise ValueError(f"{subject} is missing")
+    opened.add(path)
     with path.open("rb") as file:
         refuse_lfs_pointer(file.read(64), subject)
     offset, available = int(info.get("offset", 0)), path.stat().st_size
@@ -148,20 +150,20 @@ def _read(file: io.BufferedIOBase, path: Path | None) -> Source:
     model = onnx.ModelProto.FromString(_without_weights(file, end, 0, spans))
     if not model.graph.output or not model.opset_import:
         raise ValueError("it has no outputs, or no opset")
-    weights = {}
+    weights, opened = {}, set[Path]()
     # Each is held twice for a moment, which costs least while few others have been read.
     stored = list(zip(model.graph.initializer, spans, strict=True))
     for tensor, span in sorted(stored, key=lambda pair: -math.prod(pair[0].dims[:MAX_RANK])):
-        raw = _external_bytes(tensor, path) if _is_external(tensor) else None
+        raw = _external_bytes(tensor, path, opened) if _is_external(tensor) else None
         if span and raw is None:
             raw = _part_of(file, *span)
         if (array := array_of(tensor, raw)) is not None:
             weights[tensor.name] = constant_payload(array)
     for owner in [model.graph, *model.functions]:
         for tensor in filter(_is_external, _inner_tensors(owner.node)):
-            tensor.raw_data = _external_bytes(tensor, path).tobytes()
+            tensor.raw_data = _external_bytes(tensor, path, opened).tobytes()
             tensor.data_location = onnx.TensorProto.DEFAULT
-    return Source(model, weights)
+    return Source(model, weights, frozenset(opened))
 
 
 def read(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Source:
