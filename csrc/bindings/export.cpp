@@ -64,10 +64,9 @@ std::vector<Argument> arguments_of(const Program& program, const Shapes& shapes,
 
 std::vector<std::string> find_obstacles(const ProgramHandle& handle, const Shapes& shapes) {
   const WithoutGil released;
-  return compute_interruptibly(
-      [program = handle.program, arguments = arguments_of(*handle.program, shapes, false)] {
-        return metal::obstacles(*program, arguments);
-      });
+  return compute_interruptibly([program = handle.program, shapes] {
+    return metal::obstacles(*program, arguments_of(*program, shapes, false));
+  });
 }
 
 // Gives the feed that each input takes, the outputs' types, and what each status stands for.
@@ -76,10 +75,9 @@ auto write_package(const BoundExecutable& executable, Context& context, const Sh
                    const std::string& minimum_os) {
   const WithoutGil released;
   context.check_usable();
-  const Lowered lowered = compute_interruptibly(
-      [program = executable.program, arguments = arguments_of(*executable.program, shapes, true)] {
-        return metal::lower_for_package(*program, arguments);
-      });
+  const Lowered lowered = compute_interruptibly([program = executable.program, shapes] {
+    return metal::lower_for_package(*program, arguments_of(*program, shapes, true));
+  });
   const Ints inputs = context.device.export_package(lowered.graph, executable.options.compile,
                                                     {path, platform, minimum_os});
   std::vector<Spec> outputs;

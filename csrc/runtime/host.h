@@ -21,9 +21,18 @@ void wait_for_array(const Array& array, bool for_readers_too = false, double tim
 void copy_array(const Array& to, const Array& from, double timeout = kForever);
 // Waits for the work on these arrays, and holds back all later work that conflicts with it while
 // `use` reads or writes them with transfer(). They are read under the lock, as in copy_array.
+// Do not call it on a thread that runs signal handlers, which might wait for these arrays.
 void hold_arrays(const std::vector<const Array*>& arrays, bool writes,
                  const std::function<void(const std::vector<Array>&)>& use);
 // Raises unless the two are equal.
 void check_copy(const TensorType& to, const TensorType& from);
+
+// A fork waits while one of these lives, so that the child has all of some writes or none.
+class ForkGuard {
+ public:
+  ForkGuard();
+  ForkGuard(const ForkGuard&) = delete;
+  ~ForkGuard();
+};
 
 }  // namespace mg

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/cancellation.h"
+#include "runtime/host.h"
 #include "runtime/packing.h"
 #include "runtime/transfer.h"
 
@@ -268,7 +269,9 @@ void Job::encode(Encoder& encoder) {
   try {
     Execution execution{*context_, encoder, leases_};
     const CancellationScope scope([this] { ticket->check_wanted(); });
-    ticket->start();
+    // A variable already counts as being in its new home, so not even an exit stops its move.
+    const bool is_move = !plan_ && !before_.empty();
+    if (!is_move) ticket->start();
     raise_failed_source();
     for (const auto& [event, value] : waits) {
       if (NativeEvent* native = event->native_for(*context_)) encoder.wait_for(*native, value);
@@ -306,6 +309,8 @@ void Job::encode_plan(Execution& execution) {
     if (from.memory) execution.encoder.copy(to.binding(), from, to.type.nbytes());
   };
   for (const auto& [to, from] : on_device_) copy(to, from.binding());
+  std::optional<ForkGuard> guard;
+  if (context_->is_cpu && !assigned_.empty()) guard.emplace();
   for (size_t i = 0; i < assigned_.size() && !profile; ++i) {
     copy(variables_[assigned_[i]].home, outputs_[first_assigned + i]);
   }

@@ -9,7 +9,8 @@
 namespace mg {
 namespace {
 
-constexpr size_t kBriefBytes = 16 << 20;
+// Until a run is timed, size is the only guide, and a convolution's work grows with its square.
+constexpr size_t kBriefBytes = 64 << 10;
 constexpr double kBriefSeconds = 0.1;
 
 std::vector<TensorType> types_of(const Graph& graph, const Values& values) {

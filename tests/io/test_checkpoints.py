@@ -1,11 +1,16 @@
 """A checkpoint holds one step, loads whole or not at all, and needs little memory."""
 
 import contextlib
+import gc
+import json
+import os
 import pickle
+import signal
 import subprocess
 import sys
 import textwrap
 import threading
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -66,29 +71,150 @@ def test_ctrl_c_in_a_load_leaves_all_or_nothing(g, tmp_path, monkeypatch, moment
     g.save_variables(tmp_path / "file")
     for variable in variables:
         variable.value = 0
-    reached, interrupted, reads = threading.Event(), threading.Event(), []
+    interrupted, reads = threading.Event(), []
     fill = files._fill
 
     def slow_fill(*args):
         reads.append(threading.current_thread())
         if len(reads) == {"checking": 2, "storing": 6}[moment]:
-            reached.set()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             interrupted.wait(60)
         fill(*args)
 
-    def interrupted_wait(future):
-        reached.wait(60)
-        raise KeyboardInterrupt
-
     monkeypatch.setattr(checkpoints, "_KEPT_BYTES", 0)
     monkeypatch.setattr(files, "_fill", slow_fill)
-    monkeypatch.setattr("concurrent.futures.Future.result", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
         g.load_variables(tmp_path / "file")
     interrupted.set()
     assert {v.value[0] for v in variables} == {moment == "storing"}
     reads[0].join()
     assert {v.value[0] for v in variables} == {moment == "storing"}
+
+
+@contextlib.contextmanager
+def handling_a_signal_soon(handler):
+    before = signal.signal(signal.SIGUSR1, lambda *_: handler())
+    timer = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("waiting", ["save", "pickle", "read", "write", "export"])
+def test_a_signal_handler_can_train_and_save(g, device, tmp_path, waiting):
+    if waiting == "export" and device != "metal":
+        pytest.skip("only Metal exports")
+    w, gate = g.variable(0.0, name="w"), mg.Event(device)
+    step, exe = g.compile([], operations=w.assign(w + 1), device=device), g.compile([], w + 0)
+    step.run_async(wait_for=(gate, 1))
+
+    def handler():
+        gate.signal(1)
+        step(timeout=30)
+        g.save_variables(tmp_path / "last")
+
+    with handling_a_signal_soon(handler):
+        {
+            "save": lambda: g.save_variables(tmp_path / "file"),
+            "pickle": lambda: pickle.dumps(exe),
+            "read": lambda: w.value,
+            "write": lambda: setattr(w, "value", 1),
+            "export": lambda: exe.export(tmp_path / "model"),
+        }[waiting]()
+    assert safetensors.numpy.load_file(tmp_path / "last")["w"] == 2
+
+
+def test_ctrl_c_ends_a_save_to_a_pipe_that_nobody_reads(g, tmp_path):
+    g.variable(np.zeros(1 << 20, np.float32))
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    with pytest.raises(KeyboardInterrupt), handling_a_signal_soon(raise_interrupt):
+        g.save_variables(pipe)
+    os.close(reader)
+
+
+def raise_interrupt():
+    raise KeyboardInterrupt
+
+
+FORKING = """
+    import os, sys, threading
+    import numpy as np
+    import mpsgraph as mg
+
+    g = mg.Graph()
+    variables = [g.variable(np.zeros(200_000, np.float32)) for _ in range(16)]
+    step = g.compile([], operations=[v.assign(v + 1) for v in variables], device="cpu")
+    g.save_variables(sys.argv[1])
+
+    def train():
+        while True:
+            step()
+            g.load_variables(sys.argv[1])
+
+    step()
+    threading.Thread(target=train, daemon=True).start()
+    for _ in range(30):
+        if not (child := os.fork()):
+            os._exit(len({x for v in variables for x in v.value[[0, -1]]}))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), end="", flush=True)
+"""
+
+
+def test_a_forked_process_has_one_step(tmp_path):
+    command = [sys.executable, "-c", textwrap.dedent(FORKING), tmp_path / "file"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "1" * 30
+
+
+SAVING_AT_EXIT = """
+    import atexit, sys
+
+    atexit.register(lambda: g.save_variables(sys.argv[1]))  # so it runs after the package's own
+    import mpsgraph as mg
+
+    g, device = mg.Graph(), sys.argv[2]
+    w = g.variable(7.0, name="w")
+    g.run_async({}, g.constant(1.0), device=device, wait_for=(mg.Event(device), 1))
+    g.run_async(operations=w.assign(w + 1), device=device)
+"""
+
+
+def test_the_runs_that_an_exit_drops_leave_the_variables_to_be_saved(device, tmp_path):
+    script = textwrap.dedent(SAVING_AT_EXIT)
+    subprocess.run([sys.executable, "-c", script, tmp_path / "file", device], check=True)
+    assert safetensors.numpy.load_file(tmp_path / "file")["w"] == 7
+
+
+@pytest.mark.parametrize("failing", ["load", "save", "future"])
+def test_a_failure_does_not_keep_the_model(device, tmp_path, failing):
+    def fail():
+        g = mg.Graph()
+        w, i = g.variable([1.0], name="__metadata__"), g.placeholder((), mg.int64)
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            {
+                "load": lambda: g.load_variables(tmp_path / "missing"),
+                "save": lambda: g.save_variables(tmp_path / "file"),
+                "future": lambda: g.run_async({i: 5}, w[i], device=device).result(),
+            }[failing]()
+            pytest.fail("it did not raise")
+        mg.Graph().run_async({}, mg.zeros(()), device=device).result()  # the first is settled now
+        return weakref.ref(g)
+
+    gc.disable()
+    try:
+        assert fail()() is None
+    finally:
+        gc.enable()
+
+
+def test_a_shape_of_a_million_axes_is_refused_at_once(g, tmp_path):
+    header = json.dumps({"w": {"dtype": "F32", "shape": [0] + [9] * 10**6, "data_offsets": [0, 0]}})
+    (tmp_path / "file").write_bytes(len(header).to_bytes(8, "little") + header.encode())
+    with pytest.raises(ValueError, match="damaged"):
+        g.load_variables(tmp_path / "file", strict=False)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import concurrent.futures
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -50,6 +51,17 @@ def test_waiting_for_a_feed_that_is_a_size(g, device, interrupted):
     interrupted(lambda timeout: g.run({n: size}, mg.arange(n), device=device, timeout=timeout))
     gate.signal(1)
     assert g.run({n: size}, mg.arange(n), device=device).tolist() == [0, 1]
+
+
+def test_a_first_run_with_little_data_and_much_work(g):
+    """Such a run must leave the caller's thread free for signal handlers."""
+    x, w = g.placeholder((1, 1, 240, 240)), g.placeholder((1, 1, 120, 120))
+    specs = {feed: mg.TensorSpec(feed.shape) for feed in (x, w)}
+    exe, queue = g.compile(specs, mg.conv2d(x, w), device="cpu"), mg.Queue("cpu")
+    feeds = [np.ones(tuple(feed.shape), np.float32) for feed in (x, w)]
+    own, everyone = time.thread_time(), time.process_time()
+    exe(*feeds, queue=queue)
+    assert time.thread_time() - own < (time.process_time() - everyone) / 20
 
 
 def test_compiling(g, interrupted):

@@ -6,6 +6,7 @@ import collections
 import concurrent.futures
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -21,35 +22,91 @@ from .atomic import PathLike
 
 # This much of a file is read once and kept until it is stored. The rest is checked, and read again.
 _KEPT_BYTES = 256 << 20
+# How long Ctrl-C waits for a save or a load to let go of its file, in seconds.
+_PATIENCE = 0.25
 
 Parts = Iterable[NDArray[Any]]
+IsWanted = Callable[[], bool]
+
+# A fork waits for this, so that the child has all of a load or none.
+_storing = threading.RLock()
+os.register_at_fork(
+    before=_storing.acquire, after_in_parent=_storing.release, after_in_child=_storing.release
+)
+
+
+def _away_from_signals(work: Callable[[IsWanted], object]) -> None:
+    """Does the work on a thread that runs no signal handlers, and waits for it.
+
+    A handler may raise at any moment, and one that saves or trains would wait for ever for the
+    variables that its own thread holds. This uses no future, whose lock a handler could keep too.
+    """
+    is_wanted, ended, raised = True, threading.Lock(), list[BaseException]()
+
+    def run() -> None:
+        try:
+            work(lambda: is_wanted)
+        except BaseException as error:
+            if is_wanted:
+                raised.append(error)
+        ended.release()
+
+    ended.acquire()
+    thread = threading.Thread(target=run, name="mpsgraph", daemon=True)
+    try:
+        if threading.current_thread() is threading.main_thread():
+            with contextlib.suppress(RuntimeError):  # Python is exiting, or has no room for it
+                thread.start()
+        if thread.ident is None:
+            run()
+        ended.acquire()
+    except BaseException:
+        is_wanted = False
+        ended.acquire(timeout=_PATIENCE)
+        raise
+    if thread.ident is not None:
+        thread.join()
+    if raised:
+        raise raised.pop()
 
 
 def with_snapshot(
-    variables: Mapping[str, Variable], use: Callable[[files.Tensors], object]
+    variables: Mapping[str, Variable],
+    use: Callable[[files.Tensors], object],
+    constants: Mapping[str, files.Stored] = {},
 ) -> None:
-    """Calls `use` with their values, which stay as they are meanwhile: assignments have to wait."""
+    """Calls `use` with their values and the constants. Assignments have to wait meanwhile."""
 
-    def given(held: _core.HeldVariables) -> None:
-        use({
+    def given(is_wanted: IsWanted, held: _core.HeldVariables) -> None:
+        def parts(tensor: files.Stored) -> Iterator[NDArray[Any]]:
+            for part in tensor.parts():
+                if not is_wanted():
+                    raise concurrent.futures.CancelledError
+                yield part
+
+        tensors = dict(constants) | {
             name: files.Stored.filled_by(v.dtype, tuple(v.shape), functools.partial(held.copy, i))
             for i, (name, v) in enumerate(variables.items())
-        })  # fmt: skip
+        }
+        use({name: t._replace(parts=functools.partial(parts, t)) for name, t in tensors.items()})
 
-    _core.hold_variables([variable._state for variable in variables.values()], False, given)
+    states = [variable._state for variable in variables.values()]
+    _away_from_signals(
+        lambda is_wanted: _core.hold_variables(states, False, functools.partial(given, is_wanted))
+    )
 
 
-def store(values: Mapping[Variable, Parts], may_begin: Callable[[], bool] = lambda: True) -> None:
-    """Sets these variables. No run or read sees only some of them set."""
+def _write(values: Iterable[Parts], held: _core.HeldVariables) -> None:
+    for index, parts in enumerate(values):
+        first = 0
+        for part in parts:
+            held.copy(index, first, part)
+            first += part.size
 
-    def write(held: _core.HeldVariables) -> None:
-        for index, parts in enumerate(values.values() if may_begin() else ()):
-            first = 0
-            for part in parts:
-                held.copy(index, first, part)
-                first += part.size
 
-    _core.hold_variables([variable._state for variable in values], True, write)
+def fill(variable: Variable, parts: Parts) -> None:
+    """Sets a new variable, which nothing else uses yet."""
+    _core.hold_variables([variable._state], True, functools.partial(_write, [parts]))
 
 
 def save(variables: Mapping[str, Variable], path: PathLike) -> None:
@@ -106,24 +163,18 @@ def _checked_values(
 def load(variables: Mapping[str, Variable], path: PathLike, strict: bool) -> None:
     """Sets the variables from a file, all of them or none.
 
-    Ctrl-C reaches only the main thread, so another does the work. Once that has begun to store the
-    values it goes on to the end, and whatever uses the variables waits for it.
+    Once it has begun to store the values it goes on to the end, even after Ctrl-C, and whatever
+    uses the variables waits for it.
     """
-    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
 
-    def work() -> None:
-        with contextlib.suppress(concurrent.futures.InvalidStateError):  # it was cancelled
-            try:
-                with files.reading(path) as reader:
-                    values = _checked_values(variables, reader, strict)
-                    store(values, outcome.set_running_or_notify_cancel)
-            except Exception as error:
-                outcome.set_exception(error)
-            else:
-                outcome.set_result(None)
+    def work(is_wanted: IsWanted) -> None:
+        def write(held: _core.HeldVariables) -> None:
+            with _storing:
+                if is_wanted():
+                    _write(values.values(), held)
 
-    try:
-        threading.Thread(target=work, name="mpsgraph", daemon=True).start()
-        outcome.result()
-    finally:
-        outcome.cancel()
+        with files.reading(path) as reader:
+            values = _checked_values(variables, reader, strict)
+            _core.hold_variables([variable._state for variable in values], True, write)
+
+    _away_from_signals(work)

@@ -33,6 +33,8 @@ _PAIRS = "complex128"
 # The library's own limit, which also bounds a saved graph's text.
 MAX_HEADER_BYTES = 100_000_000
 _PART_BYTES = 16 << 20
+# NumPy's own limit. The product of a damaged shape's extents could take minutes.
+_MAX_RANK = 64
 
 
 class Stored(NamedTuple):
@@ -71,6 +73,12 @@ class Stored(NamedTuple):
 
 
 Tensors: TypeAlias = "dict[str, Stored]"
+
+
+def parts_of(flat: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Copies, so that the last of them does not keep the whole array."""
+    step = _PART_BYTES // flat.itemsize
+    return (flat[first : first + step].copy() for first in range(0, flat.size, step))
 
 
 def write(file: BinaryIO, tensors: Mapping[str, Stored], metadata: Mapping[str, str] = {}) -> None:
@@ -149,7 +157,8 @@ class Reader:
         pairs, end = set(json.loads(self.metadata.get(_PAIRS, "[]"))), 0
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             (begin, stop), shape = entry["data_offsets"], tuple(entry["shape"])
-            if begin != end or not all(type(n) is int and n >= 0 for n in (stop - begin, *shape)):
+            are_sizes = all(type(n) is int and 0 <= n < 2**64 for n in (stop - begin, *shape))
+            if begin != end or not are_sizes or len(shape) > _MAX_RANK:
                 raise ValueError
             end, dtype = stop, _DTYPES.get(entry["dtype"])
             if dtype is None:

@@ -12,7 +12,7 @@ from .. import _core
 from .._base.types import DTYPES
 from .._graph.literals import payload_of
 from .._graph.record import OUTPUT_STRIDE
-from .files import Stored, Tensors
+from .files import Stored, Tensors, parts_of
 
 # Without a mode these trust their indices, which a file must not be able to ask for.
 _INDEXED_OPS = (
@@ -43,7 +43,7 @@ def _describe_attr(node: _core.Node, value: Any, tensors: Tensors) -> Any:
         """Asked for late, since the bytes may have to be unpacked from a device's form of them."""
         constant = value.as_constant()
         assert constant is not None
-        yield constant[2].view(DTYPES[name].dtype)
+        yield from parts_of(constant[2].view(DTYPES[name].dtype))
 
     key = f"constants/{len(tensors)}"
     tensors[key] = Stored(DTYPES[name], tuple(shape or ()), parts)

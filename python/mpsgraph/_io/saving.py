@@ -53,11 +53,11 @@ def write(executable: Executable, structure: Structure, file: BinaryIO) -> None:
     text = json.dumps(description, separators=(",", ":"))
     metadata = {"format": "mpsgraph", "format_version": str(FORMAT_VERSION), "graph": text}
 
-    def write_with(variables: files.Tensors) -> None:
-        tensors = constants | {f"variables/{name}": value for name, value in variables.items()}
+    def write_with(tensors: files.Tensors) -> None:
         files.write(file, tensors, {**metadata, "checksum": _checksum(text, tensors)})
 
-    checkpoints.with_snapshot(executable.variables, write_with)
+    variables = {f"variables/{name}": v for name, v in executable.variables.items()}
+    checkpoints.with_snapshot(variables, write_with, constants)
 
 
 def to_bytes(executable: Executable) -> bytes:
@@ -79,7 +79,7 @@ def _restore(description: Any, tensors: files.Tensors) -> tuple[Graph, Signature
             return feeds[-1]
         value = tensors.pop(f"variables/{name}")
         variable = graph._variable(0, value.dtype, value.shape, name, line)
-        checkpoints.store({variable: value.parts()})
+        checkpoints.fill(variable, value.parts())
         return variable._value
 
     results = restore(description, tensors, graph._nodes, declare)

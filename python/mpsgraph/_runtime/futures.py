@@ -85,7 +85,10 @@ class Future(concurrent.futures.Future[Any]):
     def result(self, timeout: float | None = None) -> Any:
         """Waits, and gives the results or raises the run's failure."""
         self._catch_up(timeout)
-        return super().result(timeout)
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # a failure's traceback holds this frame, and this future holds the failure
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Waits, and gives the run's failure or None."""
@@ -119,7 +122,10 @@ class Future(concurrent.futures.Future[Any]):
 
         super().add_done_callback(wake)
         yield from ended.wait().__await__()
-        return self.result()
+        try:
+            return self.result()
+        finally:
+            del self  # as in `result`
 
 
 def _run_callback(callback: Callable[[Any], object], argument: object) -> None:
