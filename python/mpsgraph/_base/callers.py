@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from contextvars import ContextVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Stands for the function's name while one node of an imported model is recorded.
+IMPORTED_NODE = ContextVar("imported_node", default="")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,4 +30,6 @@ def call_site(op: str) -> tuple[str, str]:
             op = code.co_name
         frame, code = outer, outer.f_code
     source = f"{code.co_filename}:{frame.f_lineno}"
-    return op, source if source.isascii() else source.encode(errors="replace").decode()
+    return IMPORTED_NODE.get() or op, source if source.isascii() else source.encode(
+        errors="replace"
+    ).decode()

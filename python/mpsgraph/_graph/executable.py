@@ -43,6 +43,7 @@ class Executable(Runnable):
         self._graph = graph
         self._signature = signature
         self._compiled_shapes: list[tuple[int, ...]] | None = None  # if given to Graph.compile
+        self._output_names: tuple[str, ...] | None = None  # of a list of targets, if they have any
         program = _core.Program(graph._nodes, *signature[:3])
         chosen = graph._placement.of_program(program, device, graph._preferred_device)
         super().__init__(program, signature.structure, chosen, options)

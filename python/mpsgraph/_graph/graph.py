@@ -125,8 +125,14 @@ class Graph:
         if name is None:
             names = (f"variable_{n}" for n in itertools.count(len(self._variables)))
             name = next(name for name in names if name not in self._variables)
-        state = _core.VariableState(array)
-        attrs: dict[str, Any] = {"dtype": array.dtype.name, "shape": array.shape, "line": line}
+        kind = array.dtype.name, list(array.shape)
+        return self._declare_variable(name, _core.VariableState(array), kind, line)
+
+    def _declare_variable(
+        self, name: str, state: _core.VariableState, kind: NativeType, line: str | None
+    ) -> Variable:
+        """Several graphs may share one state."""
+        attrs: dict[str, Any] = {"dtype": kind[0], "shape": kind[1], "line": line}
         node = record("variable", [], name, graph=self, state=state.payload, **attrs)
         self._variables[name] = Declaration(state, node._value, node._type)
         return self._variable_named(name)

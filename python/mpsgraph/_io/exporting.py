@@ -103,7 +103,9 @@ def _deployment_target(platform: str, minimum_os: str | None) -> str:
 
 
 def output_names(executable: Executable) -> list[str]:
-    """The keys of its targets, or else "output0" and so on."""
+    """An imported model's own, or the keys of its targets, or else "output0" and so on."""
+    if executable._output_names is not None:
+        return list(executable._output_names)
     if isinstance(executable._structure, tuple):
         return [str(key) for key in executable._structure]
     return [f"output{index}" for index in range(executable._program.target_count)]

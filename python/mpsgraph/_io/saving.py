@@ -50,6 +50,8 @@ def write(executable: Executable, structure: Structure, file: BinaryIO) -> None:
         "structure": structure,
         "options": dataclasses.asdict(executable.options),
     }
+    if executable._output_names is not None:
+        description["output_names"] = executable._output_names
     text = json.dumps(description, separators=(",", ":"))
     metadata = {"format": "mpsgraph", "format_version": str(FORMAT_VERSION), "graph": text}
 
@@ -113,10 +115,15 @@ def read(reader: files.Reader, device: DeviceLike) -> Executable:
     if reader.unsupported or metadata.get("checksum") != _checksum(text, tensors):
         raise ValueError(f"{subject} is damaged: its checksum does not match")
     try:
-        graph, signature, options = _restore(json.loads(text), tensors)
+        graph, signature, options = _restore(description := json.loads(text), tensors)
+        names = description.get("output_names")
+        if names is not None and len(names := tuple(map(str, names))) != len(signature.targets):
+            raise ValueError("its targets do not match their names")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         raise ValueError(f"{subject} is damaged: its graph is not valid: {e}") from e
-    return Executable(graph, signature, device, options)
+    executable = Executable(graph, signature, device, options)
+    executable._output_names = names
+    return executable
 
 
 def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
@@ -132,6 +139,7 @@ def unpickle(data: bytes, structure: Structure, device: str) -> Executable:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     signature = loaded._signature._replace(structure=structure)
     executable = Executable(loaded._graph, signature, chosen, loaded.options)
+    executable._output_names = loaded._output_names
     # A worker gets one copy per task. Each has its own variables, and the first one's plans.
     key = digest(data), str(chosen)
     if first := _first_copies.get(key):

@@ -15,7 +15,7 @@ from .._graph.record import record
 from .._graph.tensor import Tensor
 from ._order import in_order
 from ._reader import Source, constant_payload
-from ._types import array_of, is_supported, type_name
+from ._types import array_of, is_supported, item_type, type_name
 from .ops import CONVERTERS
 
 OLDEST_OPSET = 7
@@ -283,9 +283,11 @@ def parse(source: Source) -> tuple[Body, Parser]:
         raise NotImplementedError(f"opset {opset} is not supported; {OLDEST_OPSET} to {newest} are")
     try:
         for value in [*model.graph.input, *model.graph.output]:
-            kind, code = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+            item = item_type(value)
+            kind, code = item.WhichOneof("value"), item.tensor_type.elem_type
             if kind not in ("tensor_type", None):
-                parser.unsupported.add(f"{kind.removesuffix('_type')} values")
+                nested = "nested " * (kind == "sequence_type")
+                parser.unsupported.add(f"{nested}{kind.removesuffix('_type')} values")
             elif code and not is_supported(code):
                 parser.unsupported.add(type_name(code))
         body = parser.graph(model.graph, opsets, set(), source.weights)

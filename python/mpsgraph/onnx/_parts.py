@@ -21,8 +21,10 @@ from .._graph.promotion import as_tensor
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
+from .._runtime.executable import CacheInfo
 from ._model import Body, Node
 from ._order import reads_of
+from ._sequence import leaves, mapped, regrouped
 from ._translate import Progress, Translator, constant_value
 
 MAX_PROGRAMS = 256
@@ -38,8 +40,9 @@ class Model(Protocol):
     device: Device
     _body: Body
 
-    def _declare(self, shapes: Mapping[str, Any]) -> tuple[Graph, dict[str, Tensor]]: ...
+    def _declare(self, shapes: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]: ...
     def _new_graph(self) -> Graph: ...
+    def _initializers(self, graph: Graph) -> dict[str, Tensor]: ...
     def _translator(self, graph: Graph, value_of: ValueOf) -> Translator: ...
     def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable: ...
 
@@ -48,21 +51,23 @@ class _Rest(NamedTuple):
     """The model from a cut on."""
 
     nodes: list[Node]
-    inputs: dict[str, TensorSpec]
+    inputs: dict[str, Any]  # specs, or sequences of them
     constants: dict[str, Tensor | None]
     progress: Progress
 
 
 class _Program(NamedTuple):
     executable: Executable
+    results: dict[str, Any]  # by name, with the sequences' lengths
     draws: bool
     nbytes: int
     is_probe: bool = False  # it computes a value that the first node of a part needs
     rest: _Rest | None = None
     passed_on: Mapping[str, str] = {}  # inputs of the rest that are this part's own inputs
 
-    def __call__(self, data: Mapping[str, Any], random_state: NDArray[Any]) -> Any:
-        return self.executable(*data.values(), *[random_state] * self.draws)
+    def __call__(self, data: Mapping[str, Any], random_state: NDArray[Any]) -> dict[str, Any]:
+        flat = self.executable(*leaves(data.values()), *[random_state] * self.draws)
+        return dict(zip(self.results, regrouped(flat, list(self.results.values())), strict=True))
 
 
 class _Cut(Exception):
@@ -85,6 +90,12 @@ class Parts:
     def __init__(self, weight_bytes: int) -> None:
         self._weight_bytes = weight_bytes
         self._programs: Cache[_Program] = Cache(MAX_PROGRAMS, _size_of)
+        self._hits = self._compiles = 0
+
+    def info(self) -> CacheInfo:
+        """See `Session.cache_info`."""
+        kept = self._programs.values()
+        return CacheInfo(self._hits, self._compiles, len(kept), sum(map(_size_of, kept)))
 
     @property
     def nbytes(self) -> int:
@@ -100,17 +111,19 @@ class Parts:
         random_state: NDArray[Any],
     ) -> list[Any]:
         """`key` stands for the outputs, the names and shapes of `data`, and the options."""
-        rest = None
+        rest, is_hit = None, True
         while True:
             start = key
             while (program := self._programs.get(key)) and program.is_probe:
-                key = key, np.asarray(program(data, random_state)).tobytes()
+                key = key, np.asarray(program(data, random_state)[""]).tobytes()
             if program is None:
                 key, program = self._compile(model, start, outputs, rest, data, random_state)
                 self._programs.put(key, program)
+                is_hit = False
             results = program(data, random_state)
             if (rest := program.rest) is None:
-                return results  # type: ignore[no-any-return]
+                self._hits += is_hit
+                return [results[name] for name in outputs]
             results |= {name: data[source] for name, source in program.passed_on.items()}
             key, data = (key,), {name: results[name] for name in rest.inputs}
 
@@ -126,23 +139,30 @@ class Parts:
         """Records up to the next cut. Each value that the first node needs extends the key."""
         key, device, position = start, model.device, 0
         if rest is None:
-            graph, inputs = model._declare({name: feed.shape for name, feed in data.items()})
+            graph, inputs = model._declare({name: mapped(shape_of, x) for name, x in data.items()})
             nodes = _needed(model._body.nodes, outputs)[0]
         else:
             graph, nodes = model._new_graph(), rest.nodes
-            inputs = {n: graph.placeholder(s.shape, s.dtype, n) for n, s in rest.inputs.items()}
-        names: dict[str, Any] = model._body.constants | (rest.constants if rest else {}) | inputs
+            inputs = {
+                name: mapped(lambda spec: graph.placeholder(spec.shape, spec.dtype), specs)
+                for name, specs in rest.inputs.items()
+            }
+        initializers = model._initializers(graph)
+        names: dict[str, Any] = initializers | (rest.constants if rest else {}) | inputs
         state = graph.placeholder((2,), "int64")
         graph._random_state = state._value
-        sources = {tensor._value: name for name, tensor in inputs.items()}
+        sources = {x._value: name for name, x in inputs.items() if isinstance(x, Tensor)}
 
-        def compiled(targets: Any, **details: Any) -> _Program:
+        def compiled(targets: dict[str, Any], **details: Any) -> _Program:
             draws = graph._draw_count > 0
-            executable = model._compiled(graph, [*inputs.values(), *[state] * draws], targets)
+            feeds = [*leaves(inputs.values()), *[state] * draws]
+            executable = model._compiled(graph, feeds, leaves(targets.values()))
+            self._compiles += 1
             model.device = executable.device
             constants = max(executable._program.constant_bytes - self._weight_bytes, 0)
             nbytes = constants + _NODE_BYTES * len(graph._nodes)
-            return _Program(executable, draws, nbytes, **details)
+            results = {name: mapped(lambda _: None, x) for name, x in targets.items()}
+            return _Program(executable, results, draws, nbytes, **details)
 
         def value_of(tensor: Tensor) -> NDArray[Any] | None:
             nonlocal key
@@ -152,8 +172,8 @@ class Parts:
                 raise _Cut
             probe = self._programs.get(key)
             if not (probe and probe.is_probe):
-                probe = self._programs.put(key, compiled(tensor, is_probe=True))
-            value = np.asarray(probe(data, random_state))
+                probe = self._programs.put(key, compiled({"": tensor}, is_probe=True))
+            value = np.asarray(probe(data, random_state)[""])
             key = key, value.tobytes()
             if tensor._value in sources:  # later nodes need no cut for it
                 names[sources[tensor._value]] = as_tensor(value, tensor.dtype)
@@ -167,26 +187,36 @@ class Parts:
                 translator.run(dataclasses.replace(model._body, nodes=[node], outputs=[]), names)
         except _Cut:
             nodes, read = _needed(nodes[position:], outputs)
-            live = {name: names[name] for name in names if name in read}
+            live = {n: x for n, x in names.items() if n in read and x is not initializers.get(n)}
             held = {name: t for name, t in live.items() if t is not None and t.graph is not None}
-            passed_on = {name: sources[t._value] for name, t in held.items() if t._value in sources}
+            passed_on = {
+                name: sources[x._value]
+                for name, x in held.items()
+                if isinstance(x, Tensor) and x._value in sources
+            }
             following = _Rest(
                 nodes,
-                {
-                    name: TensorSpec(tensor.shape._description, tensor.dtype)
-                    for name, tensor in held.items()
-                },
+                {name: mapped(_spec_of, x) for name, x in held.items()},
                 {name: tensor for name, tensor in live.items() if name not in held},
                 translator.progress,
             )
             targets = {name: tensor for name, tensor in held.items() if name not in passed_on}
             program = compiled(targets, rest=following, passed_on=passed_on)
         else:
-            program = compiled([names[name] for name in outputs])
+            program = compiled({name: names[name] for name in outputs})
         if model.device == device or key == start:
             return key, program
         self._programs.clear()  # a size from the GPU might not agree with the CPU's rounding
         return self._compile(model, start, outputs, rest, data, random_state)
+
+
+def shape_of(data: Any) -> tuple[int, ...]:
+    """The shape of what is fed."""
+    return tuple(data.shape)
+
+
+def _spec_of(tensor: Tensor) -> TensorSpec:
+    return TensorSpec(tensor.shape._description, tensor.dtype)
 
 
 def _size_of(program: _Program) -> int:

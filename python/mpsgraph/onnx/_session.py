@@ -7,10 +7,10 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import onnx
 
@@ -22,15 +22,21 @@ from .._base.shapes import TensorSpec, described
 from .._base.types import GRAPH, precision, precision_named
 from .._graph.executable import Executable
 from .._graph.graph import Graph
+from .._graph.promotion import as_tensor
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
+from .._runtime.executable import CacheInfo
 from .._runtime.placement import Double, Placement
+from ._binding import IOBinding, unwrapped
 from ._model import parse
-from ._parts import Parts, ValueOf
-from ._reader import Source
+from ._parts import Parts, ValueOf, shape_of
+from ._providers import providers_of
+from ._reader import Source, constant_payload
+from ._sequence import TensorList, leaves, mapped
 from ._translate import Translator, constant_value
-from ._types import code_of, dtype_of, type_name
+from ._types import code_of, dtype_of, is_sequence, item_type, type_name
+from ._weights import weight_names
 
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
 _RECEIVED: Cache[Session] = Cache(4, lambda session: session._parts.nbytes, shared=True)
@@ -46,10 +52,36 @@ class ValueInfo:
 
     @classmethod
     def _of(cls, value: onnx.ValueInfoProto) -> ValueInfo:
-        tensor = value.type.tensor_type
+        tensor = item_type(value).tensor_type
         shape = [d.dim_value if _is_fixed(d) else d.dim_param or None for d in tensor.shape.dim]
         kind = type_name(code_of(dtype_of(tensor.elem_type))) if tensor.elem_type else ""
+        if is_sequence(value):
+            return cls(value.name, f"seq({kind})", [])
         return cls(value.name, kind, shape)
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class Outputs(list[Any]):
+    """A model's outputs in order, which their names index too."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        super().__init__(values)
+        self._by_name = dict(zip(names, values, strict=True))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._by_name[key] if isinstance(key, str) else super().__getitem__(key)
 
 
 def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
@@ -75,11 +107,16 @@ class Session:
     """An ONNX model on a device, made by `load`. Any thread may run it.
 
     It records and compiles a graph for each set of input shapes; all of them share the weights.
-    `device` becomes the CPU once a graph has needed it for float64.
+    `device` becomes the CPU once a graph has needed it for float64. `graph` is the one in which
+    `apply` records, and has the variables of a trainable session.
     """
 
     def __init__(
-        self, source: Source, device: DeviceLike = None, precision: str | None = None
+        self,
+        source: Source,
+        device: DeviceLike = None,
+        precision: str | None = None,
+        trainable: bool = False,
     ) -> None:
         self._source, self._precision = source, precision
         with self._in_own_types():
@@ -90,10 +127,21 @@ class Session:
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
+        self.graph = Graph()
+        self.graph._preferred_device = self.device
+        self._trained = weight_names(self._body) if trainable else []
+        for name in self._trained:
+            weight = self._body.constants.pop(name)
+            with self._in_own_types():
+                self.graph.variable(weight, weight.dtype, name=name)
+            del source.weights[name]
         self._parts: Parts = Parts(sum(weight.nbytes for weight in source.weights.values()))
         self._token = os.urandom(16).hex()
-        if untyped := [n for n, v in self._inputs.items() if not v.type.tensor_type.elem_type]:
+        if untyped := [name for name in self._inputs if not self._type(name).elem_type]:
             raise ValueError(f"the ONNX model is damaged: the inputs {untyped} have no type")
+
+    def _type(self, name: str) -> onnx.TypeProto.Tensor:
+        return item_type(self._inputs[name]).tensor_type
 
     def _in_own_types(self) -> AbstractContextManager[None]:
         """Only the model's own float64 is kept. Where a converter names no type it is float32."""
@@ -109,26 +157,96 @@ class Session:
         with self._in_own_types():
             return [ValueInfo._of(value) for value in self._source.model.graph.output]
 
+    def get_providers(self) -> list[str]:
+        """Its device, by the name of an execution provider, and then the CPU."""
+        return providers_of(self.device.kind)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The model's names, descriptions, version and `metadata_props`."""
+        model = self._source.model
+        return ModelMetadata(
+            model.producer_name,
+            model.graph.name,
+            model.domain,
+            model.doc_string,
+            model.graph.doc_string,
+            model.model_version if model.HasField("model_version") else 2**63 - 1,
+            {entry.key: entry.value for entry in model.metadata_props},
+        )
+
+    def cache_info(self) -> CacheInfo:
+        """The runs that compiled nothing, the programs compiled, and those kept, with their bytes.
+
+        The weights, which all programs share, are not counted.
+        """
+        return self._parts.info()
+
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: None = None,
-    ) -> list[NDArray[Any]]:
-        """The named outputs, or all of them for None, as NumPy arrays."""
+        run_options: Any = None,
+    ) -> list[Any]:
+        """The named outputs, or all of them for None, as NumPy arrays. A sequence is a list."""
+        return [_unlisted(mapped(np.asarray, x)) for x in self._run(output_names, input_feed)]
+
+    def io_binding(self) -> IOBinding:
+        """A new binding, by which inputs and outputs stay on the device."""
+        return IOBinding(list(self._inputs), self._body.outputs)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        """Computes the bound outputs from the bound inputs, and waits."""
+        iobinding._run(self._run)
+
+    def _run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise TypeError("run takes a list of output names, or None, and a dict of inputs")
         outputs = list(output_names or self._body.outputs)
         if unknown := [name for name in output_names or () if name not in self._body.outputs]:
             raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
-        feeds = {name: _as_array(value) for name, value in input_feed.items()}
-        shapes = tuple(tuple(feed.shape) for feed in feeds.values())
-        key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
         # The parts of one run get one random state, so that their draws agree.
         state = os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
         with self._in_own_types():
-            results = self._parts.run(self, key, outputs, feeds, np.frombuffer(state, np.int64))
-        return [np.asarray(result) for result in results]
+            feeds = {name: mapped(_as_array, x) for name, x in self._listed(input_feed).items()}
+            shapes = tuple(tuple(map(shape_of, leaves([feed]))) for feed in feeds.values())
+            key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
+            return self._parts.run(self, key, outputs, feeds, np.frombuffer(state, np.int64))
+
+    def _listed(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds, with a `TensorList` for each input that is a sequence."""
+        self._check_names(feeds)
+        return {
+            name: TensorList(tuple(feed), dtype_of(self._type(name).elem_type))
+            if is_sequence(self._inputs[name])
+            else feed
+            for name, feed in feeds.items()
+        }
+
+    def apply(self, feeds: Mapping[str, Any]) -> Outputs:
+        """Records the model in `session.graph`, on its tensors or on arrays, by input name.
+
+        It returns the list of outputs, which their names index too.
+        """
+        if not isinstance(feeds, Mapping):
+            raise TypeError(f"apply takes a dict of inputs, not a {type(feeds).__name__}")
+
+        def operand(name: str, feed: Any) -> Tensor:
+            dtype = dtype_of(self._type(name).elem_type)
+            if not isinstance(feed, Tensor):
+                feed = np.asarray(_as_array(feed))
+            elif feed.graph not in (None, self.graph):
+                raise ValueError(f"input {name!r} must be a tensor of session.graph")
+            if feed.dtype.kind in "fc" and dtype.kind in "biu":
+                raise TypeError(f"input {name!r} takes {dtype}, not {feed.dtype}")
+            tensor = as_tensor(feed, dtype)
+            self._fitted(name, tensor.shape.dims)
+            return tensor
+
+        with self._in_own_types():
+            inputs = {n: mapped(partial(operand, n), x) for n, x in self._listed(feeds).items()}
+            translator = Translator(self.graph, self._parser, constant_value, lambda _: None)
+            outputs = translator.run(self._body, self._initializers(self.graph) | inputs)
+        return Outputs(self._body.outputs, list(map(_unlisted, outputs)))
 
     def compile(self, *specs_or_arrays: Any) -> Executable:
         """An executable from the inputs, in order, to the list of outputs.
@@ -140,6 +258,9 @@ class Session:
             raise TypeError(
                 f"the model takes the inputs {self._required}, not {len(specs_or_arrays)}"
             )
+        ports = [*self._inputs.values(), *self._source.model.graph.output]
+        if listed := [value.name for value in ports if is_sequence(value)]:
+            raise NotImplementedError(f"an executable has no sequences, but {listed[0]!r} is one")
         given = dict(zip(self._required, specs_or_arrays, strict=False))
         shapes = {
             name: self._declared_shape(name) if name not in given
@@ -150,67 +271,91 @@ class Session:
         with self._in_own_types():
             graph, inputs = self._declare(shapes)
             outputs = self._translator(graph, constant_value).run(
-                self._body, self._body.constants | inputs
+                self._body, self._initializers(graph) | inputs
             )
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
-        return self._compiled(graph, specs if is_concrete else list(specs), outputs)
+        executable = self._compiled(graph, specs if is_concrete else list(specs), outputs)
+        executable._output_names = tuple(self._body.outputs)
+        return executable
 
     def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable:
         graph._placement, graph._preferred_device = self._placement, self.device
         return graph.compile(feeds, targets, device=self.device if self._is_device_named else None)
 
     def _declared_shape(self, name: str) -> list[int] | None:
-        tensor = self._inputs[name].type.tensor_type
+        tensor = self._type(name)
         shape = [dim.dim_value if _is_fixed(dim) else -1 for dim in tensor.shape.dim]
         return shape if tensor.HasField("shape") else None
 
-    def _declare(self, shapes: Mapping[str, Any]) -> tuple[Graph, dict[str, Tensor]]:
-        missing = [name for name in self._required if name not in shapes]
-        if missing or not shapes.keys() <= self._inputs.keys():
-            raise ValueError(f"the model takes the inputs {self._required}, not {list(shapes)}")
-        graph, inputs = self._new_graph(), {}
-        for name, shape in shapes.items():
-            declared = self._declared_shape(name)
-            if declared is not None and shape is not None:
-                pairs = list(zip(declared, map(described, shape), strict=False))
-                if len(declared) != len(shape) or any(
-                    a != b and -1 not in (a, b) for a, b in pairs
-                ):
-                    wanted = ValueInfo._of(self._inputs[name]).shape
-                    raise ValueError(f"input {name!r} must have shape {wanted}, not {list(shape)}")
-                shape = [max(pair) for pair in pairs]
-            dtype = dtype_of(self._inputs[name].type.tensor_type.elem_type)
-            inputs[name] = graph.placeholder(shape, dtype, name)
+    def _check_names(self, given: Mapping[str, Any]) -> None:
+        missing = [name for name in self._required if name not in given]
+        if missing or not given.keys() <= self._inputs.keys():
+            raise ValueError(f"the model takes the inputs {self._required}, not {list(given)}")
+
+    def _fitted(self, name: str, shape: Any) -> Any:
+        """The shape, with the extents that only the model knows. Raises if they disagree."""
+        declared = self._declared_shape(name)
+        # ONNX Runtime does not hold a sequence's items to their declared shape.
+        if declared is None or shape is None or is_sequence(self._inputs[name]):
+            return shape
+        pairs = list(zip(declared, map(described, shape), strict=False))
+        if len(declared) != len(shape) or any(a != b and -1 not in (a, b) for a, b in pairs):
+            wanted = ValueInfo._of(self._inputs[name]).shape
+            raise ValueError(f"input {name!r} must have shape {wanted}, not {list(shape)}")
+        return [max(pair) for pair in pairs]
+
+    def _declare(self, shapes: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]:
+        graph = self._new_graph()
+
+        def placeholder(name: str, shape: Any) -> Tensor:
+            dtype = dtype_of(self._type(name).elem_type)
             if dtype.is_double:
                 self._placement.note(f"the input {name!r}")
-        return graph, inputs
+            label = None if is_sequence(self._inputs[name]) else name
+            return graph.placeholder(self._fitted(name, shape), dtype, label)
+
+        return graph, {name: mapped(partial(placeholder, name), s) for name, s in shapes.items()}
 
     def _new_graph(self) -> Graph:
         graph = Graph()
         graph.options = self.options
+        for name in self._trained:
+            declared = self.graph._variables[name]
+            graph._declare_variable(name, declared.state, declared.type, None)
         return graph
+
+    def _initializers(self, graph: Graph) -> dict[str, Tensor]:
+        return self._body.constants | {n: graph._variable_named(n).read() for n in self._trained}
 
     def _translator(self, graph: Graph, value_of: ValueOf) -> Translator:
         return Translator(graph, self._parser, value_of, self._placement.note)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        weights = {name: payload.as_constant() for name, payload in self._source.weights.items()}
+        trained = {
+            name: constant_payload(self.graph._variable_named(name).value) for name in self._trained
+        }
+        weights = {name: p.as_constant() for name, p in (self._source.weights | trained).items()}
         model, device = self._source.model, str(self.device)
-        settings = self.options, self._precision, self._is_device_named
+        settings = self.options, self._precision, self._is_device_named, bool(trained)
         return _receive, (self._token, model, weights, device, *settings)
 
     def __dask_tokenize__(self) -> Hashable:
-        return self._token, repr(self.options)
+        # Variables may have changed since it was last asked.
+        return os.urandom(16).hex() if self._trained else self._token, repr(self.options)
 
     def __repr__(self) -> str:
         return f"<ONNX session on {self.device}: {self._required} -> {self._body.outputs}>"
 
 
+def _unlisted(value: Any) -> Any:
+    return list(value.items) if isinstance(value, TensorList) else value
+
+
 def _as_array(value: Any) -> Any:
     if isinstance(value, np.ndarray | TensorData):
         return value
-    refuse_masked(value, "an input")
+    refuse_masked(value := unwrapped(value), "an input")
     return value if hasattr(value, "__dlpack__") and hasattr(value, "shape") else np.asarray(value)
 
 
@@ -222,12 +367,13 @@ def _receive(
     options: Options,
     precision: str | None = "float32",
     is_device_named: bool = True,
+    trainable: bool = False,
 ) -> Session:
-    """The first release narrowed every model, and its pickles lack the last two arguments."""
+    """The first release narrowed every model, and its pickles lack the last three arguments."""
     key = (token, repr(options))
-    if (session := _RECEIVED.get(key)) is None:
+    if trainable or (session := _RECEIVED.get(key)) is None:
         payloads = {name: _core.make_constant(*constant) for name, constant in weights.items()}
-        session = Session(Source(model, payloads), device, precision)
+        session = Session(Source(model, payloads), device, precision, trainable)
         session._is_device_named = is_device_named
         session.options, session._token = options, token
-    return _RECEIVED.put(key, session)
+    return session if trainable else _RECEIVED.put(key, session)

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 import onnx
 
+from .._base.callers import IMPORTED_NODE
 from .._graph.graph import Graph
 from .._graph.promotion import as_tensor
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from ..ops.random import _next_state
 from ._model import Body, Node, Parser, check_size
+from ._sequence import TensorList, mapped
 from ._types import code_of
 from .ops import CONVERTERS, Call
 
@@ -38,7 +40,9 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
 
 
 def _label(node: Node) -> str:
-    return f"{node.op} {node.proto.name!r}" if node.proto.name else node.op
+    if node.proto.name:
+        return f"ONNX {node.op} {node.proto.name!r}"
+    return f"ONNX {node.op} making {next(filter(None, node.proto.output), '')!r}"
 
 
 def _has_double(tensors: Sequence[Tensor | None]) -> bool:
@@ -86,6 +90,7 @@ class Translator:
         self._repeats = 1  # how often the unrolling loops have yet to record the current body
         self._seeded_draws = Counter[int]()
         self._device_error: TypeError | None = None
+        self._is_in_definition = False
 
     @property
     def progress(self) -> Progress:
@@ -135,6 +140,9 @@ class Translator:
         self._count += len(body.nodes)
         for node in body.nodes:
             inputs = [names.get(name) if name else None for name in node.proto.input]
+            # The nodes that define a standard op mean nothing to the model's author.
+            label = IMPORTED_NODE.get() if self._is_in_definition else _label(node)
+            token = IMPORTED_NODE.set(label)
             try:
                 results = self._convert(node, inputs, names)
                 results = self._at_float64_border(node, inputs, results)
@@ -156,7 +164,10 @@ class Translator:
                 if error is self._device_error:  # no fault of the model
                     raise
                 kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError
-                raise kind(f"ONNX {_label(node)}: {error}") from error
+                text = str(error)
+                raise kind(text if text.startswith(label) else f"{label}: {text}") from error
+            finally:
+                IMPORTED_NODE.reset(token)
             names.update(zip(node.proto.output, results, strict=False))
         return [names.get(name) for name in body.outputs]  # a function makes only those asked for
 
@@ -169,7 +180,9 @@ class Translator:
         # Every graph is to share one copy of a weight that is cast.
         known, folded = self._parser.folded.get(id(node), ([], []))
         if list(map(id, known)) != list(map(id, inputs)):
-            folded = [t if t is None or t.dtype.is_double else self._folded(t) for t in results]
+            folded = [
+                t if t is None or t.dtype.is_double else mapped(self._folded, t) for t in results
+            ]
             if node.op in ("Cast", "CastLike") and not _has_double(results):
                 self._parser.folded[id(node)] = inputs, folded
         return folded
@@ -191,14 +204,18 @@ class Translator:
         dtype = inputs[0].dtype if node.op in _LOSSES else None
         if dtype:
             inputs = [t if t is None else t.astype(t.dtype.compute) for t in inputs]
-        body = self._parser.typed_function(node, [_type_of(tensor) for tensor in inputs])
-        return [t if t is None else as_tensor(t, dtype) for t in self._call(body, inputs, {})]
+        body = node.function or self._parser.typed_function(node, list(map(_type_of, inputs)))
+        was_in_definition, self._is_in_definition = self._is_in_definition, True
+        try:
+            return [t if t is None else as_tensor(t, dtype) for t in self._call(body, inputs, {})]
+        finally:
+            self._is_in_definition = was_in_definition
 
     def _convert(self, node: Node, inputs: list[Any], names: Names) -> list[Any]:
-        if node.function:
-            return self._call(node.function, inputs, {})
         if node.schema:
             return self._as_defined(node, inputs)
+        if node.function:
+            return self._call(node.function, inputs, {})
 
         def run(attribute: str, values: Sequence[Any], times: int = 1) -> list[Any]:
             return self._call(node.attrs[attribute], values, names, times)
@@ -217,4 +234,5 @@ class Translator:
         seed = call["seed"]
         with contextlib.nullcontext() if seed is None else self._seeded(seed, id(node)):
             results = CONVERTERS[node.op](call, *inputs)
-        return [as_tensor(r) for r in (results if isinstance(results, list | tuple) else [results])]
+        results = results if isinstance(results, list | tuple) else [results]
+        return [r if r is None or isinstance(r, TensorList) else as_tensor(r) for r in results]

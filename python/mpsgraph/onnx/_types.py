@@ -43,6 +43,16 @@ def code_of(dtype: DType) -> int:
     return next(code for code, ours in _ELEMENT_TYPES.items() if ours is dtype)
 
 
+def is_sequence(value: onnx.ValueInfoProto) -> bool:
+    """Whether an input or an output is declared to be one."""
+    return bool(value.type.HasField("sequence_type"))
+
+
+def item_type(value: onnx.ValueInfoProto) -> onnx.TypeProto:
+    """Its type, or that of its items if it is a sequence."""
+    return value.type.sequence_type.elem_type if is_sequence(value) else value.type
+
+
 def array_of(tensor: onnx.TensorProto, raw: memoryview | None = None) -> NDArray[Any] | None:
     """The tensor's values, which are `raw` if that is given; None for a type that we lack."""
     if not is_supported(tensor.data_type):
