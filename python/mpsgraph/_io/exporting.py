@@ -103,7 +103,9 @@ def _deployment_target(platform: str, minimum_os: str | None) -> str:
 
 
 def output_names(executable: Executable) -> list[str]:
-    """The keys of its targets, or else "output0" and so on."""
+    """An imported model's own, or the keys of its targets, or else "output0" and so on."""
+    if executable._output_names is not None:
+        return list(executable._output_names)
     if isinstance(executable._structure, tuple):
         return [str(key) for key in executable._structure]
     return [f"output{index}" for index in range(executable._program.target_count)]
@@ -118,9 +120,13 @@ def _without_folder(fault: str) -> str:
     return re.sub(r" \(.*/([^/]*:\d+\): )", r" (\1", fault, count=1)
 
 
+def _is_package_or_empty(path: Path) -> bool:
+    return path.is_dir() and ((path / "manifest.plist").exists() or not any(path.iterdir()))
+
+
 def _check_replaceable(package: Path, description: Path) -> None:
     """Only an earlier export may be in the way."""
-    if package.exists() and not package.is_dir():
+    if package.exists() and not _is_package_or_empty(package):
         raise FileExistsError(errno.EEXIST, "It is not a package, so it is kept", str(package))
     if package.exists() and not os.access(package, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(package))
