@@ -15,7 +15,7 @@
     return interned;                                                     \
   }()
 
-namespace mg {
+namespace mg::lazy {
 namespace {
 
 constexpr size_t kMaxSites = 4096;
@@ -413,4 +413,4 @@ nb::object Recorder::element(const ArrayView& view, Value value) {
   return scalar;
 }
 
-}  // namespace mg
+}  // namespace mg::lazy

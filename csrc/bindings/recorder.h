@@ -1,16 +1,13 @@
 // Reads and writes the arrays of mpsgraph.numpy, as numpy/_memory.py does, in the common cases.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <optional>
 #include <unordered_map>
 
+#include "bindings/bindings.h"
 #include "graph/graph.h"
 
-namespace mg {
-
-namespace nb = nanobind;
+namespace mg::lazy {
 
 // What numpy/_shortcuts.py hands over.
 struct ArrayPackage {
@@ -89,4 +86,4 @@ class Recorder {
   int64_t largest_read_ = 0;
 };
 
-}  // namespace mg
+}  // namespace mg::lazy

@@ -1,8 +1,6 @@
 // The common ops on arrays, recorded without Python. Each gives None or false, having changed
 // nothing, if Python must do it. None of NumPy's rules for functions is here: a call repeats the
 // nodes that Python recorded for one like it. See python/mpsgraph/numpy/_shortcuts.py.
-#include <nanobind/stl/vector.h>
-
 #include <cmath>
 #include <cstring>
 
@@ -13,7 +11,7 @@
 #include "graph/op.h"
 #include "runtime/context.h"
 
-namespace mg {
+namespace mg::lazy {
 namespace {
 
 constexpr size_t kMaxTemplates = 4096;
@@ -382,8 +380,10 @@ nb::object as_python_number(nb::handle data) {
 }
 
 }  // namespace
+}  // namespace mg::lazy
 
-void bind_shortcuts(nb::module_& module) {
+void mg::bind_shortcuts(nb::module_& module) {
+  using namespace lazy;
   using namespace nb::literals;
   module.def(
       "install_shortcuts",
@@ -399,5 +399,3 @@ void bind_shortcuts(nb::module_& module) {
   module.def("record_get_item", get_item, "array"_a, "key"_a.none());
   module.def("record_set_item", set_item, "array"_a, "key"_a.none(), "value"_a.none());
 }
-
-}  // namespace mg

@@ -4,8 +4,9 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-import numpy
 from numpy.typing import NDArray
+
+import numpy
 
 class DeviceError(RuntimeError):
     """A device is missing or failed."""

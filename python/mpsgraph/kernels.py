@@ -7,8 +7,9 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from . import ops
 from ._base.shapes import TensorSpec

@@ -6,8 +6,9 @@ import itertools
 import sys
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .. import _core
 from .types import DType

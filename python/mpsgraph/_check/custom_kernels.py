@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from .._layouts.storage import STORAGES
 from .cases import sample

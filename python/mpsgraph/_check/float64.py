@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from .cases import Case
 from .compare import NARROWED, TOLERANCES, Array, is_inexact, widened

@@ -11,9 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from .cases import ALL_DTYPES, sample
 from .compare import Array, Check, Mismatch, Skipped, assert_matches, require

@@ -8,9 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from .cases import Case, Refusal
 from .compare import (

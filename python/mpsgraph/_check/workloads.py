@@ -12,9 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from .._runtime import system
 from .._runtime.timing import duration, time_once, warm_times

@@ -7,8 +7,9 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .. import _core
 from .._base.limits import check_limits, refuse_masked

@@ -15,8 +15,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .._base.types import DTYPES, DType
 from .atomic import PathLike

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .. import _core
 from .._base.types import DType, DTypeLike, as_dtype, float32

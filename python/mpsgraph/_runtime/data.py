@@ -6,8 +6,9 @@ import math
 import operator
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .. import _core
 from .._base.shapes import Shape, ShapeLike

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 _NUMBERS = (int, float, complex, np.generic)
 

@@ -465,10 +465,12 @@ class ndarray:
 
     def __getattr__(self, name: str) -> Any:
         """The rest of NumPy's attributes, which have no form on a device."""
+        if name[0] == "_":
+            raise AttributeError(f"'ndarray' object has no attribute {name!r}")
         kind = type(self.dtype.type().item()) if self._is_weak else self.dtype.type
-        if name[0] != "_" and self._is_scalar and hasattr(kind, name):
+        if self._is_scalar and hasattr(kind, name):
             return getattr(self._value(f".{name}"), name)
-        if name[0] == "_" or not hasattr(np.ndarray, name):
+        if not hasattr(np.ndarray, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if callable(method := getattr(np.ndarray, name)):
             return functools.partial(_call, method, self)

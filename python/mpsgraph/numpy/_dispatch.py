@@ -17,7 +17,7 @@ from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement, has_float64
-from . import _masked, _scipy
+from . import _masked, _scipy, _sliding
 from ._array import concrete, is_symbolic, leaves_of, map_leaves, ndarray
 from ._errors import Float64Arises, TraceError, Unsupported
 from ._functions import CREATORS, SPECIAL, array, generic
@@ -73,6 +73,8 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         except _masked.NeedsLength:
             for selection in selections:
                 selection._resolved()
+    if (result := _sliding.reduced(function, args, kwargs)) is not None:
+        return result
     if function in VIEWS:
         return _view(function, args, kwargs)
     if function in INHERITED:

@@ -85,6 +85,13 @@ def _basic(a: ndarray, items: tuple[Any, ...]) -> ndarray:
     return view
 
 
+def _in_miniature(item: Any) -> Any:
+    """An item of the same kind that suits an axis of any extent."""
+    if isinstance(item, list | tuple | range):
+        return np.asarray(item)
+    return slice(None) if type(item) is slice else 0 if type(item) is int else item
+
+
 def get_item(a: ndarray, key: Any) -> Any:
     items = _key_items(key)
     if a._selection is not None and (found := _masked.get_of_selection(a, items)) is not None:
@@ -98,7 +105,8 @@ def get_item(a: ndarray, key: Any) -> Any:
     if _masked.selects(items) and (found := _masked.get_item(a, items)) is not None:
         return found
     tensor = read(a)[_with_tensors(items := _masked.with_positions(a, items))]
-    like = layout_of(tuple(tensor.shape), operator.getitem, (a, items), {}, len(items) == 1)
+    key = tuple(map(_in_miniature, items))
+    like = layout_of(tuple(tensor.shape), operator.getitem, (a, key), {}, len(items) == 1)
     return from_tensor(tensor, a.dtype, is_scalar=True, like=like)
 
 

@@ -66,6 +66,14 @@ def reshaped_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints | None
     return tuple(reversed(found))
 
 
+def overlap(window: Window) -> float:
+    """How many elements it has for each one that it spans, leaving aside axes that it broadcasts."""
+    axes = [(n, abs(s)) for n, s in zip(window.shape, window.strides, strict=True) if s]
+    if 0 in window.shape:
+        return 0
+    return math.prod(n for n, _ in axes) / (1 + sum((n - 1) * stride for n, stride in axes))
+
+
 def with_strides(shape: Ints, dtype: np.dtype[Any], strides: Ints | None) -> NDArray[Any]:
     """Fresh memory, which costs nothing until it is touched. Strides are in bytes."""
     if strides is None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._base.limits import MAX_BYTES, MAX_ELEMENTS, MAX_RANK
 from .._graph.promotion import as_tensor
+from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device
@@ -22,6 +23,9 @@ from ._errors import Unsupported
 from ._layout import Arrangement, Window, address, located
 from ._recording import Number, current, is_ours, refusal, tensor_type
 from ._storage import Derived, Storage, now
+
+# An op writes overlapping windows out, which NumPy often need not.
+_MAX_WRITTEN_OUT = 1 << 25
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
@@ -248,6 +252,9 @@ def read(array: ndarray) -> Tensor:
     recording.largest_read = max(recording.largest_read, math.prod(array._shape))
     if storage.is_concrete:
         return recording.constant(array._shadow)
+    is_vast = math.prod(array._shape) > _MAX_WRITTEN_OUT and _layout.overlap(array._place) > 8
+    if is_vast and not recording.is_whole and not OPEN_SCOPES.get():
+        raise Unsupported("this use of many overlapping windows", "use np.convolve or mg.stencil")
     tensor = storage.tensor()
     return tensor if array._window is None else _layout.get(tensor, array._window)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 from .._base.types import FLOAT32, NUMPY, PRECISION, DType, int64, precision, uint8
 from .._graph.extent import Extent

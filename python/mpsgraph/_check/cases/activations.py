@@ -1,8 +1,7 @@
 """Activations and softmax."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import EDGE_SHAPES, F, case, extremes, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses

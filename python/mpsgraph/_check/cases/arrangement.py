@@ -1,8 +1,7 @@
 """Splitting, joining, repeating, padding and diagonals, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, EDGE_SHAPES, F, case, refusal, same, sample, torch_case
 

@@ -1,8 +1,7 @@
 """Attention, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import FLOATS, F, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses

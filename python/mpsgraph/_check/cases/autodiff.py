@@ -1,8 +1,7 @@
 """Gradients of the core ops, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import EDGE_SHAPES, refusal, sample, torch, torch_case
 from .elementwise import FUNCTIONS

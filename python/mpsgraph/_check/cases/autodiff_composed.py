@@ -1,8 +1,7 @@
 """Gradients of the ops that are written with others, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import F, sample, torch, torch_case
 

@@ -1,8 +1,7 @@
 """Gradients of the functions that write, select or regroup elements, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import sample, torch, torch_case
 

@@ -1,8 +1,7 @@
 """Branches and loops, against the same code in plain Python."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case, refusal, sample, torch, torch_case
 

@@ -1,8 +1,7 @@
 """New tensors, against NumPy. The operand only supplies extents, which may be unknown."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, EDGE_SHAPES, case, refusal, same, sample
 

@@ -3,9 +3,8 @@
 Most inputs are small whole numbers, whose sums of products are exact in any order.
 """
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import INTEGERS, F, case, extremes, sample, torch, torch_case
 

@@ -1,8 +1,7 @@
 """Elementwise ops in every type, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import (
     ALL_DTYPES,

@@ -1,8 +1,7 @@
 """Embeddings, one-hot rows and quantisation."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import EDGE_SHAPES, case, sample
 from .losses import CLASS_WEIGHTS, LABELS, LOGITS, A

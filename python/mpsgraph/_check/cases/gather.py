@@ -1,8 +1,7 @@
 """Taking elements by their indices, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import INTEGERS, case, refusal, same, sample
 

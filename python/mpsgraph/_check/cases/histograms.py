@@ -1,8 +1,7 @@
 """Counts and histograms, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case, refusal, same, sample
 from .sorting import ties, x

@@ -1,8 +1,7 @@
 """Indexing, item assignment, gathers and scatters, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, case, refusal, same, sample, torch_case
 

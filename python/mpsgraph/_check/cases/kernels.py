@@ -1,8 +1,7 @@
 """Custom kernels as nodes of a graph."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from ..custom_kernels import axpy
 from . import ALL_DTYPES, FLOATS, case, sample, whole_range

@@ -1,8 +1,7 @@
 """Losses, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import EDGE_SHAPES, F, sample, torch, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, numbered, refuses

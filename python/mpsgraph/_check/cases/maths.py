@@ -1,8 +1,7 @@
 """Composed elementwise functions, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import (
     EDGE_SHAPES,

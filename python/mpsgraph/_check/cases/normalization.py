@@ -1,8 +1,7 @@
 """Normalisation, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import F, sample, torch, torch_case
 from .torch_functional import ANY_RANK, SECOND, SUMS, VALUES, like_torch, numbered, refuses

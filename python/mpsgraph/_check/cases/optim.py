@@ -1,8 +1,7 @@
 """An optimiser's first step."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case, sample
 

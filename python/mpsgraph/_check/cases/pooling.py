@@ -1,8 +1,7 @@
 """Pooling, against PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import F, sample, torch_case
 from .convolutions import IMAGES, TWICE, small

@@ -1,8 +1,7 @@
 """Products, einsum, convolutions of vectors and stencils, against NumPy, SciPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import F, case, refusal, same, sample, scipy, torch, torch_case
 

@@ -1,8 +1,7 @@
 """Matrix products, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, SPECIALS, bfloat16, case, refusal, same, sample
 

@@ -1,8 +1,7 @@
 """Quantiles and medians, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import refusal, same
 from .sorting import holed, ties, x

@@ -1,8 +1,7 @@
 """Cases for what no public report says about MPSGraph. `mpsgraph check` lists their answers."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import FLOATS, INTEGERS, case, same, sample
 

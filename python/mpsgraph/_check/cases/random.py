@@ -1,8 +1,7 @@
 """Random draws, by their means and variances, since devices draw different numbers."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case
 

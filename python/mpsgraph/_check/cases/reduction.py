@@ -1,8 +1,7 @@
 """Reductions, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, INTEGERS, case, extremes, refusal, same, sample
 

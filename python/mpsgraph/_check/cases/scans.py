@@ -1,8 +1,7 @@
 """Scans and differences, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case, refusal, same, sample, torch_case
 from .sorting import SAMPLES, x

@@ -1,8 +1,7 @@
 """Searches and selections, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import SPECIALS, case, refusal, same, sample
 from .sorting import holed, ties, x

@@ -1,8 +1,7 @@
 """Reshaping, slicing and joining, against NumPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import ALL_DTYPES, EDGE_SHAPES, case, refusal, same, sample
 

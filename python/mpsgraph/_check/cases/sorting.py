@@ -1,8 +1,7 @@
 """Sorting, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import (
     EDGE_SHAPES,

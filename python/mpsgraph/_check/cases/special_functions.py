@@ -1,8 +1,7 @@
 """Special functions, against SciPy."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import SPECIALS, case, refusal, sample, scipy
 

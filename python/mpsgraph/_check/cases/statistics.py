@@ -1,8 +1,7 @@
 """Statistics, and reductions that skip NaN, against NumPy and PyTorch."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import EDGE_SHAPES, refusal, same, sample, torch_case
 

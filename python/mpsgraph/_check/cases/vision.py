@@ -1,8 +1,7 @@
 """Resizing, grid sampling, pixel shuffles and non-maximum suppression."""
 
-import numpy as np
-
 import mpsgraph as mg
+import numpy as np
 
 from . import case, sample, torch
 from .torch_functional import ANY_RANK, SECOND, SUMS, VALUES, like_torch, numbered, refuses
