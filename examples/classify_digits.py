@@ -2,6 +2,7 @@
 
 SciPy and scikit-learn compute with any array that follows the array API standard, once they are
 told to. Here SciPy takes each image's spectrum, and scikit-learn fits a classifier to the spectra.
+Needs `pip install scikit-learn`.
 """
 
 from __future__ import annotations

@@ -4,13 +4,19 @@ It prints, as JSON, what was wrong with each call on the default device.
 It is a process of its own because SciPy reads SCIPY_ARRAY_API when it is imported.
 """
 
+import contextlib
+import io
 import json
 import os
+import re
 import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
 
 import mpsgraph.numpy as xp
-import numpy as np
-from mpsgraph import Device
+from mpsgraph import Device, HostWarning
 
 os.environ["SCIPY_ARRAY_API"] = "1"
 
@@ -82,6 +88,15 @@ def run_example(device):
     assert predicted.device == device and accuracy > 0.93, (predicted.device, accuracy)
 
 
+def run_manual():
+    page = Path(__file__).resolve().parents[2] / "docs" / "array-api.md"
+    (source,) = re.findall(r"^```py\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(source, {})
+    device, score = printed.getvalue().split()
+    assert device == Device(None) and float(score) > 0.97, printed.getvalue()
+
+
 def fault(function, *args):
     try:
         function(*args)
@@ -91,5 +106,11 @@ def fault(function, *args):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error", HostWarning)
     faults = {name: fault(compare, call, Device(None)) for name, call in CALLS.items()}
-    print(json.dumps(faults | {"the example": fault(run_example, Device(None))}))
+    print(
+        json.dumps(
+            faults
+            | {"the example": fault(run_example, Device(None)), "the manual": fault(run_manual)}
+        )
+    )

@@ -4,12 +4,12 @@ import itertools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from scipy import fft, linalg, ndimage, signal, special
 from scipy.spatial import distance
 
 import mpsgraph as mg
-import numpy as np
 from mpsgraph.numpy import _scipy
 
 RANDOM = np.random.default_rng(0)
@@ -134,7 +134,7 @@ def holes_spread_as_in_scipy(x, cross, ring):
     return (
         [ndimage.correlate(x, weights) for weights in (CROSS, RING, cross, ring)],
         [ndimage.sobel(x), ndimage.uniform_filter1d(x, 3), ndimage.gaussian_filter(x, 0.5)],
-        special.log_softmax(x, 1),
+        [special.log_softmax(x, 1), signal.fftconvolve(x[:4], cross[:1], axes=1)],
         [signal.convolve2d(x, cross), signal.convolve(x, cross, method="direct")],
     )
 
@@ -151,6 +151,14 @@ def convolutions(x, w, line, z):
         ]
         for mode, boundary in [("full", "fill"), ("same", "symm"), ("valid", "wrap")]
     ]
+
+
+@case(normal(11, 12), normal(9, 8), normal(9, 8, dtype=np.complex64))
+def convolutions_by_transforms(x, w, z):
+    return (
+        [signal.fftconvolve(x, w), signal.fftconvolve(w, x, "valid")],
+        [signal.correlate(x, z, "same", "fft"), signal.oaconvolve(x[:9], w, "same", axes=1)],
+    )
 
 
 @case(BYTES)

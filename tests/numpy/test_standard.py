@@ -1,15 +1,16 @@
 """The public namespace. scripts/test-array-api runs the standard's own, much larger, suite."""
 
 import pickle
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.fft
 
+import mpsgraph as mg
 import mpsgraph.numpy as xp
-import numpy as np
 
-ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.filterwarnings("error::mpsgraph.HostWarning")
 
 
@@ -58,6 +59,16 @@ def test_pythons_floats_get_the_devices_default_type(device, default, make):
 
 def test_a_function_of_a_number_does_not_widen_what_it_meets(device, default):
     assert_is(xp.ones(2) * xp.sqrt(2.0), np.full(2, 2**0.5, default), device)
+
+
+def test_a_jitted_function_makes_the_same_types(device, default):
+    def make(x):
+        return x + xp.asarray([0.1]), x + xp.linspace(0, 1, 2), x + xp.ones(2) * xp.sqrt(2.0)
+
+    x = np.ones(2, np.float32)
+    for got, expected in zip(mg.jit(make)(x), make(x), strict=True):
+        assert got.dtype == default
+        np.testing.assert_allclose(np.asarray(got), np.asarray(expected), rtol=1e-6)
 
 
 def test_a_named_type_is_kept(device, default):
@@ -140,3 +151,10 @@ def test_functions_are_pickled_by_name():
 def test_a_missing_function_points_to_numpys():
     with pytest.raises(AttributeError, match=r"use numpy\.savetxt"):
         xp.savetxt  # noqa: B018
+
+
+def test_editors_see_every_name():
+    for module in (xp, xp.fft, xp.linalg):
+        stub = Path(module.__file__).with_suffix(".pyi").read_text()
+        declared = re.findall(r"^(?:def |from .* as )?(\w+)(?:[(:]|$)", stub, re.MULTILINE)
+        assert set(module.__all__) <= set(declared), "run scripts/numpy-stubs"

@@ -133,6 +133,22 @@ class ndarray:
         def _flat(self, /) -> Any: ...
         def _moved(self, device: Device, /) -> ndarray: ...
 
+        # `_add_methods` supplies these.
+        def __add__(self, other: Any, /) -> ndarray: ...
+        def __eq__(self, other: object, /) -> ndarray: ...  # type: ignore[override]
+        def __ne__(self, other: object, /) -> ndarray: ...  # type: ignore[override]
+        def __neg__(self, /) -> ndarray: ...
+        def sum(self, /, *args: Any, **kwargs: Any) -> ndarray: ...
+
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __add__
+        __rpow__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __add__
+        __pos__ = __abs__ = __invert__ = __neg__
+        all = any = argmax = argmin = argsort = clip = cumprod = cumsum = dot = max = mean = sum
+        min = prod = ravel = repeat = round = squeeze = std = swapaxes = take = var = sum
+
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("make an array with a function, such as asarray, zeros or empty")
 

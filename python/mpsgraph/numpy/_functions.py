@@ -259,6 +259,14 @@ def _is_python(value: Any) -> bool:
     return type(value) in (*PYTHON_NUMBERS, list, tuple)
 
 
+def _python_type(dtype: np.dtype[Any], device: DeviceLike) -> np.dtype[Any]:
+    """The device's type for Python's numbers, of which NumPy would make `dtype`."""
+    if dtype.kind not in "fc" or has_float64(Device(device)):
+        return dtype
+    with precision(FLOAT32):
+        return narrowed(dtype).dtype
+
+
 def asarray(
     obj: Any, /, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None
 ) -> Any:
@@ -270,6 +278,8 @@ def asarray(
     if isinstance(obj, TensorData):
         _refuse_copy(copy)
         obj, copy = from_data(obj.to(layout="NCHW") if obj._is_packed else obj.copy()), None
+    if dtype is None and current().is_explicit and _is_python(obj) and not is_symbolic(obj):
+        dtype = _python_type(np.asarray(concrete(obj)).dtype, device)
     if type(obj) is ndarray or current().is_explicit or is_symbolic(obj):
         result = ndarray._dispatch(np.array, (obj, dtype), {"copy": copy})
         if device is None or type(result) is not ndarray or result.device is Device(device):
@@ -280,10 +290,9 @@ def asarray(
     refuse_masked(obj, "asarray")
     given = np.array(concrete(obj), dtype)
     if dtype is None and is_numeric(given.dtype):
-        is_narrowed = _is_python(obj) and not has_float64(Device(device))
-        with precision(FLOAT32 if is_narrowed else NUMPY), np.errstate(over="ignore"):
-            own = narrowed(given.dtype).dtype if is_narrowed else given.dtype.newbyteorder("=")
-            given = given.astype(own, copy=False)
+        own = _python_type(given.dtype, device) if _is_python(obj) else given.dtype
+        with np.errstate(over="ignore"):
+            given = given.astype(own.newbyteorder("="), copy=False)
     if device is not None and is_ours(given.dtype):
         device_for_data(nearest(given.dtype), device, "asarray")
     return uploaded(given, Device(device))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from ._functions import CREATORS, SPECIAL, asarray
 from ._table import INHERITED, OPS, named
 from ._views import VIEWS
 
-_ON_HOST = (np.nextafter,)  # the standard needs it
+ON_HOST = (np.nextafter,)  # the standard needs it
+Result = TypeVar("Result")
 _SINGLE: dict[Any, Any] = {np.float64: np.float32, np.complex128: np.complex64}
 
 
 def covered(module: ModuleType) -> dict[str, Any]:
     """The functions of one of NumPy's modules that we have, by name."""
-    table = {*OPS, *INHERITED, *VIEWS, *SPECIAL, *CREATORS, *_ON_HOST}
+    table = {*OPS, *INHERITED, *VIEWS, *SPECIAL, *CREATORS, *ON_HOST}
     public = {name: value for name, value in vars(module).items() if name[0] != "_"}
     return {name: value for name, value in public.items() if callable(value) and value in table}
 
@@ -34,7 +35,7 @@ def _has_type(leaf: Any) -> bool:
 
 def _call_published(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What is made of Python's numbers alone has the device's default float."""
-    if (args and _has_type(args[0])) or has_float64(device := Device(kwargs.get("device"))):
+    if (args and _has_type(args[0])) or has_float64(Device(kwargs.get("device"))):
         return call(function, args, kwargs)
     arguments = named(function, args, kwargs)
     if arguments.get("dtype") is not None or any(map(_has_type, leaves_of(arguments))):
@@ -49,21 +50,22 @@ def _call_published(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     def placed(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray | np.generic):
             return leaf
-        made = asarray(leaf, _SINGLE.get(leaf.dtype.type), device=device)
+        made = asarray(leaf, _SINGLE.get(leaf.dtype.type), device=kwargs.get("device"))
         return made[()] if isinstance(leaf, np.generic) else made
 
     options = {name: value for name, value in kwargs.items() if name != "device"}
     return map_leaves(placed, function(*map_leaves(number, args), **map_leaves(number, options)))
 
 
-class _Ufunc:
+class Ufunc(Generic[Result]):
     """One of NumPy's ufuncs, whose methods give our arrays too."""
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _call_published(self.__wrapped__, args, kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
+        result: Result = _call_published(self.__wrapped__, args, kwargs)
+        return result
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -79,13 +81,13 @@ class _Ufunc:
         return repr(self.__wrapped__)
 
 
-_Ufunc.__module__ = __package__  # where a pickle finds each by its name
+Ufunc.__module__ = __package__  # where a pickle finds each by its name
 
 
 def publish(function: Any) -> Callable[..., Any]:
     """NumPy's function, as one that takes any arrays and gives ours."""
     if isinstance(function, np.ufunc):
-        return _Ufunc(function)
+        return Ufunc(function)
 
     @functools.wraps(function, updated=())
     def published(*args: Any, **kwargs: Any) -> Any:

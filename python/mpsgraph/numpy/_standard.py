@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numpy.typing import DTypeLike
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._base.limits import MAX_RANK
 from .._base.types import DTYPES

@@ -1,8 +1,7 @@
 """The functions of `numpy.linalg`."""
 
-from numpy.linalg import LinAlgError  # noqa: F401
-
 import numpy as _np
+from numpy.linalg import LinAlgError  # noqa: F401
 
 from . import _namespace
 from ._standard import pinv  # noqa: F401

@@ -8,9 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .operands import along, by_parts, operand, require
 

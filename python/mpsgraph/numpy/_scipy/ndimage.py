@@ -7,9 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ... import ops
 from .operands import MAX_INTEGER_WEIGHTS, along, known, operand, padded, require
@@ -26,7 +25,7 @@ _MODES = {
     "wrap": "wrap",
 }
 _NEGLIGIBLE = float(np.finfo(np.float64).eps)  # `correlate` leaves out weights up to this
-_FEW_WEIGHTS = 49  # so many are cheaper as shifted copies than as three stencils
+_FEW_WEIGHTS = 27  # so many are cheaper as shifted copies than as three stencils
 
 
 def _filter(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,15 +92,11 @@ def _over_footprint(x: Any, weights: Any) -> Any:
     is_known = type(weights) is np.ndarray
     if x.dtype.kind == "i" or (is_known and weights.all()):
         return ops.stencil(x, weights, "valid")
-    places = list(map(tuple, np.argwhere(weights if is_known else np.ones(weights.shape))))
-    if 0 < len(places) <= _FEW_WEIGHTS:
+    if is_known and 0 < np.count_nonzero(weights) <= _FEW_WEIGHTS:
         extents = np.subtract(x.shape, weights.shape) + 1
-
-        def term(place: tuple[int, ...]) -> Any:
-            product = x[tuple(map(slice, place, place + extents))] * weights[place]
-            return product if is_known else np.where(weights[place] == 0, 0, product)
-
-        return functools.reduce(operator.add, map(term, places))
+        places = np.argwhere(weights)
+        terms = (x[tuple(map(slice, at, at + extents))] * weights[tuple(at)] for at in places)
+        return functools.reduce(operator.add, terms)
     stencil: Any = functools.partial(ops.stencil, mode="valid")
     is_finite, signs = np.isfinite(x), np.sign(weights)
     total = stencil(np.where(is_finite, x, 0), weights)

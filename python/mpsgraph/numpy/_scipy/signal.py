@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ops
 from .operands import MAX_INTEGER_WEIGHTS, operand, padded, require
 
 # np.pad's names for the boundaries.
 _BOUNDARIES = {"fill": "constant", "symm": "symmetric", "wrap": "wrap"}
+_FEW_WEIGHTS = 64  # so many are summed directly, with a NaN spread as the transform spreads it
 
 
 def _operands(in1: Any, in2: Any, mode: str) -> tuple[Any, Any]:
@@ -61,10 +62,14 @@ def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Any
     full = [m + n - 1 if i in axes else max(m, n) for i, (m, n) in pairs]
     valid = [m - n + 1 if i in axes else max(m, n) for i, (m, n) in pairs]
     dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in (a, b)))
+    a, b = (x.astype(dtype, copy=False) for x in (a, b))
+    if b.size <= _FEW_WEIGHTS and b.size == math.prod(b.shape[i] for i in axes):
+        is_finite = np.isfinite(a).all(tuple(axes), keepdims=True) & np.isfinite(b).all()
+        return np.where(is_finite, _slid(a, np.flip(b), mode, False, "fill", 0), np.nan)
     transforms: Any = (np.fft.fftn, np.fft.ifftn), (np.fft.rfftn, np.fft.irfftn)
     forward, inverse = transforms[dtype.kind == "f"]
     lengths = [_fast_length(full[i]) for i in axes]
-    first, second = (forward(x.astype(dtype, copy=False), lengths, axes) for x in (a, b))
+    first, second = (forward(x, lengths, axes) for x in (a, b))
     kept = {"full": full, "same": a.shape, "valid": valid}[mode]
     middle = [slice((n - k) // 2, (n - k) // 2 + k) for n, k in zip(full, kept, strict=True)]
     return inverse(first * second, lengths, axes)[tuple(middle)].copy()

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import ops
 from .._values import common_type
