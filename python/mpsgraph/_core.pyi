@@ -4,9 +4,8 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from numpy.typing import NDArray
-
 import numpy
+from numpy.typing import NDArray
 
 class DeviceError(RuntimeError):
     """A device is missing or failed."""

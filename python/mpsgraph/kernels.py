@@ -7,9 +7,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from . import ops
 from ._base.shapes import TensorSpec

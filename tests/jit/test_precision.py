@@ -6,14 +6,14 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-
-import mpsgraph as mg
 from mpsgraph._jit.array import leaves_of
 from mpsgraph._jit.dispatch import call
 from mpsgraph._jit.functions import MUTATORS
 from mpsgraph._jit.numpy_ops import OPS
 from mpsgraph._jit.trace import THREAD
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mpsgraph as mg
 
 on_metal = pytest.mark.skipif("metal" not in mg.devices(), reason="needs Metal")
 

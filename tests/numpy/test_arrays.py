@@ -5,11 +5,11 @@ import copy
 import pickle
 import warnings
 
+import numpy as np
 import pytest
 
 import mpsgraph as mg
 import mpsgraph.numpy as xp
-import numpy as np
 from mpsgraph._base.trees import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")

@@ -7,11 +7,11 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import mpsgraph.numpy as xp
-import numpy as np
 from mpsgraph._staging import programs
 from mpsgraph.numpy import _recording, _tape
 

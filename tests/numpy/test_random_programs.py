@@ -5,11 +5,11 @@ All values are small integers, so that the results are equal exactly.
 
 import random
 
+import numpy as np
 import pytest
 
 import mpsgraph as mg
 import mpsgraph.numpy as xp
-import numpy as np
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
 

@@ -6,9 +6,8 @@ import itertools
 import sys
 from typing import Any
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .types import DType

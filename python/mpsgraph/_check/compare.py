@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 import mpsgraph as mg
-import numpy as np
 
 Array: TypeAlias = "NDArray[Any]"
 # Raises if the device is wrong. Returns False if there was nothing to compare the results with,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from .._layouts.storage import STORAGES
 from .cases import sample

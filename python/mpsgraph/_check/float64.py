@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from .cases import Case
 from .compare import NARROWED, TOLERANCES, Array, is_inexact, widened

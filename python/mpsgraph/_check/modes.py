@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from .cases import ALL_DTYPES, sample
 from .compare import Array, Check, Mismatch, Skipped, assert_matches, require

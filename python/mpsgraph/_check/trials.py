@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from .cases import Case, Refusal
 from .compare import (

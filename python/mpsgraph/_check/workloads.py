@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from .._runtime import system
 from .._runtime.timing import duration, time_once, warm_times

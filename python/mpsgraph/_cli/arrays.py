@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.limits import MAX_BYTES, MAX_ELEMENTS
 from .._base.types import bfloat16

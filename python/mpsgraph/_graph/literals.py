@@ -7,9 +7,8 @@ import functools
 import math
 from typing import Any
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._base.limits import check_limits, refuse_masked

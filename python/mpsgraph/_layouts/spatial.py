@@ -7,9 +7,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._base.types import DType, DTypeLike, as_dtype, float32

@@ -6,9 +6,8 @@ import math
 import operator
 from typing import Any, Self
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._base.shapes import Shape, ShapeLike

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._base.limits import check_limits, refuse_masked

@@ -11,10 +11,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
-
-import numpy as np
 
 from .. import ops
 from .._graph.tensor import Tensor

@@ -7,9 +7,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.limits import MAX_BYTES, MAX_ELEMENTS, MAX_RANK
 from .._graph.promotion import as_tensor

@@ -6,9 +6,8 @@ import math
 import sys
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .._graph.record import OUTPUT_STRIDE
 from .._runtime.data import TensorData

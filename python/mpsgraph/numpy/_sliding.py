@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import ops
 from .._graph.tensor import Tensor

@@ -7,9 +7,9 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 import onnx
 
 from .._base.callers import IMPORTED_NODE

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 import onnx
 
 from .._base.types import DTYPES, DType, as_dtype

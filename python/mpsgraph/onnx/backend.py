@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from onnx.backend import base
 
-import numpy as np
 import onnx
 
 from .._base.types import GRAPH, precision

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.types import FLOAT32, NUMPY, PRECISION, DType, int64, precision, uint8
 from .._graph.extent import Extent

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.shapes import described
 from .._base.types import DType, float32, int64

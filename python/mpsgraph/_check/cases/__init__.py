@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
+import numpy as np
 from numpy.typing import DTypeLike
 
 import mpsgraph as mg
-import numpy as np
 
 from ..compare import Array
 

@@ -1,7 +1,8 @@
 """Activations and softmax."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import EDGE_SHAPES, F, case, extremes, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses

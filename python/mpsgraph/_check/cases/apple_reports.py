@@ -4,8 +4,9 @@ The numbers are those of the rules in docs/apple-behaviour.md. Where a fault nee
 inputs are small integers, so that the sum is exact in any order.
 """
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import F, case, sample, torch_case, whole_range
 from .apple_traps import trap

@@ -1,7 +1,8 @@
 """Inputs on which MPSGraph's own ops abort or go wrong, by rule of docs/apple-behaviour.md."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import SPECIALS, F, case, extremes, refusal, sample, scipy, torch_case
 

@@ -1,7 +1,8 @@
 """Splitting, joining, repeating, padding and diagonals, against NumPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, EDGE_SHAPES, F, case, refusal, same, sample, torch_case
 

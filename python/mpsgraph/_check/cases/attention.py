@@ -1,7 +1,8 @@
 """Attention, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import FLOATS, F, sample, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, refuses

@@ -1,7 +1,8 @@
 """Gradients of the core ops, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import EDGE_SHAPES, refusal, sample, torch, torch_case
 from .elementwise import FUNCTIONS

@@ -1,7 +1,8 @@
 """Gradients of the ops that are written with others, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import F, sample, torch, torch_case
 

@@ -1,7 +1,8 @@
 """Gradients of the functions that write, select or regroup elements, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import sample, torch, torch_case
 

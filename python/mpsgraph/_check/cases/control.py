@@ -1,7 +1,8 @@
 """Branches and loops, against the same code in plain Python."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, refusal, sample, torch, torch_case
 

@@ -1,7 +1,8 @@
 """New tensors, against NumPy. The operand only supplies extents, which may be unknown."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, EDGE_SHAPES, case, refusal, same, sample
 

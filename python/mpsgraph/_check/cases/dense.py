@@ -3,8 +3,9 @@
 Most inputs are small whole numbers, whose sums of products are exact in any order.
 """
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import INTEGERS, F, case, extremes, sample, torch, torch_case
 

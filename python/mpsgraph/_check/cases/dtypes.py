@@ -2,8 +2,9 @@
 
 import math
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, FLOATS, INTEGERS, F, case, sample, scipy, torch, torch_case, whole_range
 from .torch_functional import VALUES, like_torch

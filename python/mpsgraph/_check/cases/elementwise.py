@@ -1,7 +1,8 @@
 """Elementwise ops in every type, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import (
     ALL_DTYPES,

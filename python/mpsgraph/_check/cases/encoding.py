@@ -1,7 +1,8 @@
 """Embeddings, one-hot rows and quantisation."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import EDGE_SHAPES, case, sample
 from .losses import CLASS_WEIGHTS, LABELS, LOGITS, A

@@ -1,7 +1,8 @@
 """Taking elements by their indices, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import INTEGERS, case, refusal, same, sample
 

@@ -1,7 +1,8 @@
 """Counts and histograms, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, refusal, same, sample
 from .sorting import ties, x

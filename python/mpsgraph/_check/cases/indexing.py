@@ -1,7 +1,8 @@
 """Indexing, item assignment, gathers and scatters, against NumPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, case, refusal, same, sample, torch_case
 

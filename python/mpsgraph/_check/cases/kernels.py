@@ -1,7 +1,8 @@
 """Custom kernels as nodes of a graph."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from ..custom_kernels import axpy
 from . import ALL_DTYPES, FLOATS, case, sample, whole_range

@@ -1,9 +1,9 @@
 """Norms, inverses, determinants and factors, against NumPy and PyTorch."""
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 import mpsgraph as mg
-import numpy as np
 
 from . import EDGE_SHAPES, refusal, same, sample, torch, torch_case
 

@@ -5,10 +5,10 @@ Libraries differ in the signs and phases of vectors, so the cases compare what d
 
 from functools import partial
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 import mpsgraph as mg
-import numpy as np
 
 from . import case, refusal, same, sample, scipy, torch, torch_case
 

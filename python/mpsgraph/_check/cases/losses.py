@@ -1,7 +1,8 @@
 """Losses, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import EDGE_SHAPES, F, sample, torch, torch_case
 from .torch_functional import ANY_RANK, SECOND, VALUES, like_torch, numbered, refuses

@@ -1,7 +1,8 @@
 """Composed elementwise functions, against NumPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import (
     EDGE_SHAPES,

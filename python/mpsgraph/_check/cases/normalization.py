@@ -1,7 +1,8 @@
 """Normalisation, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import F, sample, torch, torch_case
 from .torch_functional import ANY_RANK, SECOND, SUMS, VALUES, like_torch, numbered, refuses

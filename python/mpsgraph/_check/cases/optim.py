@@ -1,7 +1,8 @@
 """An optimiser's first step."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, sample
 

@@ -1,7 +1,8 @@
 """Pooling, against PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import F, sample, torch_case
 from .convolutions import IMAGES, TWICE, small

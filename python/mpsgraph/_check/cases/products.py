@@ -1,7 +1,8 @@
 """Products, einsum, convolutions of vectors and stencils, against NumPy, SciPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import F, case, refusal, same, sample, scipy, torch, torch_case
 

@@ -1,7 +1,8 @@
 """Matrix products, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, SPECIALS, bfloat16, case, refusal, same, sample
 

@@ -1,7 +1,8 @@
 """Quantiles and medians, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import refusal, same
 from .sorting import holed, ties, x

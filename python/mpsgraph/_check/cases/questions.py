@@ -1,7 +1,8 @@
 """Cases for what no public report says about MPSGraph. `mpsgraph check` lists their answers."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import FLOATS, INTEGERS, case, same, sample
 

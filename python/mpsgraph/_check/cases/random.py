@@ -1,7 +1,8 @@
 """Random draws, by their means and variances, since devices draw different numbers."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case
 

@@ -1,7 +1,8 @@
 """Reductions, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, INTEGERS, case, extremes, refusal, same, sample
 

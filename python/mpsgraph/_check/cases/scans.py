@@ -1,7 +1,8 @@
 """Scans and differences, against NumPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, refusal, same, sample, torch_case
 from .sorting import SAMPLES, x

@@ -1,7 +1,8 @@
 """Searches and selections, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import SPECIALS, case, refusal, same, sample
 from .sorting import holed, ties, x

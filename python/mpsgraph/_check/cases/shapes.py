@@ -1,7 +1,8 @@
 """Reshaping, slicing and joining, against NumPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import ALL_DTYPES, EDGE_SHAPES, case, refusal, same, sample
 

@@ -1,7 +1,8 @@
 """Special functions, against SciPy."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import SPECIALS, case, refusal, sample, scipy
 

@@ -1,7 +1,8 @@
 """Statistics, and reductions that skip NaN, against NumPy and PyTorch."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import EDGE_SHAPES, refusal, same, sample, torch_case
 

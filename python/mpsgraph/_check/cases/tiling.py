@@ -1,7 +1,8 @@
 """Sizes at which backends change how they share out the work: past a tile, a block or a split."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, extremes, sample, torch, torch_case
 

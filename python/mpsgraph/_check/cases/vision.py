@@ -1,7 +1,8 @@
 """Resizing, grid sampling, pixel shuffles and non-maximum suppression."""
 
-import mpsgraph as mg
 import numpy as np
+
+import mpsgraph as mg
 
 from . import case, sample, torch
 from .torch_functional import ANY_RANK, SECOND, SUMS, VALUES, like_torch, numbered, refuses
