@@ -10,22 +10,19 @@ from numpy import zeros
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
+import mpsgraph.numpy as xp
 
 X = np.arange(6, dtype=np.float32)
 
 
 def test_one_trace_per_signature():
-    traces = []
-
-    @mg.jit(static="power")
+    @mg.jit(static="power", whole=True)
     def f(x, scale=1.0, *, repeat=1, power=1.0):
-        traces.append(x.shape)
         return np.tile(x * scale, repeat) ** (power if power > 0 else 1)
 
     for scale in (1.0, 2.0, 3.0):
         assert_allclose(f(X, scale), X * scale)
         assert_allclose(f(X[:3], scale, repeat=2, power=2.0), np.tile(X[:3] * scale, 2) ** 2)
-    assert traces == [(6,), (3,)]
     assert f.cache_info()[:3] == (4, 2, 2)
     with pytest.raises(ValueError, match="nothing"):
         mg.jit(lambda x: x, static="nothing")
@@ -66,11 +63,15 @@ def test_arguments_that_share_memory(device):
     once, twice = mg.jit(once, device=device), mg.jit(twice, device=device)
     x = X.copy()
     assert_array_equal(twice(x[:3], x[3:]), X[3:] * 2)
+    x = X.copy()
+    with pytest.warns(mg.HostWarning, match="overlap"):
+        assert_array_equal(twice(x[:3], x[1:4]), [4, 6, 6])
     with pytest.raises(mg.TraceError, match="overlap"):
-        twice(x[:3], x[1:4])
+        mg.jit(twice.__wrapped__, whole=True)(x[:3], x[1:4])
     x = X.copy()
     assert_array_equal(twice(x, x), (X + 1) * 2)
-    once(x[1:], x[:-1])
+    with pytest.warns(mg.HostWarning, match="overlap"):
+        once(x[1:], x[:-1])
     assert_array_equal(x, [1, 3, 5, 7, 9, 11])
     with pytest.raises(ValueError, match="read-only"):
         once(np.broadcast_to(x, 6), X)
@@ -136,12 +137,15 @@ def test_changed_closure_is_not_stale():
     assert [stateful(X)[1] for _ in range(3)] == [1, 2, 3]
 
 
-def test_hidden_state_is_refused():
+def test_hidden_state_is_not_one_program():
     rng, log = np.random.default_rng(0), []
     with pytest.raises(mg.TraceError, match="random"):
-        mg.jit(lambda x: x + rng.normal())(X)
-    with pytest.raises(mg.TraceError, match="storing data in log"):
-        mg.jit(lambda x: log.append(x + 1))(X)
+        mg.jit(lambda x: x + rng.normal()).compile(X)
+    with pytest.raises(mg.TraceError, match="a change to a global list"):
+        mg.jit(lambda x: log.append(x + 1), whole=True)(X)
+    with pytest.raises(mg.TraceError, match="storing data in a global"):
+        mg.jit(lambda x: (log.append(x + 1), x)[1]).compile(X)
+    assert log == []
 
     def swallows(x):
         try:
@@ -150,7 +154,7 @@ def test_hidden_state_is_refused():
             return x
 
     with pytest.raises(mg.TraceError, match="branch"):
-        mg.jit(swallows)(X)
+        mg.jit(swallows, whole=True)(X)
 
 
 def test_other_threads_see_numpy_as_it_is():
@@ -209,3 +213,58 @@ def test_numpy_functions_take_plain_tensors(g, device):
     x = g.placeholder((-1,))
     assert_allclose(np.asarray(g.run({x: X}, f(x), device=device)), f(X), atol=1e-6)
     assert_allclose(np.asarray(g.run({x: X}, mg.jit(f)(x), device=device)), f(X), atol=1e-6)
+
+
+def test_our_arrays_give_our_arrays(device):
+    def f(x):
+        x[0] = 7
+        return x * 2 if x[1] > 0 else x
+
+    for function in (f, lambda x: (x.__setitem__(0, 7), x * 2)[1]):
+        jitted = mg.jit(function)
+        for _ in range(2):
+            result = jitted(u := xp.asarray(X, device=device))
+            assert type(result) is xp.ndarray and result.device == u.device
+            assert (result.tolist(), u.tolist()) == ([14, 2, 4, 6, 8, 10], [7, 1, 2, 3, 4, 5])
+
+
+def test_a_subclass_of_dict_keeps_its_meaning():
+    class Attributes(dict):
+        __getattr__ = dict.__getitem__
+
+    class Defaults(dict):
+        def get(self, key, default=None):
+            return 5.0
+
+    assert_array_equal(mg.jit(lambda c: c.x * c.rate)(Attributes(rate=2, x=X)), X * 2)
+    assert_array_equal(mg.jit(lambda x, c: x * c.get("rate", 1))(X, Defaults()), X * 5)
+
+
+def test_a_counter_or_a_changing_constant_shares_plans():
+    @dataclasses.dataclass
+    class Simulation:
+        u: np.ndarray
+        n: int = 0
+
+        @mg.jit
+        def step(self):
+            self.n += 1
+            self.u = self.u * 0.5 + self.n
+
+    ours, expected = Simulation(X), X
+    for n in range(1, 41):
+        ours.step()
+        expected = expected * 0.5 + n
+    assert_allclose(ours.u, expected)
+    assert ours.n == 40 and ours.step.cache_info().compiles < 5
+
+
+def test_many_changed_arguments_are_not_compared_in_pairs(monkeypatch):
+    def step(rows):
+        for row in rows:
+            row += 1
+
+    table, jitted = np.zeros((50, 4), np.float32), mg.jit(step, whole=True)
+    monkeypatch.setattr(np, "shares_memory", None)
+    jitted(list(table)), jitted(list(table))
+    assert (table == 2).all()

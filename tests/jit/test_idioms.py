@@ -75,6 +75,8 @@ np.ones(int(np.ceil(3 * s))), np.exp(-s), np.round(s, 1) * v, np.float32(2) * s,
 c = v[v > 0]; c.sum() / len(c), c[0], c[-2], c.argmax(), c.argmin(), c @ d[v > 0], np.ptp(c), np.where(v > 0)[0][-1], np.average(c, weights=d[v > 0])
 np.median(a[a > 0]), np.median(i[v > 0]), np.percentile(b[a[:, 0] > 0], [10, 50]), np.nanmax(v[v < 0]), np.nansum(a[a > 0]), a[a[:, 0] > 0].argmin()
 c = a[a > 0]; c[c > 1] = 1; c[c < 0.5] *= 2; c[c > 0.7].sum(), c.ravel().mean(), a[a[:, 0] > 0].flatten().max()
+a if s > 1 else b, TABLES[0][i]
+a.shape = 24; c = b.T + 1; c.reshape(-1)[0] = 0; c + 0
 scipy.special.erf(a), scipy.special.expit(d), scipy.special.softmax(a, axis=1), scipy.special.logsumexp(a)
 """
 # NumPy raises for these, and so must jit.
@@ -95,27 +97,23 @@ v[v > 100].argmax()
 max(v[v > 100])
 1 / (s - s)
 """
-# What is refused, and words that the error must have.
+# What is not one program, and words that the error must have.
 REFUSED = {
     "a if a.sum() > 0 else b": "mg.cond",
-    "a if s > 0 else b": "static=",
     "a + np.random.rand(4, 6)": "np.random.rand",
     "a + np.random.default_rng(0).normal()": "np.random.default_rng",
-    "scipy.ndimage.gaussian_filter(a, 1)": "scipy.ndimage.gaussian_filter",
+    "scipy.ndimage.median_filter(a, 3)": "scipy.ndimage.median_filter",
     "scipy.special.j0(a)": "j0",
     "np.roots(v)": "np.roots",
     "np.unique(i)": "size=",
     "a[a > 0]": "np.where",
-    "np.sort(a[a > 0])": "np.sort",
+    "np.sort(a[a > 0])": "x[mask]",
     "v[: i[0]]": "mg.dynamic_slice",
     "float(a.sum())": "float",
     "a.tolist()": "tolist",
-    "TABLES[0][i]": "np.array",
     "TABLE[0] = v[0]": "as an argument",
-    "a.shape = 24": "reshape",
     "{s: 1}": "static=",
     "np.add(TABLE, v, out=TABLE)": "as an argument",
-    "c = a.T + 1; c.reshape(-1)[0] = 0; c + 0": "copy",
     "mg.cond(v[0] > 0, lambda: a.fill(0), lambda: None)": "operand",
 }
 TABLE = np.linspace(-2, 2, 6, dtype=np.float32)
@@ -151,7 +149,11 @@ def arguments(seed):
 @pytest.mark.parametrize("text", TRACED.strip().splitlines())
 def test_equals_numpy(text, device):
     function = program(text)
-    jitted = mg.jit(function, device=device, precision=precision_for(device))
+    jitted = mg.jit(function, device=device, precision=precision_for(device), whole=True)
+    assert_as_numpy(jitted, function, device)
+
+
+def assert_as_numpy(jitted, function, device):
     for seed in range(2):
         ours, theirs = arguments(seed), arguments(seed)
         found = flatten((jitted(*ours), ours))
@@ -182,6 +184,15 @@ def test_raises_as_numpy_does(text, device):
 @pytest.mark.parametrize("text", REFUSED)
 def test_refusal_names_the_call_and_the_line(text):
     with pytest.raises(mg.TraceError) as error:
-        mg.jit(program(text))(*arguments(0))
+        mg.jit(program(text), whole=True)(*arguments(0))
     assert REFUSED[text] in str(error.value)
     assert "idiom.py:" in str(error.value)
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+@pytest.mark.parametrize("text", [t for t in REFUSED if "random.rand" not in t and "mg." not in t])
+def test_what_is_not_one_program_equals_numpy(text):
+    ours, theirs = program(text), program(text)
+    ours.__globals__["TABLE"], theirs.__globals__["TABLE"] = TABLE.copy(), TABLE.copy()
+    assert_as_numpy(mg.jit(ours, device="cpu"), theirs, "cpu")
+    np.testing.assert_array_equal(ours.__globals__["TABLE"], theirs.__globals__["TABLE"])

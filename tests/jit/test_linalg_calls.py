@@ -36,8 +36,8 @@ def test_results_are_numpys(dtype):
 def test_a_result_whose_form_depends_on_data_is_refused():
     dependent = np.ones((3, 2))
     with pytest.raises(mg.TraceError, match="type depends on data"):
-        mg.jit(lambda a: la.eigvals(a), device="cpu")(np.eye(2))
-    with pytest.raises(la.LinAlgError, match="residuals"):
-        mg.jit(lambda a: la.lstsq(a, a), device="cpu")(dependent)
+        mg.jit(lambda a: la.eigvals(a), device="cpu", whole=True)(np.eye(2))
+    with pytest.warns(mg.HostWarning, match="residuals"):
+        assert mg.jit(lambda a: la.lstsq(a, a), device="cpu")(dependent)[1].shape == (0,)
     solution = mg.jit(lambda a: la.lstsq(a, a)[0], device="cpu")(dependent)
     np.testing.assert_allclose(solution, np.full((2, 2), 0.5))

@@ -11,7 +11,9 @@ from mpsgraph._base.trees import flatten
 def test_kernel_equals_numpy(name, device):
     kernel = KERNELS[name]
     ours, theirs = kernel.inputs("test"), kernel.inputs("test")
-    found = mg.jit(kernel.function, device=device, precision=precision_for(device))(*ours)
+    found = mg.jit(kernel.function, device=device, precision=precision_for(device), whole=True)(
+        *ours
+    )
     expected = kernel.function(*theirs)
     for a, b in zip(flatten((found, ours))[0], flatten((expected, theirs))[0], strict=True):
         b = as_computed(b, like=a, device=device)

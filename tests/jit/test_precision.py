@@ -6,14 +6,14 @@ import pickle
 
 import numpy as np
 import pytest
-from mpsgraph._jit.array import leaves_of
-from mpsgraph._jit.dispatch import call
-from mpsgraph._jit.functions import MUTATORS
-from mpsgraph._jit.numpy_ops import OPS
-from mpsgraph._jit.trace import THREAD
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
+from mpsgraph.numpy._array import leaves_of
+from mpsgraph.numpy._dispatch import call
+from mpsgraph.numpy._functions import MUTATORS
+from mpsgraph.numpy._recording import current
+from mpsgraph.numpy._table import OPS
 
 on_metal = pytest.mark.skipif("metal" not in mg.devices(), reason="needs Metal")
 
@@ -132,7 +132,7 @@ def test_float32_on_request(device):
 @pytest.mark.skipif(np.longdouble(0).itemsize == 8, reason="long double is float64 here")
 def test_long_double_is_refused():
     with pytest.raises(mg.TraceError, match="float64"):
-        mg.jit(lambda x: x.astype(np.longdouble) + 1)(X)
+        mg.jit(lambda x: x.astype(np.longdouble) + 1, whole=True)(X)
 
 
 @on_metal
@@ -178,7 +178,7 @@ def test_every_function_gives_numpys_types(dtype):
         with contextlib.suppress(TypeError, ValueError, IndexError):
             result = CALLS[text](lambda *args, **kw: call(function, args, kw), v, m, w, s)
             ours[key] = types_of(result)
-        THREAD.trace.refusal = None
+        current().refusal = None
 
     for function, text in itertools.product(OPS.keys() - MUTATORS, CALLS):
         arrays = 1 + text.count(", v") + text.count(", w")
@@ -191,7 +191,8 @@ def test_every_function_gives_numpys_types(dtype):
     def trace_all(v, m, w, s):
         for key in keys:
             trace(key, +v, +m, +w, s)
+        return v + v
 
-    trace_all(v, m, w, 0.5)
+    trace_all.profile(v, m, w, 0.5)
     assert len(ours) > 1000
     assert [(key, found) for key, found in ours.items() if found != numpys[key]] == []

@@ -161,7 +161,9 @@ def test_a_feed_past_the_limits_is_refused_before_it_is_copied(dtype, g):
         lambda g, a: g.run({(x := g.placeholder((-1,))): a}, x.sum()),
         lambda g, a: g.constant(a),
         lambda g, a: mg.TensorData(a),
-        lambda g, a: mg.jit(lambda x: x + np.broadcast_to(1.0, a.shape))(np.float32([1])),
+        lambda g, a: mg.jit(lambda x: x + np.broadcast_to(1.0, a.shape), whole=True)(
+            np.float32([1])
+        ),
     ],
 )
 def test_an_array_that_would_have_too_many_bytes_is_not_converted(use, g):

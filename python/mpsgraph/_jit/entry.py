@@ -24,6 +24,7 @@ def jit(
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
     precision: Literal["float32"] | None = None,
+    whole: bool = False,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -32,6 +33,7 @@ def jit(
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
     precision: Literal["float32"] | None = None,
+    whole: bool = False,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -40,11 +42,16 @@ def jit(
     static: str | int | Iterable[str | int] = (),
     options: Options | None = None,
     precision: Literal["float32"] | None = None,
+    whole: bool = False,
 ) -> Any:
-    """Compiles a function written with `np.*`. It gives NumPy's result, or raises `TraceError`.
+    """Runs a function written with `np.*` on a device. It gives what the function gives without it.
+
+    Where that is sure to be the same, it replays one compiled program. Otherwise the function runs
+    at every call, on lazy arrays. What no device can compute runs on the host, with one
+    `HostWarning`. With `whole=True`, anything but one replayed program raises `TraceError`.
 
     Arrays and Python floats are inputs. Other arguments, and those that `static` gives the names or
-    positions of, join the signature by value. It traces and compiles once for each signature.
+    positions of, join the signature by value.
     The default device is that of the `TensorData` arguments, else `default_device()`.
 
     It computes in the types that NumPy would. Metal has no float64, so there such a function runs
@@ -52,11 +59,11 @@ def jit(
     """
     if function is None:
         return functools.partial(
-            jit, device=device, static=static, options=options, precision=precision
+            jit, device=device, static=static, options=options, precision=precision, whole=whole
         )
     from .function import jitted
 
-    return jitted(function, device, static, options, precision)
+    return jitted(function, device, static, options, precision, whole)
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

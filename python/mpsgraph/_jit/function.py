@@ -1,77 +1,53 @@
-"""A jitted function: its cache of traces, and one call."""
+"""A jitted function: how each signature runs, and one call."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import pickle
 import threading
+import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._base import trees
+import numpy as np
+
 from .._base.cache import Cache
 from .._base.options import Options, RecompileWarning
 from .._base.shapes import TensorSpec
-from .._base.types import NUMPY, PRECISION, DType, float32, float64, precision_named
+from .._base.types import NUMPY, precision_named
+from .._base.types import precision as in_precision
 from .._graph.executable import Executable
-from .._graph.tensor import Tensor
-from .._runtime.data import TensorData
-from .._runtime.device import Device, DeviceLike
+from .._runtime.device import DeviceLike
 from .._runtime.executable import CacheInfo, Profile
-from .._runtime.placement import Placement, has_float64
+from .._staging.programs import COUNTS
+from ..numpy._array import map_leaves
+from ..numpy._recording import current, refusal
 from . import pickling
-from .arguments import Call, Overlaps, Rebuilt, may_overlap
-from .capture.globals import with_traced_globals
-from .capture.hooks import hooked
-from .capture.watch import Watch, Watched
-from .errors import FloatsNeeded
-from .feeds import Feeds, TraceGraph
-from .memory import read
-from .results import Results, Run
-from .snapshots import is_plain_class
-from .trace import THREAD, Number, Trace, refusal
-from .values import array_of
+from .arguments import Call, HasTensor
+from .capture.reach import Doubt, Wrapper
+from .compiling import compiled
+from .containers import is_plain_class
+from .plans import Plan, only_numpy_runs
+from .replay import Replay
+from .results import narrowed_array
+from .supervisor import Leave, Warner, Way
+from .tracing import THREAD, Settings, Tracer
 
 MAX_RECEIVED_FUNCTIONS = 32
-MAX_CACHED_TRACES = 64
-# This many traces with fewer calls served by the cache earn a RecompileWarning.
+MAX_SIGNATURES = 64
+# This many compiles with fewer calls served by the cache earn a RecompileWarning.
 STEADY_RETRACING = 32
-_NO_OVERLAPS: Overlaps = frozenset()
-_STAYING = 'give its arrays dtype=np.float32, or pass precision="float32" to mg.jit'
-
-
-class Entry(NamedTuple):
-    """One trace, compiled."""
-
-    executable: Executable
-    feeds: Feeds
-    arithmetic: list[tuple[Callable[..., Any], list[tuple[int | None, Any]]]]
-    make: Callable[[Run], Any]
-    changes: list[Callable[[Run], Any]]
-    written: list[int]
-    pinned: list[int]
-    pins: tuple[str, ...]  # the values that those had
-    watched: list[Watched] | None  # None if it cannot be used again
-    with_arrays: list[Watched]
-
-    def values(self, call: Call) -> list[Any]:
-        values = list(call.inputs) if self.arithmetic else call.inputs
-        for function, operands in self.arithmetic:
-            values.append(function(*[v if slot is None else values[slot] for slot, v in operands]))
-        return values
-
-
-def _size_of(entry: Entry) -> int:
-    return entry.executable._held_bytes()
-
-
-def _data_device(call: Call) -> Device | None:
-    return next((value.device for value in call.inputs if type(value) is TensorData), None)
+# After this many more traces in a row for the same shapes, some constant is taken to be changing.
+_CHANGING = 2
+# What a program raises for bad values.
+_FAULTS = (ArithmeticError, LookupError, ValueError)
+_NOT_RUN: Any = object()
 
 
 def _static_places(function: Any, static: tuple[str | int, ...]) -> frozenset[str | int]:
@@ -93,10 +69,15 @@ def _static_places(function: Any, static: tuple[str | int, ...]) -> frozenset[st
     return frozenset(places)
 
 
-class Jitted:
-    """What `mg.jit` makes of a function. Any thread may call it."""
+def _place_of(function: Any) -> tuple[str, int]:
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
 
-    __wrapped__: Callable[..., Any]
+
+class Jitted(Wrapper):
+    """What `mg.jit` makes of a function. Any thread may call it."""
 
     def __init__(
         self,
@@ -104,225 +85,215 @@ class Jitted:
         device: DeviceLike,
         static: tuple[str | int, ...],
         options: Options | None,
-        precision: str | None = None,  # which the first release's pickles lack
+        precision: str | None = None,  # the first release's pickles lack these two
+        whole: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._settings = (None if device is None else str(device), static, options, precision)
-        self._precision, self._placement = precision_named(precision), Placement(_STAYING)
-        self._static = _static_places(function, static)
-        self._entries: Cache[Entry] = Cache(MAX_CACHED_TRACES, _size_of)
+        name = None if device is None else str(device)
+        self._settings = (name, static, options, precision, whole)
+        self._how = Settings(
+            function,
+            _place_of(function),
+            name,
+            options or Options(),
+            precision_named(precision),
+            Warner(),
+        )
+        self._static, self._is_whole = _static_places(function, static), whole
+        self._plans: Cache[Plan] = Cache(MAX_SIGNATURES, Plan.nbytes)
         self._lock = threading.RLock()
+        self._executables: weakref.WeakSet[Any] = weakref.WeakSet()
         self._hits = self._compiles = 0
-        self._warned: set[type] = set()
+        self._last_traced: tuple[Any, int] = None, 0  # its shapes, and how often in a row
+        self._has_warned = False
         _ALL.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if THREAD.trace is not None:
-            return self.__wrapped__(*args, **kwargs)
+        if current().is_explicit:
+            private = THREAD.private
+            return (private.callee(self) if private else self.__wrapped__)(*args, **kwargs)
         try:
             call = Call(args, kwargs, self._static)
-        except TypeError:
-            if any(isinstance(leaf, Tensor) for leaf in trees.flatten((args, kwargs))[0]):
-                return self.__wrapped__(*args, **kwargs)
-            raise
-        entry = self._entry(call)
-        values = entry.values(call)
-        for slot in entry.written:
-            target = values[slot]
-            if target.readonly if type(target) is TensorData else not target.flags.writeable:
-                raise ValueError("assignment destination is read-only")
-            for watched in entry.with_arrays:
-                _check_apart(target, watched)
-        outputs = entry.executable(*entry.feeds.of(values))
-        run = Run(values, call.containers, outputs, {})
-        for change in entry.changes:
-            change(run)
-        return entry.make(run)
+        except HasTensor:
+            return self.__wrapped__(*args, **kwargs)
+        plan = self._plans.get(call.signature)
+        if plan is not None and plan.race is None and "raise" not in np.geterr().values():
+            replay = plan.replay
+            if replay is not None and replay.suits(call) and replay.can_write(call):
+                self._hits += 1
+                self._last_traced = None, 0
+                return self._replay(call, plan, replay, None, True)
+        return self._call(call, True)[0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else Bound(self, instance)
 
-    def _find(self, key: Any, trace: Callable[[], Entry]) -> Entry:
-        entry = self._entries.get(key)
-        if entry is None or not _holds(entry):
-            with self._lock:
-                if (newer := self._entries.get(key)) is None or not _holds(newer):
-                    return self._keep(key, trace())
-                entry = newer
-        return entry
-
-    def _entry(self, call: Call) -> Entry:
-        """A first trace says what else matters: the values of some floats, and overlaps."""
-        key: Any = call.signature
-        overlaps, compiles = _NO_OVERLAPS, self._compiles
-        entry = self._find(key, lambda: self._trace(call, overlaps))
-        while entry.written or entry.pinned:
-            found = overlaps | call.overlaps(entry.written)
-            pins = tuple(repr(call.inputs[slot]) for slot in entry.pinned)
-            if found == overlaps and pins == entry.pins:
-                break
-            key, overlaps = (key, found, pins), found
-            entry = self._find(key, lambda: self._trace(call, overlaps))  # noqa: B023
-        self._hits += compiles == self._compiles
-        return entry
-
-    def _keep(self, key: Any, entry: Entry) -> Entry:
-        self._compiles += 1
-        if entry.watched is not None:
-            self._entries.put(key, entry)
-        if self._compiles >= STEADY_RETRACING > self._hits:
-            message = (
-                f"{self!r} has been traced {self._compiles} times: for new shapes, static values, "
-                "floats that it converts, or variables outside it that change"
-            )
-            code = getattr(self.__wrapped__, "__code__", None)
-            place = (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
-            self._warn_once(RecompileWarning, message, place)
-        return entry
-
-    def _warn_once(self, kind: type[Warning], message: str, place: tuple[str, int]) -> None:
-        if kind not in self._warned:
-            warnings.warn_explicit(message, kind, *place)
-            self._warned.add(kind)
-
-    def _run_traced(
-        self,
-        call: Call,
-        overlaps: Overlaps,
-        finish: Callable[[Any, Rebuilt], Any],
-        floats: DType | None = None,
-    ) -> tuple[Trace, Any, Watch]:
-        """Runs the function on traced arrays, and then `finish` on its result."""
-        classes = {type(c) for c in call.containers if is_plain_class(type(c))}
-
-        def attempt(convert: Callable[[Any], Any]) -> tuple[Trace, Any, Watch]:
-            watch = Watch(self.__wrapped__, [call.constants, classes])
-            trace = Trace(self._graph(call, floats), len(call.inputs), self._precision, floats)
-            outer, finished = THREAD.trace, None
-            THREAD.trace, token = trace, PRECISION.set(self._precision)
-            try:
-                arguments = Rebuilt(call, trace, overlaps)
-                with hooked(watch.variables.values()):
-                    result = convert(self.__wrapped__)(*arguments.args, **arguments.kwargs)
-                watch.finish()
-                for container, key in arguments.replaced_parts():
-                    watch.check_not_read(container, key)
-                finished = finish(result, arguments)
-            except Exception:
-                if trace.refusal is None:
-                    raise
-            finally:
-                THREAD.trace = outer
-                PRECISION.reset(token)
-            return trace, finished, watch
-
-        trace, finished, watch = attempt(lambda function: function)
-        # Libraries are happier with real ndarrays, so globals are converted only if they must be.
-        if trace.refusal and trace.met_ndarray and watch.with_arrays and watch.is_unchanged():
-            first = trace.refusal
-            trace, finished, watch = attempt(with_traced_globals)
-            if trace.refusal is None and watch.lasting is None:
-                raise first
-        if trace.refusal is not None:
-            raise trace.refusal
-        return trace, finished, watch
-
-    def _run_with_floats_in_graph(
-        self, call: Call, overlaps: Overlaps, finish: Callable[[Any, Rebuilt], Any]
-    ) -> tuple[Trace, Any, Watch]:
-        """The floats are float32 unless there is float64 without them, so that Metal can run it."""
-        kinds = [getattr(value, "dtype", None) for value in call.inputs]
-        is_double = any(kind == name for kind in kinds for name in ("float64", "complex128"))
-        if self._precision is not NUMPY or not is_double:
-            traced = self._run_traced(call, overlaps, finish, float32)
-            if not traced[0].graph.doubles or float not in map(type, call.inputs):
-                return traced
-        return self._run_traced(call, overlaps, finish, float64)
-
-    def _graph(self, call: Call, floats: DType | None) -> TraceGraph:
-        named, _, options, _ = self._settings
-        device = Device(_data_device(call) if named is None else named)
-        graph = TraceGraph(floats is None, floats is None and not has_float64(device))
-        graph._placement, graph._preferred_device = self._placement, device
-        graph.options = Options() if options is None else options
-        return graph
-
-    def _trace(self, call: Call, overlaps: Overlaps) -> Entry:
+    def _call(self, call: Call, has_effects: bool) -> tuple[Any, Plan]:
+        """Any call but a plain replay. Without effects, it is one that `explain` makes."""
         if any(type(value) is TensorSpec for value in call.inputs):
             raise TypeError(f"{self!r} needs data; a TensorSpec is for its .compile")
-        device = _data_device(call) and Device(self._settings[0] or _data_device(call))
-
-        def finish(result: Any, arguments: Rebuilt) -> Results:
-            return Results(result, arguments, device)
-
+        tracer, compiles = Tracer(self._how, call, self._is_whole), self._compiles
+        if (why := only_numpy_runs(call, self._how.function, self._how.place)) is not None:
+            if self._is_whole:
+                raise refusal(*why)
+            plan = Plan(call, tracer.device, Way.HOST, why)
+        elif (known := self._plans.get(call.signature)) is None:
+            with self._lock:
+                plan = self._plans.get(call.signature) or self._plans.put(
+                    call.signature, Plan(call, tracer.device)
+                )
+        else:
+            plan = known
+        race, start = plan.race if has_effects else None, time.perf_counter()
+        way = Way.HOST if race and race.is_numpys_turn else plan.way
+        result, counts = _NOT_RUN, (COUNTS.compiles, COUNTS.runs)
         try:
-            trace, results, watch = self._run_traced(call, overlaps, finish)
-        except FloatsNeeded:
-            trace, results, watch = self._run_with_floats_in_graph(call, overlaps, finish)
-        for watched in watch.sampled:
-            message = (
-                f"{self!r} may miss a change to {watched.name}, which is too large to compare at "
-                "each call; pass it as an argument, or set .flags.writeable = False on its array"
+            if way is Way.SEALED:
+                result = self._sealed(call, plan, tracer, has_effects)
+                way = plan.way if result is _NOT_RUN and plan.way is not Way.SEALED else way
+            if result is _NOT_RUN and (way is not Way.HOST or not tracer.can_use_numpy):
+                result = tracer.live(has_effects, way is Way.HOST)
+                plan.note(tracer, self._is_whole or self._how.precision is not NUMPY)
+            elif result is _NOT_RUN:
+                result = self._in_numpy(call) if has_effects else None
+        finally:
+            if plan.replay is None:
+                self._compiles += COUNTS.compiles - counts[0]
+                plan.programs = COUNTS.runs - counts[1] if way is not Way.HOST else plan.programs
+        self._hits += compiles == self._compiles
+        if race is not None and compiles == self._compiles:
+            plan.time(time.perf_counter() - start, self._how.place)
+        self._warn(plan)
+        return result, plan
+
+    def _sealed(self, call: Call, plan: Plan, tracer: Tracer, has_effects: bool) -> Any:
+        """The result, or `_NOT_RUN` if the function has had no effect and must run otherwise."""
+        # Threads wait for each other's first trace, but not for runs that cannot be replayed.
+        with self._lock if plan.is_new or plan.replay else contextlib.nullcontext():
+            replay, outputs = plan.replay, None
+            if replay is None or not replay.suits(call) or not replay.can_write(call):
+                try:
+                    replay, outputs = self._trace(call, plan, tracer)
+                except Leave as leave:
+                    plan.leave(leave.way, leave.why, leave.is_quiet)
+                    return _NOT_RUN
+                except Exception as error:
+                    if (
+                        self._is_whole
+                        or tracer.is_refused
+                        or isinstance(error, Warning | MemoryError)
+                    ):
+                        raise
+                    failure, replay = (
+                        Doubt(
+                            f"a step that failed on the device ({error})",
+                            "write it in another way",
+                            self._how.place,
+                        ),
+                        None,
+                    )
+        if replay is not None:
+            return self._replay(call, plan, replay, outputs, has_effects)
+        if not (tracer.can_use_numpy and has_effects):
+            return _NOT_RUN
+        result = self._in_numpy(call)  # which raises too, unless the failure was ours
+        plan.leave(Way.HOST, failure, False)
+        return result
+
+    def _trace(self, call: Call, plan: Plan, tracer: Tracer) -> tuple[Replay, Any]:
+        shapes = [getattr(value, "shape", None) for value in call.inputs]
+        repeats = self._last_traced[1] + 1 if shapes == self._last_traced[0] else 0
+        self._last_traced, compiles = (shapes, repeats), COUNTS.compiles
+        # Where a constant changes at every call, the cache feeds it to one plan.
+        replay, is_kept, outputs = tracer.trace(is_prepared=repeats < _CHANGING)
+        plan.replay = replay if is_kept else None
+        plan.note(tracer, self._is_whole or self._how.precision is not NUMPY)
+        if is_kept:
+            found = replay.compiled() if outputs is None else None
+            if found is None:
+                self._compiles += COUNTS.compiles - compiles if replay.targets else 1
+            elif (executable := found[0].prepared.executable) not in self._executables:
+                self._executables.add(executable)
+                self._compiles += 1
+            plan.device = replay.device
+            self._plans.put(call.signature, plan)
+        return replay, outputs
+
+    def _replay(
+        self, call: Call, plan: Plan, replay: Replay, outputs: Any, has_effects: bool
+    ) -> Any:
+        if not has_effects:
+            return None
+        try:
+            values = replay.values(call)
+            outputs = replay.run(values) if outputs is None else outputs
+        except _FAULTS as error:
+            if not plan.can_use_numpy:
+                raise
+            why = Doubt(
+                f"data that the program cannot take ({error})", "test for it", self._how.place
             )
-            self._warn_once(RuntimeWarning, message, watched.place)
-        executable, feeds = trace.graph.compiled(results.outputs, self._settings[0])
-        arithmetic: list[Any] = [
-            (function, [(o.slot, None) if type(o) is Number else (None, o) for o in operands])
-            for function, operands in trace.arithmetic
-        ]
-        pinned = sorted(trace.pinned)
-        return Entry(
-            executable,
-            feeds,
-            arithmetic,
-            results.make,
-            results.changes,
-            results.written,
-            pinned,
-            tuple(repr(call.inputs[slot]) for slot in pinned),
-            watch.lasting,
-            watch.with_arrays,
-        )
+        else:
+            return replay.finish(call, values, outputs)
+        result = self._in_numpy(call)  # which raises too, with the arguments as they then are
+        self._how.warner.warn(repr(self), why)
+        return result
+
+    def _in_numpy(self, call: Call) -> Any:
+        result = self.__wrapped__(*call.args, **call.kwargs)
+        if self._how.precision is NUMPY:
+            return result
+        with in_precision(self._how.precision):
+            return map_leaves(narrowed_array, result)
+
+    def _warn(self, plan: Plan) -> None:
+        if plan.on_host is not None:
+            self._how.warner.warn(repr(self), plan.on_host)
+        if self._compiles >= STEADY_RETRACING > self._hits and plan.replay and not self._has_warned:
+            message = (
+                f"{self!r} has been compiled {self._compiles} times: for new shapes, "
+                "static values, or variables outside it that change"
+            )
+            warnings.warn_explicit(message, RecompileWarning, *self._how.place)
+            self._has_warned = True
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What runs where for these arguments, in how many programs, and why.
+
+        The function may run for this, but the arguments' arrays stay unchanged.
+        """
+        return self._call(Call(args, kwargs, self._static), False)[1].text(repr(self))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """An `Executable` for arguments like these, of which any array may be a `TensorSpec`.
 
         It takes the arrays and floats, in order, and gives the result's arrays: one, a list or a
-        dict. The function must leave its arguments unchanged. The floats are float32 feeds, unless
-        the function computes in float64.
+        dict. The function must be one program, and leave its arguments unchanged. The floats are
+        float32 feeds, unless the function computes in float64.
         """
-
-        def finish(result: Any, arguments: Rebuilt) -> tuple[list[Tensor], Any]:
-            effects = Results(None, arguments, None)
-            if effects.changes:
-                raise refusal("a function that changes an argument, for compile", "return a copy")
-            leaves, structure = trees.flatten(result)
-            targets: Any = [read(array_of(leaf)) for leaf in leaves]
-            if isinstance(result, dict) and not any((structure and structure[2]) or ()):
-                targets = dict(zip(result, targets, strict=True))
-            return arguments.placeholders, targets[0] if structure is None else targets
-
-        call = Call(args, kwargs, self._static)
-        trace, (feeds, targets), _ = self._run_with_floats_in_graph(call, _NO_OVERLAPS, finish)
-        executable = trace.graph.compile(feeds, targets, device=self._settings[0])
-        executable._prepare([(feed.dtype.name, tuple(feed.shape)) for feed in feeds])
-        return executable
+        return compiled(self._how, Call(args, kwargs, self._static))
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Times each step of one run with these arguments, which stay unchanged."""
+        """Times each step of one run with these arguments, which stay unchanged.
+
+        The function must be one program.
+        """
         call = Call(args, kwargs, self._static)
-        entry = self._entry(call)
-        return entry.executable.profile(*entry.feeds.of(entry.values(call)))
+        replay = Tracer(self._how, call, is_whole=True, is_lenient=True).trace()[0]
+        if (found := replay.compiled()) is None:
+            raise ValueError(f"{self!r} computes nothing on a device")
+        return found[0].prepared.executable.profile(*replay.arguments(replay.values(call)))
 
     def cache_info(self) -> CacheInfo:
-        """Calls that found their trace, compiles, and the traces now kept with their bytes."""
-        entries = list(self._entries.values())
-        nbytes = sum(entry.executable.cache_info().nbytes for entry in entries)
-        return CacheInfo(self._hits, self._compiles, len(entries), nbytes)
+        """Calls that compiled nothing, compiles, and the signatures now kept with their bytes."""
+        plans = self._plans.values()
+        return CacheInfo(self._hits, self._compiles, len(plans), sum(map(Plan.nbytes, plans)))
 
     def cache_clear(self) -> None:
-        """Forgets every trace."""
-        self._entries.clear()
+        """Forgets every trace, and how each signature runs."""
+        self._plans.clear()
+        self._executables.clear()
+        self._last_traced = None, 0
 
     def __reduce__(self) -> tuple[Any, ...] | str:
         return pickling.reduce(self, restore)
@@ -332,17 +303,6 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"mg.jit({getattr(self, '__qualname__', None) or self.__wrapped__})"
-
-
-def _check_apart(written: Any, watched: Watched) -> None:
-    """The trace took the variable's arrays for constants."""
-    if any(may_overlap(written, array) for array in watched.arrays()):
-        what = f"a read of {watched.name}, which overlaps an argument that the function changes"
-        raise refusal(what, "use the argument instead, or pass both as arguments", watched.place)
-
-
-def _holds(entry: Entry) -> bool:
-    return not entry.watched or all(watched.holds() for watched in entry.watched)
 
 
 class Bound(Jitted):
@@ -364,10 +324,13 @@ class Bound(Jitted):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """As for a function. The object's arrays become constants."""
-        device, static, options, precision = self._method._settings
+        device, static, options, precision, whole = self._method._settings
         shifted = tuple(p - 1 if isinstance(p, int) else p for p in static if p not in (0, "self"))
-        function = Jitted(self.__wrapped__, device, shifted, options, precision)
+        function = Jitted(self.__wrapped__, device, shifted, options, precision, whole)
         return function.compile(*args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        return self._method.explain(self.__self__, *args, **kwargs)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         return self._method.profile(self.__self__, *args, **kwargs)
@@ -385,17 +348,18 @@ def jitted(
     static: str | int | Iterable[str | int],
     options: Options | None,
     precision: str | None,
+    whole: bool,
 ) -> Jitted:
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     places = (static,) if isinstance(static, str | int) else tuple(static)
-    if is_plain_class(type(function)):
+    if is_plain_class(function.__class__):
         function = function.__call__
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         shifted = tuple(place + 1 if isinstance(place, int) else place for place in places)
-        method = Jitted(function.__func__, device, shifted, options, precision)
+        method = Jitted(function.__func__, device, shifted, options, precision, whole)
         return Bound(method, function.__self__)
-    return Jitted(function, device, places, options, precision)
+    return Jitted(function, device, places, options, precision, whole)
 
 
 _ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()
@@ -411,7 +375,7 @@ os.register_at_fork(after_in_child=_renew_locks)
 
 
 _received: Cache[Jitted] = Cache(
-    MAX_RECEIVED_FUNCTIONS, lambda jitted: sum(map(_size_of, jitted._entries.values())), shared=True
+    MAX_RECEIVED_FUNCTIONS, lambda jitted: jitted.cache_info().nbytes, shared=True
 )
 
 

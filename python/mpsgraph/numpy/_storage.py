@@ -119,6 +119,8 @@ class Storage:
             self.check_readable()
             raise refusal(f"{what} inside mg.cond or a loop's body", advice)
         recording = current()
+        if self.slot is not None and self.data is not None and not recording.events:
+            recording.note(kind, what, advice)  # an argument has its data, but a replay would not
         while (data := self.data) is None and (tape := self.tape) is not None:
             if not recording.owns(tape):
                 compute(tape, [self])

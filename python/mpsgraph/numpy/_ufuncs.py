@@ -39,8 +39,13 @@ def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, 
         return ndarray._dispatch(ufunc, operands, {})
     if (result := on_numbers(operator, operands)) is not None:
         return result
-    with precision(FLOAT32 if current().floats is float32 else current().precision):
-        result = ndarray._dispatch(ufunc, operands, {})
+    recording, own = current(), current().precision
+    try:
+        recording.precision = FLOAT32 if recording.floats is float32 else own
+        with precision(recording.precision):
+            result = ndarray._dispatch(ufunc, operands, {})
+    finally:
+        recording.precision = own
     return weak(read(result), result.dtype) if type(result) is ndarray else result.item()
 
 

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..array import TracedArray, is_symbolic
-from ..masked import Selected
-from ..memory import read, weak
-from ..ufuncs import on_numbers
-from ..values import PYTHON_NUMBERS, common_type
+from ...numpy._array import is_symbolic, ndarray
+from ...numpy._dispatch import call
+from ...numpy._memory import read, weak
+from ...numpy._recording import current
+from ...numpy._ufuncs import on_numbers
+from ...numpy._values import PYTHON_NUMBERS, array_of, common_type
 
 
 def _example(value: Any) -> Any:
     """A traced scalar has an array's attributes, so a real one answers for it."""
-    return value.__class__() if type(value) is TracedArray and value._is_scalar else value
+    return value.__class__() if type(value) is ndarray and value._is_scalar else value
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and type(args[0]) in (TracedArray, Selected):
+    if len(args) == 1 and type(args[0]) is ndarray:
         return args[0].__class__
+    if len(args) == 3:  # the class would otherwise say that it is this module's
+        args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
     return type(*args, **kwargs)
 
 
@@ -32,7 +36,7 @@ def _getattr(value: Any, name: str, /, *default: Any) -> Any:
 
 
 def _is_weak(value: Any) -> bool:
-    return type(value) in PYTHON_NUMBERS or (type(value) is TracedArray and value._is_weak)
+    return type(value) in PYTHON_NUMBERS or (type(value) is ndarray and value._is_weak)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -53,7 +57,7 @@ def _extreme(builtin: Callable[..., Any], is_better: np.ufunc) -> Callable[..., 
 
     def extreme(*args: Any, **options: Any) -> Any:
         items = args[0] if len(args) == 1 else args
-        if options or type(items) not in (TracedArray, Selected, list, tuple):
+        if options or current().is_eager or type(items) not in (ndarray, list, tuple):
             return builtin(*args, **options)
         if isinstance(items, np.ndarray):
             return _of_array(builtin, items) if is_symbolic(items) else builtin(items)
@@ -80,12 +84,39 @@ def _of_array(builtin: Callable[..., Any], array: Any) -> Any:
     return np.where(np.isnan(array[0]), array[0], found)[()]
 
 
-BUILTINS: dict[str, Callable[..., Any]] = {
-    "getattr": _getattr,
-    "hasattr": lambda value, name: hasattr(_example(value), name),
-    "isinstance": lambda value, kinds: isinstance(_example(value), kinds),
-    "len": lambda value: value.shape[0] if type(value) is Selected else len(value),
-    "max": _extreme(max, np.greater),
-    "min": _extreme(min, np.less),
-    "type": _type,
+def _len(value: Any, /) -> Any:
+    """That of `x[mask]` stays in the program."""
+    return value.shape[0] if type(value) is ndarray and value.ndim else len(value)
+
+
+def _memoryview(value: Any) -> memoryview:
+    return memoryview(np.asarray(value) if type(value) is ndarray else value)  # type: ignore[arg-type]
+
+
+class IndexTrick:
+    """`np.r_` or one of its kin."""
+
+    def __init__(self, trick: Any) -> None:
+        self._trick = trick
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if not is_symbolic(key) or any(type(item) in (str, slice) for item in items):
+            return call(self._trick.__getitem__, (key,), {})
+        if self._trick is np.c_:
+            return call(np.column_stack, (items,), {})
+        dtype = call(np.result_type, tuple(i if np.isscalar(i) else array_of(i) for i in items), {})
+        parts = [call(np.array, (item, dtype), {"ndmin": 1}) for item in items]
+        return call(np.concatenate, (parts,), {})
+
+
+BUILTINS: dict[int, Callable[..., Any]] = {
+    id(getattr): _getattr,
+    id(hasattr): lambda value, name: hasattr(_example(value), name),
+    id(isinstance): lambda value, kinds: isinstance(_example(value), kinds),
+    id(len): _len,
+    id(max): _extreme(max, np.greater),
+    id(memoryview): _memoryview,
+    id(min): _extreme(min, np.less),
+    id(type): _type,
 }

@@ -4,119 +4,144 @@ from __future__ import annotations
 
 import dis
 import functools
-import re
 import sys
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+IS_KNOWN_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
+
+IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+
+# These touch only the frame and the objects on its stack, or name what else they touch.
+_ALLOWED = frozenset(
+    """
+    NOP RESUME NOT_TAKEN POP_TOP PUSH_NULL COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
+    LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW DELETE_FAST
+    LOAD_FAST_BORROW_LOAD_FAST_BORROW STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST
+    MAKE_CELL COPY_FREE_VARS LOAD_CLOSURE LOAD_DEREF STORE_DEREF DELETE_DEREF LOAD_GLOBAL
+    UNARY_NEGATIVE UNARY_POSITIVE UNARY_NOT UNARY_INVERT TO_BOOL BINARY_OP COMPARE_OP IS_OP
+    CONTAINS_OP BINARY_SUBSCR BINARY_SLICE STORE_SUBSCR STORE_SLICE DELETE_SUBSCR LOAD_ATTR
+    LOAD_METHOD LOAD_SUPER_ATTR STORE_ATTR DELETE_ATTR BUILD_TUPLE BUILD_LIST BUILD_SET BUILD_MAP
+    BUILD_CONST_KEY_MAP BUILD_SLICE BUILD_STRING LIST_APPEND LIST_EXTEND LIST_TO_TUPLE SET_ADD
+    SET_UPDATE MAP_ADD DICT_UPDATE DICT_MERGE UNPACK_SEQUENCE UNPACK_EX FORMAT_VALUE FORMAT_SIMPLE
+    FORMAT_WITH_SPEC CONVERT_VALUE JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT
+    JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_IF_NONE
+    POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE POP_JUMP_FORWARD_IF_NONE
+    POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE
+    POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE GET_ITER FOR_ITER END_FOR POP_ITER
+    PRECALL KW_NAMES CALL CALL_KW CALL_FUNCTION_EX MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE RETURN_VALUE
+    RETURN_CONST INTRINSIC_LIST_TO_TUPLE INTRINSIC_UNARY_POSITIVE INTRINSIC_STOPITERATION_ERROR
+    RETURN_GENERATOR YIELD_VALUE GET_YIELD_FROM_ITER SEND END_SEND CLEANUP_THROW RAISE_VARARGS
+    LOAD_ASSERTION_ERROR RERAISE PUSH_EXC_INFO POP_EXCEPT CHECK_EXC_MATCH BEFORE_WITH LOAD_SPECIAL
+    WITH_EXCEPT_START MATCH_SEQUENCE MATCH_MAPPING MATCH_KEYS GET_LEN IMPORT_NAME IMPORT_FROM
+    """.split()  # noqa: SIM905
+)
+_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_VARIABLES = ("LOAD_GLOBAL", "LOAD_DEREF", "STORE_GLOBAL", "STORE_DEREF")
-_PART_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE")
-_PUSHES_NULL = re.compile(r"^NULL\S* \+ | \+ NULL")  # as `dis` shows the load of a callee
+_ATTRIBUTES = (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM")
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+# NumPy's index tricks, whose subscripts are calls in effect.
+SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
 
 
-class Item(NamedTuple):
-    """A subscript by a literal string."""
-
-    key: str
-
-
-class Use(NamedTuple):
-    """One mention of a global or a closure variable."""
+class Load(NamedTuple):
+    """One read of a global or a closure variable."""
 
     name: str
     is_global: bool
-    is_store: bool
+    path: tuple[str, ...]  # the attributes that are then taken of it
+    is_called: bool  # what the path leads to
     line: int
-    path: list[str | Item]  # the attributes and items that are taken of it
-    is_called: bool  # itself, with any arguments
-    is_assigned: bool  # it heads the target of an assignment, as in `a.b += 1` or `a = a + 1`
-    is_bare_call: bool  # the whole statement calls it without arguments
-    sole_argument_of: Any  # the last name of the function, if it is that
 
 
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return [i for i in dis.get_instructions(code) if i.opname not in ("EXTENDED_ARG", "PRECALL")]
+class Scan(NamedTuple):
+    """What some code mentions, with the functions that it defines. Each `int` is a line."""
+
+    loads: list[Load]
+    stores: dict[str, int]  # of globals and closure variables
+    attributes: dict[str, int]
+    strings: set[str]
+    imports: list[tuple[str, int]]  # a relative one begins with its dots
+    unknown: dict[str, int]  # the instructions that are not allowed
+    catches: list[int]  # its `except` and `finally` clauses
 
 
-def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
-    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
 
-def _is_call(step: dis.Instruction, arguments: int) -> bool:
-    return step.opname == "CALL" and step.arg == arguments
+def _chains(steps: list[dis.Instruction]) -> Iterator[tuple[int, tuple[str, ...], bool]]:
+    """Each load's position, the attributes then taken, and whether the last of them is called.
 
-
-def _path(steps: list[dis.Instruction], at: int) -> tuple[list[str | Item], int]:
-    """The attributes and items that are taken from here on, and where they end."""
-    path: list[str | Item] = []
-    while True:
-        step = steps[at]
-        if step.opname in _ATTRIBUTE_LOADS:
-            path.append(step.argval)
-        elif step.opname == "LOAD_CONST" and type(step.argval) is str:
-            if steps[at + 1].opname != "BINARY_SUBSCR" and steps[at + 1].argrepr != "[]":
-                return path, at
-            path.append(Item(step.argval))
-            at += 1
+    A call's source begins where its callee's does, and is the next longer expression to do so.
+    """
+    calls = {step.positions for step in steps if step.opname in _CALLS}
+    following: dict[object, list[Any]] = {}
+    path: tuple[str, ...] = ()
+    is_called, after = False, None
+    for at, step in reversed(list(enumerate(steps))):
+        span = step.positions or dis.Positions()
+        start = span.lineno, span.col_offset
+        if after is not None and after.opname in _ATTRIBUTE_LOADS and not after.is_jump_target:
+            path = (after.argval, *path)
         else:
-            return path, at
-        at += 1
-
-
-def uses(code: CodeType) -> Iterator[Use]:
-    """Those in the code, and in the functions that it defines."""
-    steps = [step for step in _instructions(code) if step.opname != "PUSH_NULL"]
-    targets = {_start(step) for step in steps if step.opname in _PART_STORES}
-    calls = {_start(step) for step in steps if step.opname.startswith("CALL")}
-    stores = {(step.argval, _start(step)[0]) for step in steps if step.opname in _VARIABLES[2:]}
-    for at, step in enumerate(steps):
-        if step.opname not in _VARIABLES:
-            continue
-        (line, column), is_store = _start(step), step.opname.startswith("STORE")
-        path, end = ([], at) if is_store else _path(steps, at + 1)
-        is_target = column is not None and (line, column) in targets
-        yield Use(
-            step.argval,
-            step.opname.endswith("GLOBAL"),
-            is_store,
-            line or code.co_firstlineno,
-            path,
-            not path and column is not None and (line, column) in calls,
-            is_target or (not path and (step.argval, line) in stores),
-            _is_call(steps[end], 0) and steps[end + 1].opname == "POP_TOP",
-            steps[at - 1].argval if _is_call(steps[end], 1) else None,
-        )
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from uses(constant)
-
-
-def imports(code: CodeType) -> list[str]:
-    """The modules that the code imports for itself."""
-    return [step.argval for step in _instructions(code) if step.opname == "IMPORT_NAME"]
+            later = reversed(following.get(start, ()) if span.col_offset is not None else ())
+            outer = next((other for other in later if other[1::2] > span[1::2]), None)
+            path, is_called = (), outer in calls
+            if outer is not None and step.argval in SUBSCRIPTED:
+                is_called = True
+        if step.opname in _VARIABLE_LOADS or step.opname in _ATTRIBUTE_LOADS:
+            yield at, path, is_called
+        following.setdefault(start, []).append(span)
+        after = step
 
 
 @functools.lru_cache(maxsize=1024)
-def attribute_loads(code: CodeType) -> dict[int, bool]:
-    """By offset, for each load of an attribute, whether its dotted name is about to be called."""
-    steps, loads = _instructions(code), {}
-    for i, step in enumerate(steps):
-        if step.opname == "IMPORT_FROM":
-            loads[step.offset] = False
-        elif step.opname in _ATTRIBUTE_LOADS:
-            first = last = i
-            while steps[first].opname in _ATTRIBUTE_LOADS:
-                first -= 1
-            while steps[last + 1].opname in _ATTRIBUTE_LOADS:
-                last += 1
-            beside = steps[first - 1 if sys.version_info < (3, 13) else last + 1]
-            is_called = (
-                beside.opname == "PUSH_NULL"
-                or steps[last].opname == "LOAD_METHOD"
-                or any(_PUSHES_NULL.search(steps[end].argrepr) for end in (first, last))
-            )
-            # Once Python 3.12 has specialised a load, the frame points into its inline cache.
-            loads |= dict.fromkeys(range(step.offset, steps[i + 1].offset, 2), is_called)
-    return loads
+def _callees(code: CodeType, _: bytes) -> dict[int, int]:
+    steps = _steps(code)
+    return {
+        offset: len(path)
+        for at, path, is_called in _chains(steps)
+        if is_called
+        # Once Python has specialised a load, the frame may point into its inline cache.
+        for offset in range(steps[at].offset, steps[at + 1].offset, 2)
+    }
+
+
+def attributes_before_call(code: CodeType, offset: int) -> int | None:
+    """How many attributes lie between the load at that offset and a call. None if no call."""
+    return _callees(code, code.co_linetable).get(offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def scan(code: CodeType) -> Scan:
+    """Closure variables are those of the outermost code; the others are its locals."""
+    found = Scan([], {}, {}, set(), [], {}, [])
+    pending = [code]
+    while pending:
+        inner = pending.pop()
+        pending += [constant for constant in inner.co_consts if type(constant) is CodeType]
+        found.strings.update(constant for constant in inner.co_consts if type(constant) is str)
+        _scan(_steps(inner), code.co_freevars, inner.co_firstlineno, found)
+    return found
+
+
+def _scan(steps: list[dis.Instruction], free: tuple[str, ...], line: int, found: Scan) -> None:
+    chains = {at: rest for at, *rest in _chains(steps)}
+    for at, step in enumerate(steps):
+        line = (step.positions and step.positions.lineno) or line
+        op = step.argrepr if step.opname == "CALL_INTRINSIC_1" else step.opname
+        if op not in _ALLOWED:
+            found.unknown.setdefault(op, line)
+        if op.endswith("_GLOBAL") or (op.endswith("_DEREF") and step.argval in free):
+            if op in _VARIABLE_LOADS:
+                found.loads.append(Load(step.argval, op == "LOAD_GLOBAL", *chains[at], line))  # type: ignore[call-arg, arg-type]
+            elif not op.startswith("LOAD"):
+                found.stores.setdefault(step.argval, line)
+        elif op in _ATTRIBUTES:
+            found.attributes.setdefault(step.argval, line)
+        elif op == "IMPORT_NAME":
+            found.imports.append(("." * steps[at - 2].argval + step.argval, line))
+        elif op == "PUSH_EXC_INFO" and steps[at + 1].opname != "WITH_EXCEPT_START":
+            found.catches.append(line)

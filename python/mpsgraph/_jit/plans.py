@@ -1,0 +1,127 @@
+"""What a jitted function remembers of one signature: which way it runs, and why."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime.device import Device
+from .arguments import Call
+from .capture.known import package_of
+from .capture.reach import Doubt, Place
+from .replay import Replay
+from .supervisor import Way
+from .tracing import Tracer
+
+# A call is raced against NumPy only if it takes this long, and longer than NumPy well might.
+RACED_SECONDS = 2e-3
+FASTEST_ELEMENT = 1e-10
+# NumPy takes over once it has needed less than this share of our time, this many times.
+WINNING_SHARE = 0.9
+WINS = 2
+
+
+@dataclass
+class Race:
+    """On the CPU, calls take turns with NumPy until it has lost once, or won `WINS` times."""
+
+    threshold: float
+    ours: float = float("inf")
+    wins: int = 0
+    is_numpys_turn: bool = False
+
+
+class Plan:
+    def __init__(
+        self, call: Call, device: Device, way: Way = Way.SEALED, why: Doubt | None = None
+    ) -> None:
+        self._objects = call.objects  # whose ids are in the signature
+        self.device, self.way, self.why, self.on_host = device, way, why, why
+        self.replay: Replay | None = None
+        self.race: Race | None = None
+        self.is_new, self.can_use_numpy = True, False
+        self.programs = 0
+        self._events: Counter[tuple[bool, Doubt]] = Counter()
+
+    def nbytes(self) -> int:
+        return 0 if self.replay is None else self.replay.nbytes()
+
+    def leave(self, way: Way, why: Doubt, is_quiet: bool) -> None:
+        self.way, self.why, self.replay, self.race = way, why, None, None
+        if way is Way.HOST and not is_quiet:
+            self.on_host = why
+
+    def note(self, tracer: Tracer, is_bound_to_device: bool) -> None:
+        """Takes in what a run of the function's Python has shown."""
+        self.on_host, self.can_use_numpy = self.on_host or tracer.on_host, tracer.can_use_numpy
+        self._events = Counter((event.kind == "host", Doubt(*event[1:])) for event in tracer.events)
+        if tracer.left is not None:
+            self.leave(*tracer.left)
+        elif self.is_new and self.can_use_numpy and self.device.kind == "cpu":
+            threshold = max(RACED_SECONDS, FASTEST_ELEMENT * tracer.elements)
+            self.race = None if is_bound_to_device else Race(threshold)
+        self.is_new = False
+
+    def time(self, seconds: float, place: Place) -> None:
+        """Takes in the time of a call that compiled nothing."""
+        if (race := self.race) is None:
+            return
+        if not race.is_numpys_turn:
+            race.ours = min(race.ours, seconds)
+        is_over = (
+            seconds >= WINNING_SHARE * race.ours
+            if race.is_numpys_turn
+            else race.ours < race.threshold
+        )
+        race.wins += race.is_numpys_turn
+        race.is_numpys_turn = not race.is_numpys_turn
+        if is_over:
+            self.race = None
+        elif race.wins == WINS:
+            what = f"NumPy took {seconds * 1e3:.1f} ms, and the device {race.ours * 1e3:.1f} ms"
+            self.leave(Way.HOST, Doubt(what, "pass whole=True to keep it there", place), True)
+
+    def text(self, name: str) -> str:
+        """The first line says where it runs, and each of the others gives a reason."""
+        if self.replay is not None:
+            return f"{name} runs as one program on {self.device}, replayed without its Python."
+        if self.way is Way.HOST:
+            lines = [f"{name} runs on the host, in NumPy."]
+        else:
+            count = f"{self.programs} program{'s' * (self.programs != 1)}"
+            lines = [f"{name} runs its Python at every call, with {count} on {self.device}."]
+        reasons = [("The reason", self.why, 1)] if self.why else []
+        if self.way is not Way.HOST:
+            labels = "A program ends", "A call on the host"
+            reasons += [(labels[host], why, n) for (host, why), n in self._events.items()]
+            if self.on_host and (True, self.on_host) not in self._events:
+                reasons.append(("On the host", self.on_host, 1))
+        for label, (what, advice, (file, line)), times in reasons:
+            lines.append(f"{label}{f', {times} times' * (times > 1)}: {what}, at {file}:{line}")
+            lines += [
+                f"    {text}"
+                for text in (linecache.getline(file, line).strip(), f"Advice: {advice}.")
+                if text
+            ]
+        return "\n".join(lines)
+
+
+def only_numpy_runs(call: Call, function: Any, place: Place) -> Doubt | None:
+    """Why, if that is plain before the function runs."""
+    if "raise" in np.geterr().values():
+        return Doubt("floating-point errors that raise", "call it outside np.errstate", place)
+    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        return Doubt("a function that goes on after it returns", "jit its steps", place)
+    for value, name in call.reachable() if call.objects else ():
+        is_array = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+        is_array |= type(value) is np.ndarray and value.dtype.names is not None
+        is_data = hasattr(type(value), "loc") or package_of(value).startswith("scipy.sparse")
+        if name is None and (is_array or is_data):
+            kind = "structured array" if type(value) is np.ndarray else type(value).__name__
+            return Doubt(f"an argument that is a {kind}", "pass plain arrays of numbers", place)
+    return None

@@ -1,0 +1,222 @@
+"""Functions that are several programs, or run on the host, give what they give without jit."""
+
+import hashlib
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mpsgraph as mg
+from mpsgraph._jit import plans, supervisor
+
+X = np.float32([3, 1, 4, 1, 5, 9])
+
+
+def settle(u):
+    steps = 0
+    while np.abs(change := np.roll(u, 1) - u).max() > 0.5:
+        u += change / 2
+        steps += 1
+    return steps, u[u > 3.8], np.unique(u.round()), f"{u.max():.2f}"
+
+
+@pytest.mark.filterwarnings("error")
+def test_loops_on_data_stay_on_the_device(device):
+    jitted = mg.jit(settle, device=device)
+    for scale in (1, 2):
+        ours, theirs = X * scale, X * scale
+        found, expected = jitted(ours), settle(theirs)
+        assert list(map(type, found)) == list(map(type, expected))
+        assert (found[0], found[3]) == (expected[0], expected[3])
+        assert_allclose(
+            np.r_[found[1], found[2], ours], np.r_[expected[1], expected[2], theirs], 1e-6
+        )
+    text = jitted.explain(ours := X.copy())
+    assert f"programs on {mg.Device(device)}" in text and "while np.abs(change" in text
+    assert_array_equal(ours, X)
+
+
+def test_the_values_of_an_argument_are_never_replayed():
+    for function in (lambda x: x.tolist(), lambda x: f"{x}", lambda x: x[:1].item()):
+        jitted = mg.jit(function)
+        assert [jitted(X), jitted(-X)] == [function(X), function(-X)]
+
+
+def guarded(x):
+    try:
+        with np.errstate(divide="raise"):
+            return 1 / (x - 1)
+    except FloatingPointError:
+        return np.zeros_like(x)
+
+
+def scalar_steps(x):
+    for i in range(2000):
+        x[i % 6] = x[(i + 1) % 6] + 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (guarded, X),
+        (scalar_steps, X),
+        (lambda x: scipy.stats.rankdata(x * 2).astype("f") + x, X),
+        (lambda x: np.float32(hashlib.md5(x + 1).digest()[0]), X),
+        (lambda x: x + np.random.default_rng(0).random(6, "f"), X),
+        (lambda m: m.mean(), np.ma.masked_equal(X, 1)),
+        (lambda s: s["a"] * 2, np.ones(3, [("a", "f4")])),
+    ],
+)
+def test_the_host_gives_one_warning_that_names_a_line(function, argument, monkeypatch):
+    monkeypatch.setattr(supervisor, "FREE_OPS", 300)
+    jitted = mg.jit(function)
+    with pytest.warns(mg.HostWarning, match=r"test_ways.py:\d+") as caught:
+        for _ in range(2):
+            assert_allclose(jitted(argument.copy()), function(argument.copy()), strict=True)
+    assert [w.filename for w in caught] == [__file__]
+    assert "host" in jitted.explain(argument)
+    if function is not scalar_steps:
+        with pytest.raises(mg.TraceError):
+            mg.jit(function, whole=True)(argument)
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+def test_side_effects_happen_once_when_a_run_moves_to_the_host(monkeypatch):
+    monkeypatch.setattr(supervisor, "FREE_OPS", 300)
+    calls = iter(range(9))
+    jitted = mg.jit(lambda x: (next(calls), scalar_steps(x) * 2))
+    for count in range(2):
+        found = jitted(ours := X.copy())
+        assert found[0] == count
+        assert_array_equal([ours * 2, found[1]], [scalar_steps(X.copy()) * 2] * 2)
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+@pytest.mark.parametrize("has_effects", [False, True])
+def test_an_exception_leaves_arguments_as_numpy_does(has_effects, device):
+    log = []
+
+    def f(x, i):
+        x += 1
+        y = x[i]
+        if has_effects:
+            log.append(1)
+        x += 1
+        return y
+
+    jitted, x = mg.jit(f, device=device), X.copy()
+    assert jitted(x, np.array([0])) == 4
+    with pytest.raises(IndexError):
+        jitted(x, np.array([6]))
+    assert_array_equal(x, X + 3)
+    assert log == [1] * has_effects
+
+
+def test_a_fault_can_be_caught(device):
+    def is_definite(a):
+        try:
+            np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    jitted = mg.jit(is_definite, device=device)
+    assert [jitted(np.float32([[1, c], [c, 1]])) for c in (0, 2, 0)] == [True, False, True]
+
+
+def test_a_gradient_after_a_branch(device):
+    def f(x):
+        y = x * x
+        return mg.gradients(y.sum() if y.max() > 1 else y.mean(), [x])[0]
+
+    assert_allclose(mg.jit(f, device=device)(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("refused", "advice", "followed"),
+    [
+        (lambda x: x if x[0] > 0 else -x, "np.where", lambda x: np.where(x[0] > 0, x, -x)),
+        (
+            lambda x: x if x[0] > 0 else -x,
+            "mg.cond",
+            lambda x: mg.cond(x[0] > 0, lambda: x, lambda: -x),
+        ),
+        (lambda x: x * int(x[0]), "astype", lambda x: x * x[0].astype(int).astype("f")),
+        (lambda x: np.unique(x), "size=", lambda x: mg.unique(x, size=5)),
+        (lambda x: x[x > 3], "mg.nonzero", lambda x: x[mg.nonzero(x > 3, size=3)[0]]),
+        (lambda x: x[x.argmin() :][:2], "np.arange", lambda x: x[x.argmin() + np.arange(2)]),
+    ],
+)
+def test_the_advice_of_a_refusal_works(refused, advice, followed):
+    for attempt in (mg.jit(refused, whole=True), mg.jit(refused).compile):
+        with pytest.raises(mg.TraceError, match=advice):
+            attempt(X)
+    assert_array_equal(mg.jit(followed, whole=True)(X), refused(X))
+    assert_array_equal(np.asarray(mg.jit(followed).compile(X)(X)), refused(X))
+
+
+def test_a_branch_that_is_not_taken_does_not_count():
+    def f(x, is_training):
+        if is_training:
+            print(x := x + np.random.rand())
+        return x * 2
+
+    assert_array_equal(mg.jit(f, whole=True)(X, False), X * 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("share", "way"), [(1e9, "on the host"), (0, "one program")])
+def test_the_cpu_keeps_whichever_is_faster(share, way, monkeypatch):
+    monkeypatch.setattr(plans, "RACED_SECONDS", 0)
+    monkeypatch.setattr(plans, "WINNING_SHARE", share)
+    jitted, x = mg.jit(lambda x: x.__iadd__(1), device="cpu"), X.copy()
+    for _ in range(6):
+        jitted(x)
+    assert_array_equal(x, X + 6)
+    assert way in jitted.explain(x)
+
+
+def test_two_threads_trace_at_once():
+    meeting, seen = threading.Barrier(2, timeout=20), []
+
+    def f(x):
+        meeting.wait()
+        y = np.zeros(6, np.float32)
+        y[1:] = x[1:]
+        meeting.wait()
+        return y
+
+    thread = threading.Thread(target=lambda: seen.append(mg.jit(f)(X)))
+    thread.start()
+    assert_array_equal(mg.jit(f)(-X), [0, *-X[1:]])
+    thread.join()
+    assert_array_equal(seen, [[0, *X[1:]]])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_point_leaves_jit_working():
+    def interrupt(frame, event, _):
+        nonlocal left
+        if event in ("call", "return") and "_jit" in frame.f_code.co_filename:
+            left -= 1
+            if not left:
+                signal.default_int_handler(signal.SIGINT, frame)
+
+    for point in range(1, 10_000, 7):
+        jitted, left = mg.jit(lambda x: np.sin(x) + np.ones(6, "f"), device="cpu"), point
+        try:
+            sys.setprofile(interrupt)
+            jitted(X)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert type(jitted(X)) is np.ndarray and jitted.cache_info().plans == 1
+        if left > 0:
+            break
+    assert point > 50
