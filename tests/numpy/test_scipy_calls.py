@@ -214,6 +214,25 @@ def test_least_squares(device, columns):
     assert_agree(mg.jit(fit, device=device)(a, SIDES), fit(a, SIDES))
 
 
+def test_options_may_be_float_arguments(device):
+    def blur(x, sigma, outside):
+        return ndimage.gaussian_filter(x, sigma, mode="constant", cval=outside)
+
+    jitted = mg.jit(blur, device=device, whole=True)
+    for options in [(1.0, 0.0), (1.5, 0.0), (1.5, 2.0)]:
+        assert_agree(jitted(IMAGE, *options), blur(IMAGE, *options))
+
+
+def test_scipy_writes_to_an_output_on_the_host():
+    def blur(x):
+        out = np.zeros_like(x, np.int16)
+        ndimage.gaussian_filter(x * 40, 1, 0, out)
+        return out + 1
+
+    with pytest.warns(mg.HostWarning):
+        np.testing.assert_array_equal(mg.jit(blur, device="cpu")(IMAGE), blur(IMAGE), strict=True)
+
+
 def distances(a, b):
     metrics = ("euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation")
     by_metric = [distance.cdist(a, b, metric) for metric in metrics]

@@ -61,6 +61,11 @@ def test_a_function_of_a_number_does_not_widen_what_it_meets(device, default):
     assert_is(xp.ones(2) * xp.sqrt(2.0), np.full(2, 2**0.5, default), device)
 
 
+def test_a_function_of_a_list_gives_the_default_type_too(device, default):
+    assert_is(xp.add.accumulate([1.0, 2.0]), np.array([1, 3], default), device)
+    assert_is(xp.sort([2.0, 1.0]), np.array([1, 2], default), device)
+
+
 def test_a_jitted_function_makes_the_same_types(device, default):
     def make(x):
         return x + xp.asarray([0.1]), x + xp.linspace(0, 1, 2), x + xp.ones(2) * xp.sqrt(2.0)
@@ -75,6 +80,7 @@ def test_a_named_type_is_kept(device, default):
     assert_is(xp.ones(2, xp.int8), np.ones(2, np.int8), device)
     assert_is(xp.linspace(0, 1, 3, dtype=xp.float16), np.linspace(0, 1, 3, dtype="f2"), device)
     assert_is(xp.astype(xp.ones(2), xp.float64, device="cpu"), np.ones(2), "cpu")
+    assert_is(xp.arange(0, 2, 1, float), np.arange(2.0), "cpu" if device == "metal" else device)
     doubles = xp.ones(2, device="cpu")
     assert_is(xp.astype(doubles, xp.float32, device=device), np.ones(2, "f4"), device)
     assert_is(xp.ones_like(doubles, dtype=xp.float32, device=device), np.ones(2, "f4"), device)

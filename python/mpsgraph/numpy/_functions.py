@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ops
 from .._base.limits import refuse_masked
-from .._base.types import FLOAT32, NUMPY, narrowed, nearest, precision
+from .._base.types import FLOAT32, narrowed, nearest, precision
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike, devices

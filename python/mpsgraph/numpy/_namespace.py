@@ -33,12 +33,13 @@ def _has_type(leaf: Any) -> bool:
     return not leaf._is_weak if type(leaf) is ndarray else hasattr(leaf, "dtype")
 
 
-def _call_published(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_published(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What is made of Python's numbers alone has the device's default float."""
     if (args and _has_type(args[0])) or has_float64(Device(kwargs.get("device"))):
         return call(function, args, kwargs)
     arguments = named(function, args, kwargs)
-    if arguments.get("dtype") is not None or any(map(_has_type, leaves_of(arguments))):
+    dtype = args[3] if function is np.arange and len(args) == 4 else arguments.get("dtype")
+    if dtype is not None or any(map(_has_type, leaves_of(arguments))):
         return call(function, args, kwargs)
     if function in CREATORS:
         dtype = np.asarray(arguments.get("fill_value", 0.0)).dtype
@@ -64,7 +65,7 @@ class Ufunc(Generic[Result]):
         self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
-        result: Result = _call_published(self.__wrapped__, args, kwargs)
+        result: Result = call_published(self.__wrapped__, args, kwargs)
         return result
 
     def __getattr__(self, name: str) -> Any:
@@ -91,9 +92,9 @@ def publish(function: Any) -> Callable[..., Any]:
 
     @functools.wraps(function, updated=())
     def published(*args: Any, **kwargs: Any) -> Any:
-        return _call_published(function, args, kwargs)
+        return call_published(function, args, kwargs)
 
-    published.__module__ = published.__module__.replace("numpy", __package__, 1)
+    published.__module__ = (published.__module__ or "numpy").replace("numpy", __package__, 1)
     return published
 
 

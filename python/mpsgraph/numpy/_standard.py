@@ -15,6 +15,7 @@ from .._runtime.placement import has_float64
 from ._array import ndarray
 from ._dispatch import call
 from ._functions import asarray
+from ._namespace import call_published
 
 Dtypes = dict[str, np.dtype[Any]]
 
@@ -112,8 +113,8 @@ def sort(
     stable: bool | None = True,
 ) -> ndarray:
     """A sorted copy. The sort is always stable."""
-    ordered = call(np.sort, (np.flip(a, axis) if descending else a, axis, "stable"), {})
-    result: ndarray = call(np.flip, (ordered, axis), {}).copy() if descending else ordered
+    ordered = call_published(np.sort, (np.flip(a, axis) if descending else a, axis, "stable"), {})
+    result: ndarray = call_published(np.flip, (ordered, axis), {}).copy() if descending else ordered
     return result
 
 
@@ -126,14 +127,16 @@ def argsort(
     stable: bool | None = True,
 ) -> ndarray:
     """The indices that sort it. Ties always keep their order, even if `descending`."""
-    order: ndarray = call(np.argsort, (np.flip(a, axis) if descending else a, axis, "stable"), {})
+    order: ndarray = call_published(
+        np.argsort, (np.flip(a, axis) if descending else a, axis, "stable"), {}
+    )
     return order.shape[axis or 0] - 1 - np.flip(order, axis) if descending else order
 
 
 def clip(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> ndarray:
     """Limited to a range. A bound of None is no bound."""
     bounds = options.pop("a_min", min), options.pop("a_max", max)
-    clipped: ndarray = call(np.clip, (a, *bounds, out), options)
+    clipped: ndarray = call_published(np.clip, (a, *bounds, out), options)
     return clipped
 
 
@@ -156,7 +159,7 @@ class UniqueInverseResult(NamedTuple):
 
 def _unique(x: Any, **extras: bool) -> Any:
     """Sorted, unlike NumPy's, since scikit-learn relies on that."""
-    return call(np.unique, (x,), {"equal_nan": False, **extras})
+    return call_published(np.unique, (x,), {"equal_nan": False, **extras})
 
 
 def unique_all(x: ndarray, /) -> UniqueAllResult:
@@ -183,7 +186,7 @@ def unique_values(x: ndarray, /) -> ndarray:
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> ndarray:
     """The pseudo-inverse. By default `rtol` is the type's precision times the larger extent."""
     cutoff = {"rtol": rtol} if rcond is None or rtol is not None else {}
-    inverse: ndarray = call(np.linalg.pinv, (a, rcond, hermitian), cutoff)
+    inverse: ndarray = call_published(np.linalg.pinv, (a, rcond, hermitian), cutoff)
     return inverse
 
 

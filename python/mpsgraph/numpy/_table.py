@@ -60,6 +60,9 @@ _UPDATES = {np.add: "add", np.multiply: "multiply", np.maximum: "max", np.minimu
 _HINTS = ("overwrite_input", "subok", "like", "device")
 # Older releases of NumPy give no signatures for these.
 _COMPILED: dict[Any, Callable[..., None]] = {
+    **dict.fromkeys((np.array, np.asanyarray), lambda object, dtype=None: None),
+    **dict.fromkeys((np.ascontiguousarray, np.asfortranarray), lambda a, dtype=None: None),
+    **dict.fromkeys((np.empty, np.zeros), lambda shape, dtype=None, order="C": None),
     np.bincount: lambda x, weights=None, minlength=0: None,
     np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     np.dot: lambda a, b, out=None: None,

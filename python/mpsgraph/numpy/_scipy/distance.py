@@ -37,7 +37,7 @@ def _pairwise(a: Any, b: Any, metric: _Metric) -> Any:
         return found
 
     found: Any = ops.fori_loop(0, count, turn, np.zeros_like(a, shape=(count, rows, len(b))))
-    return found.reshape(-1, len(b))[: len(a)].copy()
+    return found.reshape(-1, len(b))[: len(a)]
 
 
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
