@@ -27,7 +27,6 @@ nb::object checked(PyObject* made) {
   return nb::steal(made);
 }
 
-// Passes over the array's __getattr__.
 nb::object get(nb::handle object, PyObject* name) {
   return checked(PyObject_GenericGetAttr(object.ptr(), name));
 }
@@ -278,7 +277,8 @@ Recorder::Recorder(ArrayPackage& package, nb::object recording, const ArrayView&
     graph_ = nb::inst_ptr<Graph>(get(tape_, NAME(_nodes)));
   };
   open();
-  if (static_cast<int64_t>(graph_->nodes.size()) >= integer(recording_, NAME(max_nodes)) ||
+  const size_t pending = std::max(graph_->nodes.size(), nb::len(get(tape_, NAME(live))));
+  if (static_cast<int64_t>(pending) >= integer(recording_, NAME(max_nodes)) ||
       integer(tape_, NAME(held_bytes)) >= integer(recording_, NAME(max_bytes)) ||
       (is_explicit_ && integer(recording_, NAME(ops)) >= integer(recording_, NAME(next_report)))) {
     package_.bound(recording_);
@@ -402,9 +402,10 @@ nb::object Recorder::element(const ArrayView& view, Value value) {
   nb::object scalar = result(value, get(view.storage, NAME(dtype)), true);
   const Array* whole = as_tensor_data(data);
   // In a jitted function a read must cut, since that is how a replay is ruled out.
-  if (!is_explicit_ && whole && whole->context().is_cpu && !whole->buffer->may_have_producer()) {
+  if (!is_explicit_ && whole && whole->host() && !whole->buffer->may_have_producer()) {
     const size_t nbytes = itemsize(whole->type.dtype);
     Array copy = Array::allocate(whole->context(), {whole->type.dtype});
+    if (!copy.host()) return scalar;
     std::memcpy(copy.host(), whole->host() + view.window.offset * nbytes, nbytes);
     const nb::object storage = get(scalar, NAME(_storage));
     set(storage, NAME(data), make_tensor_data(std::move(copy)));

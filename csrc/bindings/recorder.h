@@ -71,7 +71,7 @@ class Recorder {
   // `value` has the array's type, and broadcasts to its shape.
   bool write(const ArrayView& view, Value value);
   nb::object result(Value value, nb::handle dtype, bool is_scalar);
-  // One element, which has its value at once if the storage is in the CPU's memory.
+  // One element, which has its value at once if the host can read the storage.
   nb::object element(const ArrayView& view, Value value);
 
  private:

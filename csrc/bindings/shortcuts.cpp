@@ -361,11 +361,11 @@ nb::object set_item(nb::handle array, nb::handle key, nb::handle value) {
       });
 }
 
-// The one element of data in the CPU's memory as a Python number, if its type is a common one.
+// The one element of data that the host can read, as a Python number, if its type is a common one.
 nb::object as_python_number(nb::handle data) {
   if (Py_TYPE(data.ptr()) != array_types.tensor_data) return nb::none();
   const Array& array = *nb::inst_ptr<Array>(data);
-  if (!array.context().is_cpu || array.buffer->may_have_producer() || array.type.size() != 1) {
+  if (!array.host() || array.buffer->may_have_producer() || array.type.size() != 1) {
     return nb::none();
   }
   const auto as = [&](auto element) {

@@ -3,7 +3,7 @@
 import gc
 import inspect
 import os
-import threading
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,7 +75,8 @@ def test_a_stencil_compiles_a_few_times_and_commits_once_a_step(device):
 
         with control.counting() as counted:
             relax(u, 20)
-        assert (counted["compiles"], counted["commits"]) == (0, 20)
+        commits = counted["commits"] - counted["commitAndContinue"]  # B77
+        assert (counted["compiles"], commits) == (0, 20)
 
 
 def test_small_updates_stay_in_a_large_array(device):
@@ -117,20 +118,39 @@ def test_memory_goes_with_the_last_reference(device):
 
 def test_threads_share_pending_arrays(device):
     shared, rows = ones(8, device) * 2, ones((4, 8), device)
-    lock = threading.Lock()
 
     def work(k):
         x = shared
         for _ in range(10):
             x = x + shared
             assert float((x * k).min()) > 0
-        with lock:
-            rows[k - 1] = x * k
+        rows[k - 1] = x * k
         return x * k
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(work, range(1, 5)))
     assert xp.stack(results).tolist() == rows.tolist() == [[22 * k] * 8 for k in range(1, 5)]
+
+
+@pytest.mark.parametrize("width", [2, 100_000])
+def test_threads_write_their_own_parts_of_one_array(width):
+    counts, interval = ones((4, width), "cpu"), sys.getswitchinterval()
+
+    def work(k):
+        for step in range(30):
+            counts[k, :2] += 1
+            counts[[k], 0] += 1
+            np.negative.at(counts[k], [1, 1])  # on the host
+            if step % 2:
+                assert float(counts[k, 1]) == step + 2
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert counts[:, :2].tolist() == [[61, 31]] * 4
 
 
 def test_an_interrupt_leaves_the_work_pending(device, monkeypatch):

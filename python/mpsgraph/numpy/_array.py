@@ -130,6 +130,7 @@ class ndarray:
         def _values(self, /, what: str = "", advice: str = "", kind: str = "value") -> Any: ...
         def _data(self, /) -> TensorData: ...
         def _flat(self, /) -> Any: ...
+        def __getattr__(self, name: str) -> Any: ...
         def _moved(self, device: Device, /) -> ndarray: ...
 
         # `_add_methods` supplies these.
@@ -278,7 +279,6 @@ class ndarray:
     size = property(lambda self: math.prod(self.shape))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    T = property(lambda self: self.transpose())
     mT = property(lambda self: _call(np.matrix_transpose, self))
     strides = property(lambda self: self._shadow.strides)
     flags = property(_Flags)
@@ -286,6 +286,16 @@ class ndarray:
     real = property(
         lambda self: _call(np.real, self), lambda self, v: self.real.__setitem__(..., v)
     )
+
+    @property
+    def T(self) -> Any:
+        """A view with the axes reversed."""
+        if self._is_scalar or self._is_concrete or current().is_eager:
+            return self.transpose()
+        offset, shape, strides = self._place
+        view = ndarray._on(self._storage, Window(offset, shape[::-1], strides[::-1]))
+        view._is_writeable = self._is_writeable
+        return view
 
     @property
     def imag(self) -> Any:
@@ -424,6 +434,8 @@ class ndarray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """In a jitted function it has the array's memory. Elsewhere no write reaches either way."""
         what, storage = "a conversion to an ndarray", self._resolved()._storage
+        if not current().is_explicit and copy is not False and self._number is None:
+            return np.array(self._within(storage.values()), dtype)
         is_same = not copy and (dtype is None or dtype == self.dtype)
         if current().is_explicit and is_same and self._is_writeable and not self._is_scalar:
             current().met_ndarray |= not self._is_concrete
@@ -478,10 +490,8 @@ class ndarray:
     def __format__(self, spec: str) -> str:
         return format(self._value("the formatting"), spec) if spec else str(self)
 
-    def __getattr__(self, name: str) -> Any:
-        """The rest of NumPy's attributes, which have no form on a device."""
-        if name[0] == "_":
-            raise AttributeError(f"'ndarray' object has no attribute {name!r}")
+    def _on_host(self, name: str) -> Any:
+        """One of the attributes of NumPy's arrays and scalars that have no form on a device."""
         kind = type(self.dtype.type().item()) if self._is_weak else self.dtype.type
         if self._is_scalar and hasattr(kind, name):
             return getattr(self._value(f".{name}"), name)
@@ -544,6 +554,10 @@ def _add_methods() -> None:
         setattr(ndarray, f"__i{name}__", in_place(name, ufunc))
     for name in _SAME_AS_FUNCTIONS:
         setattr(ndarray, name, method(getattr(np, name)))
+    # Properties, since a `__getattr__` would slow down every attribute.
+    for name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(ndarray)}:
+        if name[0] != "_":
+            setattr(ndarray, name, property(functools.partial(ndarray._on_host, name=name)))
 
 
 _add_methods()

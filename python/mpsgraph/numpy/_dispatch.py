@@ -19,13 +19,14 @@ from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement, has_float64
 from . import _masked, _scipy, _sliding
 from ._array import concrete, is_symbolic, leaves_of, map_leaves, ndarray
-from ._errors import Float64Arises, TraceError, Unsupported
+from ._errors import Float64Arises, Overwritten, TraceError, Unsupported
 from ._functions import CREATORS, SPECIAL, array, generic
 from ._host import eagerly, moved, on_constants, on_host
 from ._items import Flat, get_item, set_item
 from ._masked_statistics import COMPOSED
 from ._memory import data_of, read, values
 from ._recording import GROWTH, STAYING, Recording, current, refusal
+from ._sized import SIZED
 from ._storage import cut
 from ._table import INHERITED, name_of, named, tensor_function, tensor_ufunc
 from ._tape import Tape
@@ -92,7 +93,9 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         (value,) = args
         converted = array(value, function)
         return converted if converted.ndim else converted[()]
-    if (special := SPECIAL.get(function) or CREATORS.get(function)) is not None:
+    if (
+        special := SPECIAL.get(function) or SIZED.get(function) or CREATORS.get(function)
+    ) is not None:
         return special(*args, **kwargs)
     return generic(function, *args, **kwargs)
 
@@ -117,10 +120,12 @@ def bound_pending_work(recording: Recording) -> None:
         return
     if recording.ops >= recording.next_report:
         recording.next_report = recording.ops + GROWTH
+        if len(recording.made) > recording.most_made:
+            recording.most_made = 2 * len(recording.arrays()) + 4 * GROWTH
         recording.policy.on_growth()
     if not recording.is_bounded:
         return
-    count = len(tape._nodes)
+    count = max(len(tape._nodes), len(tape.live))
     if count < recording.max_nodes and (
         tape.held_bytes < recording.max_bytes or recording.is_whole
     ):
@@ -160,13 +165,17 @@ def recorded(step: Callable[[], Any], device: Device | None, is_named: bool = Fa
             recording.device = device or Device(None)
         bound_pending_work(recording)
         recording.depth, recording.is_in_op = depth + 1, True
-        try:
-            return step()
-        except Float64Arises as arises:
-            if not is_free:
-                raise
-            recording.device = _leave_gpu(arises.args[0], recording.device, is_named)
-        return step()
+        while True:
+            if not was_in_op:
+                recording.versions_read.clear()
+            try:
+                return step()
+            except Overwritten:
+                continue
+            except Float64Arises as arises:
+                if not is_free:
+                    raise
+                recording.device = _leave_gpu(arises.args[0], recording.device, is_named)
     finally:
         recording.depth, recording.is_in_op = depth, was_in_op
         recording.device = outer if depth else recording.device
@@ -233,6 +242,8 @@ def call(
             if recording.is_whole or OPEN_SCOPES.get() or function in _CALL_BACK:
                 raise
         else:
+            if type(result) is ndarray and not (recording.is_explicit or recording.depth):
+                result._storage.is_constant = False  # it goes to the device when it is next used
             if recording.checks_at_once and not recording.depth:
                 _check_now(recording, (result, args[:1], kwargs.get("out")))
             return result

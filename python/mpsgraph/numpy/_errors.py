@@ -18,3 +18,7 @@ class Unsupported(TypeError):
 
 class Float64Arises(Exception):
     """The call must be made again on the CPU, since its device has no float64."""
+
+
+class Overwritten(Exception):
+    """The call must be made again, since another thread wrote what it read and was to write."""

@@ -33,7 +33,6 @@ _KEEP_C_ORDER = {
     *(np.clip, np.concatenate, np.cumsum, np.dot, np.hstack, np.max, np.mean, np.min, np.outer),
     *(np.pad, np.repeat, np.roll, np.sort, np.stack, np.sum, np.take, np.tile, np.vstack, np.where),
 }
-SIZED_BY_DATA = {np.argwhere, np.unique, np.compress, np.extract}
 _NEVER_SCALAR = {np.where, np.tensordot, np.select}
 
 
@@ -42,14 +41,7 @@ def through_op(function: Any, op: Callable[..., Any], arguments: dict[Any, Any])
     out = arguments.pop("out", None)
     if arguments.get("dtype") is not None:
         arguments["dtype"] = tensor_type(arguments["dtype"])
-    try:
-        results = call_op(function, op, map_leaves(for_op, arguments))
-    except TypeError as error:
-        if function in SIZED_BY_DATA or "depends on the data" in str(error):
-            advice = f"the size of its result depends on data; use mg.{op.__name__} with size="
-            raise Unsupported(name_of(function), advice) from None
-        raise
-
+    results = call_op(function, op, map_leaves(for_op, arguments))
     is_several = not isinstance(results, Tensor)
 
     def wrap(result: Any) -> Any:

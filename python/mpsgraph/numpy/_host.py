@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from .._base.types import nearest
 from .._runtime.device import Device
 from .._runtime.placement import device_for_data
 from ._array import concrete, leaves_of, map_leaves, ndarray
+from ._errors import Overwritten
 from ._functions import MUTATORS
 from ._memory import alias_of, check_writable, from_numpy, stamp_after, uploaded, values
 from ._recording import current, is_ours
@@ -18,6 +20,14 @@ from ._table import named
 from ._ufuncs import split_method
 
 _CHANGE_FIRST = {*MUTATORS, operator.setitem, np.ndarray.byteswap, np.ndarray.setfield}
+
+
+class _Given(NamedTuple):
+    """An array, the root of its storage unless it is a scalar, and what NumPy is given for it."""
+
+    array: ndarray
+    root: Any
+    view: Any
 
 
 def _changed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[ndarray]:
@@ -65,51 +75,63 @@ def eagerly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return function(*map_leaves(on_host, args), **map_leaves(on_host, kwargs))
 
 
+def _adopted(
+    result: Any, given: list[_Given], theirs: list[Any], device: Device, stamp: int
+) -> Any:
+    """One of NumPy's results, as an operand, a view of one, or a new array on the device."""
+    if not issubclass(type(result), np.ndarray):
+        return result if current().is_explicit else uploaded(result, device, stamp)
+    for array, root, view in given:
+        if result is view:
+            return array
+        if root is not None and np.may_share_memory(result, root):
+            is_plain = type(result) is np.ndarray and is_ours(result.dtype)
+            return alias_of(result, array, root) if is_plain else result.copy()
+    if given and any(result is other for other in theirs):  # as `out` is
+        return result
+    is_shared = not given or any(np.may_share_memory(result, other) for other in theirs)
+    return uploaded(result.copy("K") if is_shared else result, device, stamp)
+
+
 def on_host(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], device: Device, *why: str
 ) -> Any:
     """NumPy's call on the arrays' values. Its results are arrays on the device."""
+    while True:
+        with contextlib.suppress(Overwritten):
+            return _attempt(function, args, kwargs, device, *why)
+
+
+def _attempt(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], device: Device, *why: str
+) -> Any:
     leaves = leaves_of((args, kwargs))
-    arrays = [leaf._resolved() for leaf in leaves if type(leaf) is ndarray]
+    arrays = {id(leaf): leaf._resolved() for leaf in leaves if type(leaf) is ndarray}
     changed = _changed(function, args, kwargs)
     for target in changed:
         check_writable(target, by_data=False)
-    given: dict[int, tuple[ndarray, Any, Any]] = {}  # each with its storage's root, and its view
-    try:
-        for array in (*changed, *arrays):
-            if array._is_scalar:
-                given[id(array)] = array, None, array._value("a value")
-            elif id(array) not in given:
-                is_changed = any(array._storage.base is other._storage.base for other in changed)
-                take = array._storage.writable_values if is_changed else array._storage.values
-                root = take("value", *why).view()
-                root.flags.writeable = is_changed and root.flags.writeable
-                given[id(array)] = array, root, array._within(root)
-        args, kwargs = map_leaves(
-            lambda leaf: given[id(leaf)][2] if type(leaf) is ndarray else leaf, (args, kwargs)
-        )
-        result, stamp = function(*args, **kwargs), stamp_after(arrays)
+    versions = {target._storage.base: target._storage.base.version for target in changed}
+    drafts = {storage: storage.draft("value", *why) for storage in versions}
 
-        def adopt(leaf: Any) -> Any:
-            if not issubclass(type(leaf), np.ndarray):
-                return leaf if current().is_explicit else uploaded(leaf, device, stamp)
-            for array, root, view in given.values():
-                if leaf is view:
-                    return array
-                if root is not None and np.may_share_memory(leaf, root):
-                    is_plain = type(leaf) is np.ndarray and is_ours(leaf.dtype)
-                    return alias_of(leaf, array, root) if is_plain else leaf.copy()
-            theirs = [other for other in leaves if issubclass(type(other), np.ndarray)]
-            if any(leaf is out for out in theirs) and (kwargs.get("out") is not None or arrays):
-                return leaf
-            is_shared = not leaf.flags.owndata and any(np.may_share_memory(leaf, o) for o in theirs)
-            is_shared = is_shared or any(leaf is other for other in theirs) or not arrays
-            return uploaded(leaf.copy("K") if is_shared else leaf, device, stamp)
+    def operand(array: ndarray) -> _Given:
+        if array._is_scalar:
+            return _Given(array, None, array._value("a value"))
+        if (draft := drafts.get(array._storage.base)) is not None:
+            root = array._storage.within(draft)
+        else:
+            root = array._storage.values("value", *why).view()
+            root.flags.writeable = False
+        return _Given(array, root, array._within(root))
 
-        return map_leaves(adopt, result)
-    finally:
-        for array in changed:
-            array._storage.base.release()
+    given = {key: operand(array) for key, array in arrays.items()}
+    plain, options = map_leaves(
+        lambda leaf: given[id(leaf)].view if type(leaf) is ndarray else leaf, (args, kwargs)
+    )
+    result, stamp = function(*plain, **options), stamp_after(arrays.values())
+    for storage, version in versions.items():
+        storage.replace(drafts[storage], version)
+    theirs = [leaf for leaf in leaves if issubclass(type(leaf), np.ndarray)]
+    return map_leaves(lambda r: _adopted(r, [*given.values()], theirs, device, stamp), result)
 
 
 def moved(array: ndarray, device: Device) -> ndarray:

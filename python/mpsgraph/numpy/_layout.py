@@ -66,7 +66,7 @@ def reshaped_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints | None
 
 
 def overlap(window: Window) -> float:
-    """How many elements it has for each one that it spans, leaving aside axes that it broadcasts."""
+    """How many elements it has for each that it spans, apart from axes that it broadcasts."""
     axes = [(n, abs(s)) for n, s in zip(window.shape, window.strides, strict=True) if s]
     if 0 in window.shape:
         return 0

@@ -314,8 +314,7 @@ def write(array: ndarray, tensor: Tensor) -> None:
     storage, tensor = array._storage, cast(tensor, array.dtype)
     if array._window is not None:
         tensor = _layout.put(storage.tensor(), array._window, tensor)
-    storage.assign(tensor)
-    storage.base.version += 1
+    storage.assign(tensor, is_write=True)
     storage.base.is_constant = False
     current().count(math.prod(array._shape), len(array._shape))
 

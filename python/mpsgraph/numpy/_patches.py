@@ -20,33 +20,22 @@ _SHARE = 4
 
 
 class Patches(NamedTuple):
-    """The value `updated` is the placeholder `feed` with each of `values` stored at its key."""
+    """A value that is the placeholder `feed` with each of `values` stored at its key."""
 
-    updated: int
     feed: int
     keys: list[tuple[slice, ...]]
     values: list[int]
 
-    def data(self, tape: Tape) -> Any:
-        return tape.feeds[self.feed]
-
     def apply(self, data: TensorData, values: list[NDArray[Any]]) -> None:
-        def store() -> None:
-            memory = np.asarray(data.wait(readers=True))
-            for key, value in zip(self.keys, values, strict=True):
-                memory[key] = value
-
-        try:
-            store()
-        except KeyboardInterrupt:
-            store()  # the array must not be left half updated
-            raise
+        memory = np.asarray(data.wait(readers=True))
+        for key, value in zip(self.keys, values, strict=True):
+            memory[key] = value
 
 
-def patches_of(tape: Tape, updated: int) -> Patches | None:
+def patches_of(tape: Tape, value: int) -> Patches | None:
     """None unless the value is a few updates of host-visible data that only the tape holds."""
     keys: list[tuple[slice, ...]] = []
-    values, size, value = [], 0, updated
+    values, size = [], 0
     while value < OUTPUT_STRIDE and (node := tape._nodes.node(value)).op == "index_update":
         whole, attrs = tape.tensor(value), node.attrs
         if node.sizes or (len(keys) + 1) * _BYTES_PER_PATCH > whole.nbytes:
@@ -70,4 +59,4 @@ def patches_of(tape: Tape, updated: int) -> Patches | None:
     is_ours = data._is_on_host and data._is_sole_user and not data.readonly
     if not is_ours or data.dtype is not tape.tensor(value).dtype:
         return None
-    return Patches(updated, value, keys[::-1], values[::-1])
+    return Patches(value, keys[::-1], values[::-1])

@@ -144,6 +144,8 @@ class Recording:
         self.ops = self.scalar_ops = self.elements = 0
         self.next_report = GROWTH
         self.largest_read = 0  # since the last result
+        self.versions_read: dict[int, int] = {}  # by the present op, for each storage
+        self.most_made = 0  # before the dead are dropped from `made`
         self.made: list[weakref.ref[Any]] = []
         self.events: list[Event] = []
         self.placeholders: list[Tensor] = []

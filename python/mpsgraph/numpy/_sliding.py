@@ -53,9 +53,8 @@ def reduced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     dtype = function(np.ones((1,) * a.ndim, a.dtype), **options).dtype
     if not all(strides[axis] or shape[axis] == 1 for axis in axes):
         return None
-    line = cast(
-        a._storage.tensor(), np.promote_types(dtype, "f") if dtype.kind == "f" else dtype
-    ).ravel()
+    wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    line = cast(a._storage.tensor(), wide).ravel()
     for axis in axes:
         line = _running(_COMBINED_BY[function], line, shape[axis], abs(strides[axis]))
         offset += min(strides[axis], 0) * (shape[axis] - 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +19,7 @@ from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device
 from .._runtime.placement import has_float64
+from ._errors import Overwritten
 from ._layout import Ints, with_strides
 from ._patches import Patches, patches_of
 from ._recording import Recording, current, escaped, refusal, tensor_type
@@ -25,6 +28,19 @@ from ._tape import CLOCK, Tape
 # What a program raises for bad values, whenever it is run.
 _FAULTS = (ArithmeticError, IndexError, TypeError, ValueError)
 IN_BODY = "compute it before mg.cond or the loop, or use mg's ops on it"
+
+
+class _Sharing:
+    """Keeps a thread from running another's tape while the data that it is fed is being patched."""
+
+    lock = threading.RLock()
+
+    @classmethod
+    def renew(cls) -> None:
+        cls.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_Sharing.renew)
 
 
 class _Loan:
@@ -91,6 +107,7 @@ class Storage:
         """The contents, in the graph that is being recorded."""
         self.check_readable()
         recording = current()
+        recording.versions_read.setdefault(id(self), self.version)
         if (host := self.host) is not None:
             return recording.constant(host)
         tape = recording.tape
@@ -102,7 +119,7 @@ class Storage:
         tape.stamps[value] = self.stamp
         return tape.tensor(value)
 
-    def assign(self, tensor: Tensor) -> None:
+    def assign(self, tensor: Tensor, is_write: bool = False) -> None:
         """Makes that its contents."""
         tape = tensor._graph or current().tape
         if not isinstance(tape, Tape):
@@ -110,7 +127,12 @@ class Storage:
         value = tape._adopt(tensor)._value
         if self.tape is not tape and not self.scopes:
             tape.live.append(weakref.ref(self))
+        version = current().versions_read.pop(id(self), None)
+        # Nothing from here on is a call, so no other thread comes between the test and the change.
+        if is_write and version is not None and version != self.version:
+            raise Overwritten
         self.tape, self.value, self.data, self.host, self.fault = tape, value, None, None, None
+        self.version += is_write
         self.first_use = 0
 
     def settle(self, kind: str = "value", what: str = "a value", advice: str = IN_BODY) -> Any:
@@ -123,9 +145,11 @@ class Storage:
             recording.note(kind, what, advice)  # an argument has its data, but a replay would not
         while (data := self.data) is None and (tape := self.tape) is not None:
             if not recording.owns(tape):
-                compute(tape, [self])
+                with _Sharing.lock:
+                    compute(tape, [self])
                 continue
-            recording.note(kind, what, advice)
+            if recording.is_explicit:
+                recording.note(kind, what, advice)
             if recording.keeps_graph:
                 compute(tape, [self], keeps_graph=True)
             else:
@@ -146,14 +170,32 @@ class Storage:
         host = self.host
         return with_strides(self.shape, self.dtype, self.spacing) if host is None else host
 
-    def writable_values(self, *why: str) -> NDArray[Any]:
-        """Moves the contents to the host, to be changed there until `release`."""
+    def within(self, root: NDArray[Any]) -> NDArray[Any]:
+        """Its view of an ndarray that has the contents and strides of its base."""
+        return root
+
+    def draft(self, *why: str) -> NDArray[Any]:
+        """The contents on the host, to be changed and given to `replace`."""
         if (host := self.host) is None:
             host = self.model()
             host[...] = self.values(*why)
-            self.host, self.tape, self.data = host, None, None
-        self.version += 1
         return host
+
+    def replace(self, draft: NDArray[Any], version: int) -> None:
+        """Makes that its contents, unless another thread has written it since that version."""
+        if self.host is not draft:
+            data, stamp = TensorData(draft, device=self.device), next(CLOCK)
+            if self.version != version:
+                raise Overwritten
+            self.tape, self.data, self.stamp, self.first_use = None, data, stamp, 0
+        self.version += 1
+
+    def writable_values(self, *why: str) -> NDArray[Any]:
+        """Moves the contents to the host, to be changed there until `release`."""
+        base = self.base
+        base.host, base.tape, base.data = base.draft(*why), None, None
+        base.version += 1
+        return self.within(base.host)
 
     def release(self) -> None:
         """Moves the contents back to the device, unless they belong on the host."""
@@ -206,14 +248,22 @@ def compute(tape: Tape, storages: list[Storage], keeps_graph: bool = False) -> N
 
 
 def _patch(tape: Tape, storage: Storage, patches: Patches, parts: list[Storage]) -> None:
-    if storage.tape is not tape or storage.value != patches.updated:
-        return
-    if fault := next((part.fault for part in parts if part.fault), None):
-        storage.tape, storage.fault = None, fault
-        return
-    values = [part.values() for part in parts]
-    storage.data, storage.tape, storage.stamp = patches.data(tape), None, next(CLOCK)
-    patches.apply(storage.data, values)
+    fault = next((part.fault for part in parts if part.fault), None)
+    data, stamp = None if fault else tape.feeds[patches.feed], next(CLOCK)
+    values = [] if fault else [part.values() for part in parts]
+
+    def store() -> None:
+        if storage.tape is tape and data is not None:
+            patches.apply(data, values)
+        if storage.tape is tape:
+            storage.data, storage.fault, storage.stamp, storage.tape = data, fault, stamp, None
+
+    with _Sharing.lock:
+        try:
+            store()
+        except KeyboardInterrupt:
+            store()  # the tape can no longer give the value, so this must not stop halfway
+            raise
 
 
 def finish(tape: Tape, is_last: bool = False) -> None:
@@ -291,19 +341,17 @@ class Derived(Storage):
             return current().constant(self.values("value", "a view of another type"))
         return self.get(self.parent.tensor())
 
-    def assign(self, tensor: Tensor) -> None:
+    def assign(self, tensor: Tensor, is_write: bool = False) -> None:
         assert self.put is not None
-        self.parent.assign(self.put(self.parent.tensor(), tensor))
+        self.parent.assign(self.put(self.parent.tensor(), tensor), is_write)
 
     def values(self, *why: str) -> NDArray[Any]:
-        root = self.parent.values(*why)
-        if self.get is None and not self.parent.is_concrete:  # it relies on the model's strides
-            root, dense = self.parent.model(), root
-            root[...] = dense
-        return self.on_numpy(root)
+        if self.get is None:  # it relies on NumPy's strides
+            return self.within(self.base.draft(*why))
+        return self.on_numpy(self.parent.values(*why))
 
     def model(self) -> NDArray[Any]:
         return (self.like or self.on_numpy)(self.parent.model())
 
-    def writable_values(self, *why: str) -> NDArray[Any]:
-        return self.on_numpy(self.parent.writable_values(*why))
+    def within(self, root: NDArray[Any]) -> NDArray[Any]:
+        return self.on_numpy(self.parent.within(root))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,16 @@ from .._staging import programs
 from ._errors import Float64Arises
 
 # Their values do not follow from their inputs alone.
-_NOT_IN_PRELUDE = ("placeholder", "parameter", "variable", "cond", "while", "gradients", "kernel")
+_NOT_IN_PRELUDE = {
+    "placeholder",
+    "parameter",
+    "variable",
+    "cond",
+    "while",
+    "loop",
+    "gradients",
+    "kernel",
+}
 # With those whose mode is "raise", they can fail for the values that they are given.
 _FAULTING = ("check", "cholesky", "eig", "eigh", "inverse", "lstsq", "pinv", "solve", "svd")
 CLOCK = itertools.count(1)
@@ -73,13 +82,6 @@ class Tape(Graph):
             self._placement = self._given_placement
         for name, value in vars(Graph()).items():
             vars(self).setdefault(name, value)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if "slots" not in vars(self):
-                self._complete()
-            return object.__getattribute__(self, name)
 
     def tensor(self, value: int) -> Tensor:
         index, node = divmod(value, OUTPUT_STRIDE)
@@ -213,3 +215,27 @@ class Tape(Graph):
                 others, programs.run(self, feeds, others, device, self.options), strict=True
             )
         return [found[target] for target in targets]
+
+
+class _Late:
+    """An attribute that a tape lacks until it is completed."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tape: Tape | None, _: type) -> Any:
+        if tape is None:
+            return self
+        tape._complete()
+        return vars(tape)[self._name]
+
+
+def _add_late_attributes() -> None:
+    tape = Tape(Device("cpu"), Options())
+    early = set(vars(tape))
+    tape._complete()
+    for name in vars(tape).keys() - early:
+        setattr(Tape, name, _Late(name))
+
+
+_add_late_attributes()

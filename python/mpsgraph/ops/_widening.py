@@ -1,7 +1,7 @@
 """Makes an op keep NumPy's float64 throughout if it is given a float64 tensor or dtype.
 
-An op may then turn its arrays and numbers into tensors in any order, and none loses a digit. The same
-wrapper lets it take the arrays of `mpsgraph.numpy`.
+An op may then turn its arrays and numbers into tensors in any order, and none loses a digit.
+The same wrapper lets it take the arrays of `mpsgraph.numpy`.
 """
 
 from __future__ import annotations
