@@ -1,6 +1,7 @@
 """`InferenceSession`, bindings, training, names and sequences, against ONNX Runtime."""
 
 import pickle
+import wave
 
 import numpy as np
 import onnxruntime
@@ -11,7 +12,7 @@ import mpsgraph as mg
 import mpsgraph.onnx
 import onnx
 from compare import assert_matches
-from examples import fine_tune
+from examples import fine_tune, speak
 from mpsgraph._check.cases import sample
 from mpsgraph._io.exporting import output_names
 from mpsgraph.onnx import InferenceSession, OrtValue
@@ -128,6 +129,24 @@ def test_the_fine_tuning_example_learns(capsys):
         pytest.skip(f"the published model cannot be fetched: {error}")
     losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert labels == ["praise", "complaint"] and losses[-1] < losses[0] / 2
+
+
+def test_the_speech_example_writes_what_onnxruntime_says(tmp_path):
+    try:
+        voice = speak.Voice("cpu")
+    except OSError as error:
+        pytest.skip(f"the published model cannot be fetched: {error}")
+    voice.config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    voice.write(["həloʊ."], tmp_path / "hello.wav")
+    with wave.open(str(tmp_path / "hello.wav")) as file:
+        written = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32767
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    path = speak.hf_hub_download(speak.VOICES, speak.VOICE)
+    voice.session = onnxruntime.InferenceSession(path, options)
+    expected = voice.samples("həloʊ.")
+    assert abs(expected).max() > 0.1
+    np.testing.assert_allclose(written, np.pad(expected, (0, 4410)), atol=1e-3)
 
 
 def test_faults_name_the_node_and_outputs_keep_their_names(device, tmp_path):

@@ -14,9 +14,10 @@ from .. import _core
 from .._graph.record import record
 from .._graph.tensor import Tensor
 from ._order import in_order
+from ._patterns import atan2_operands
 from ._reader import Source, constant_payload
 from ._types import array_of, is_supported, item_type, type_name
-from .ops import CONVERTERS
+from .ops import CONVERTERS, SCHEMAS
 
 OLDEST_OPSET = 7
 # An op that changed after this may mean something that its converter does not know.
@@ -173,6 +174,11 @@ class Parser:
         attrs = {name: self._value(a, opsets, visible) for name, a in attributes.items()}
         version = schema.since_version if schema else 0
         function = self.function(local, attributes, opsets) if local else None
+        qualified = f"{domain}.{op}" if domain else op
+        if not (local or schema) and (contributed := SCHEMAS.get(qualified)):
+            refusals = contributed.refusals(proto.input, proto.output, attrs)
+            self.unsupported.update(f"{qualified} with {refusal}" for refusal in refusals)
+            return Node(proto, qualified, 1, contributed.defaults | attrs, None, opsets, None)
         if schema and not domain and op in CONVERTERS and version <= NEWEST_OPSET:
             for name in _TYPE_ATTRIBUTES:
                 if attrs.get(name):
@@ -185,7 +191,7 @@ class Parser:
         if schema and schema.has_function and not schema.has_context_dependent_function:  # type: ignore[attr-defined]
             function = self.function(schema.function_body, attributes, opsets)
         elif not local and not (schema and schema.has_context_dependent_function):  # type: ignore[attr-defined]
-            self.unsupported.add(f"{domain}.{op}" if domain else op)
+            self.unsupported.add(qualified)
         return Node(proto, op, version, attrs, schema, opsets, function)
 
     def _nodes(
@@ -194,18 +200,26 @@ class Parser:
         outputs: Iterable[str],
         opsets: Mapping[str, int],
         visible: set[str],
+        constants: Mapping[str, Tensor],
     ) -> list[Node]:
         if self._depth >= MAX_NESTING:
             raise ValueError(f"functions and subgraphs nest more than {MAX_NESTING} deep")
         self._depth += 1
         try:
-            nodes = []
+            nodes, makers = [], dict[str, Node]()
             for proto in in_order(protos, visible):
                 if missing := [name for name in proto.input if name and name not in visible]:
                     raise ValueError(
                         f"{proto.op_type} reads {missing[0]!r} before anything makes it"
                     )
-                nodes.append(self._node(proto, opsets, visible))
+                node = self._node(proto, opsets, visible)
+                makers.update((name, node) for name in proto.output if name not in visible)
+                if node.op == "Where" and (
+                    pair := atan2_operands(proto.output[0], makers, constants)
+                ):
+                    whole = onnx.helper.make_node("atan2", pair, proto.output, proto.name)
+                    node = Node(whole, "atan2", 1, {}, None, opsets, None)
+                nodes.append(node)
                 visible.update(proto.output)
         finally:
             self._depth -= 1
@@ -228,7 +242,7 @@ class Parser:
         }
         inputs, outputs = [v.name for v in proto.input], [v.name for v in proto.output]
         visible = {*outer, *inputs, *constants, *(t.values.name for t in proto.sparse_initializer)}
-        nodes = self._nodes(proto.node, outputs, opsets, visible)
+        nodes = self._nodes(proto.node, outputs, opsets, visible, constants)
         return Body(inputs, outputs, constants, nodes, [value.type for value in proto.output])
 
     def function(
@@ -246,7 +260,7 @@ class Parser:
         if key not in self._expansions:
             protos = [_bound(node, given) for node in proto.node]
             opsets = {**opsets, **_opsets(proto.opset_import)}
-            nodes = self._nodes(protos, (), opsets, set(proto.input))
+            nodes = self._nodes(protos, (), opsets, set(proto.input), {})
             self._expansions[key] = Body(list(proto.input), list(proto.output), {}, nodes)
         return self._expansions[key]
 

@@ -43,6 +43,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Sub": ops.subtract,
     "Sum": lambda *xs: _total(*xs).astype(xs[0].dtype),
     "Xor": ops.logical_xor,
+    "atan2": ops.arctan2,  # no op of ONNX's, but a formula that the parser finds
 }
 CONVERTERS.update(dict.fromkeys(_PLAIN, lambda call, *inputs: _PLAIN[call.op](*inputs)))
 

@@ -23,7 +23,8 @@ def _spread(call: Call, parameter: Tensor, x: Tensor) -> Tensor:
     )
 
 
-def _saturated(steps: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
+def saturated(steps: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
+    """The nearest integers from the zero point, within the type's range."""
     limits = np.iinfo(dtype.dtype)
     return ops.clip(ops.rint(steps).astype("float32") + zero, limits.min, limits.max).astype(dtype)
 
@@ -43,8 +44,8 @@ def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) 
     precision = dtype_of(call["precision"]) if call["precision"] else scale.dtype
     steps = x.astype(precision) / _spread(call, scale, x).astype(precision)
     if zero is not None:
-        return _saturated(steps, _spread(call, zero, x), zero.dtype)
-    return _saturated(steps, 0, dtype_of(call["output_dtype"]) if call["output_dtype"] else uint8)
+        return saturated(steps, _spread(call, zero, x), zero.dtype)
+    return saturated(steps, 0, dtype_of(call["output_dtype"]) if call["output_dtype"] else uint8)
 
 
 @converts("DynamicQuantizeLinear")
@@ -52,8 +53,8 @@ def _quantize_to_fit(call: Call, x: Tensor) -> list[Tensor]:
     low, high = x.min(initial=0), x.max(initial=0)
     scale = ops.where(ops.isinf(high - low), high / 255 - low / 255, (high - low) / 255)
     scale = ops.where(high == low, 1, scale)
-    zero = _saturated(-low / scale, 0, uint8)
-    return [_saturated(x / scale, zero, uint8), scale, zero]
+    zero = saturated(-low / scale, 0, uint8)
+    return [saturated(x / scale, zero, uint8), scale, zero]
 
 
 @converts("DequantizeLinear")
@@ -92,4 +93,4 @@ def _quantized_product(call: Call, *inputs: Tensor) -> Tensor:
         _per_axis(s.astype("float32"), axis, total.ndim)
         for s, axis in zip((a_scale, b_scale), axes, strict=True)
     )
-    return _saturated(total * (first * second / scale.reshape(())), zero.reshape(()), zero.dtype)
+    return saturated(total * (first * second / scale.reshape(())), zero.reshape(()), zero.dtype)
