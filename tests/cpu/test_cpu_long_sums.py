@@ -70,3 +70,17 @@ def test_long_windows(dtype):
     means, sums = run(function, x, np.ones((1, 1, 100_000), dtype), device="cpu")
     assert_sums(means, 1, 8)
     assert_sums(sums, 100_000, 8)
+
+
+def test_attention_over_many_keys(dtype):
+    keys, query = np.zeros((1, 1, 2**20, 1), dtype), np.zeros((1, 1, 2, 1), dtype)
+    values = tenths((1, 1, 2**20, 2), dtype)
+    assert_sums(run(mg.scaled_dot_product_attention, query, keys, values, device="cpu"), 1, 32)
+
+
+def test_gradients_of_many_weights_over_many_pixels(dtype):
+    def gradient(x, w):
+        return mg.gradients(mg.conv2d(x, w).sum(), [w])[0]
+
+    x, w = tenths((1, 16, 320, 320), dtype), np.ones((33, 16, 16, 16), dtype)
+    assert_sums(run(gradient, x, w, device="cpu"), 305**2, 32)

@@ -34,6 +34,7 @@ class Attention : public DenseKernel {
     key_panels_ = reserve(packed_size<T>(key_width_, keys_), workers);
     value_panels_ = reserve(packed_size<T>(keys_, value_width_), workers);
     scores_ = reserve(std::min(kBlockQueries, queries_) * score_stride_, workers);
+    totals_ = reserve(totals_size<T>(keys_, kBlockQueries * value_width_), workers);
   }
 
   void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
@@ -79,9 +80,13 @@ class Attention : public DenseKernel {
       matrix_routines<T>().softmax(row, visible, scale_, mask.from(first + i, 0).data);
       std::fill(row + visible, row + keys, T{0});
     }
-    multiply({scores, score_stride_, 1}, keys, value_panels_.in(buffers, worker), keys_,
-             {buffers.result + (index * queries_ + first) * value_width_, count, value_width_,
-              value_width_});
+    const Block<T> result{buffers.result + (index * queries_ + first) * value_width_, count,
+                          value_width_, value_width_};
+    sum_stretches(keys, result, totals_.in(buffers, worker), [&](Range stretch) {
+      const T* values =
+          value_panels_.in(buffers, worker) + stretch.begin * matrix_routines<T>().panel_width;
+      multiply({scores + stretch.begin, score_stride_, 1}, stretch.size, values, keys_, result);
+    });
   }
 
   int64_t heads_, queries_, keys_, key_width_, value_width_, score_stride_;
@@ -89,7 +94,7 @@ class Attention : public DenseKernel {
   bool is_causal_;
   Partition partition_;
   std::vector<Ints> strides_;  // by input
-  ScratchPart key_panels_, value_panels_, scores_;
+  ScratchPart key_panels_, value_panels_, scores_, totals_;
 };
 
 }  // namespace

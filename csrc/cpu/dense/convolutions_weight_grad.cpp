@@ -33,18 +33,27 @@ class WeightGrad : public DenseKernel {
     gradients_ = reserve(partition_.most_rows() * kChunkPixels, partition_.workers());
     gathered_ = reserve(kChunkPixels * partition_.most_columns(), partition_.workers());
     panels_ = reserve(kChunkPixels * partition_.most_columns(), partition_.workers());
+    totals_ = reserve(totals_size<T>(divide_up(windows_.count(), parts_),
+                                     partition_.most_rows() * partition_.most_columns()),
+                      partition_.workers());
   }
 
   void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
     const Buffers<T> buffers(inputs, outputs, scratch);
     const T* image = image_.prepare(buffers);
     partition_.run([&](const Partition::Piece& piece, int worker) {
-      const auto [first, count] = part_of(windows_.count(), piece.batch, parts_);
-      for (int64_t done = 0; done < count; done += kChunkPixels) {
-        const Range pixels{first + done, std::min(kChunkPixels, count - done)};
-        gather(image, pixels, piece.columns, gathered_.in(buffers, worker));
-        add_chunk(buffers, piece, pixels, done > 0, worker);
-      }
+      const Range part = part_of(windows_.count(), piece.batch, parts_);
+      const Block<T> sums{
+          sums_of(buffers, piece.batch) + piece.rows.begin * columns_ + piece.columns.begin,
+          piece.rows.size, piece.columns.size, columns_};
+      sum_stretches(part.size, sums, totals_.in(buffers, worker), [&](Range stretch) {
+        for (int64_t done = 0; done < stretch.size; done += kChunkPixels) {
+          const Range pixels{part.begin + stretch.begin + done,
+                             std::min(kChunkPixels, stretch.size - done)};
+          gather(image, pixels, piece.columns, gathered_.in(buffers, worker));
+          add_chunk(buffers, piece.rows, pixels, sums, done > 0, worker);
+        }
+      });
     });
     add_up<T>(parts_, size_, [&](int64_t part) { return sums_of(buffers, part); });
   }
@@ -70,11 +79,10 @@ class WeightGrad : public DenseKernel {
     }
   }
 
-  void add_chunk(const Buffers<T>& buffers, const Partition::Piece& piece, Range pixels,
+  void add_chunk(const Buffers<T>& buffers, Range filters, Range pixels, const Block<T>& sums,
                  bool accumulates, int worker) const {
-    const auto [part, filters, columns] = piece;
     T* panels = panels_.in(buffers, worker);
-    pack({gathered_.in(buffers, worker), columns.size, 1}, pixels.size, columns.size, panels);
+    pack({gathered_.in(buffers, worker), sums.columns, 1}, pixels.size, sums.columns, panels);
     T* gradients = gradients_.in(buffers, worker);
     const Matrix<T> by_filter{buffers.input(1), 1, windows_.filters};
     matrix_routines<T>().copy(by_filter.from(filters.begin, pixels.begin), pixels.size,
@@ -82,14 +90,7 @@ class WeightGrad : public DenseKernel {
     const T* rows[kBlockRows];
     for (int64_t i = 0; i < filters.size; ++i) rows[i] = gradients + i * kChunkPixels;
     const Run whole{0, pixels.size};
-    T* sums = sums_of(buffers, part) + filters.begin * columns_ + columns.begin;
-    multiply<T>({rows,
-                 {&whole, 1},
-                 panels,
-                 pixels.size,
-                 {sums, filters.size, columns.size, columns_},
-                 {},
-                 accumulates});
+    multiply<T>({rows, {&whole, 1}, panels, pixels.size, sums, {}, accumulates});
   }
 
   Windows windows_;
@@ -97,7 +98,7 @@ class WeightGrad : public DenseKernel {
   std::vector<Run> runs_;
   int64_t columns_, size_, parts_;
   Partition partition_;
-  ScratchPart other_parts_, gradients_, gathered_, panels_;
+  ScratchPart other_parts_, gradients_, gathered_, panels_, totals_;
 };
 
 }  // namespace

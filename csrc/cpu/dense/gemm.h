@@ -1,10 +1,12 @@
 // Matrix products on our own tiles: packing, cache blocking and the split among threads.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "cpu/dense/routines.h"
 #include "cpu/pool.h"
+#include "cpu/sums.h"
 #include "graph/rounding.h"
 
 namespace mg::cpu {
@@ -61,6 +63,30 @@ struct Range {
 };
 // Part `index` of `count` nearly equal parts, whose edges are multiples of `unit`.
 Range part_of(int64_t total, int64_t index, int64_t count, int64_t unit = 1);
+
+// A product's strips are added one after another, which would drift beyond this depth.
+constexpr int64_t kDeepestStretch = 8192;
+
+// The elements of scratch memory that `sum_stretches` needs for a result of `size`.
+template <class T>
+int64_t totals_size(int64_t depth, int64_t size) {
+  return depth <= kDeepestStretch ? 0 : size * int64_t{sizeof(Total<T>) / sizeof(T)};
+}
+
+// Makes a deep product. compute(stretch) writes that stretch of the depth's share to `result`.
+template <class T, class Compute>
+void sum_stretches(int64_t depth, const Block<T>& result, T* scratch, Compute compute) {
+  if (depth <= kDeepestStretch) return compute(Range{0, depth});
+  std::fill_n(reinterpret_cast<Total<T>*>(scratch), result.rows * result.columns, T{0});
+  for (int64_t done = 0; done < depth; done += kDeepestStretch) {
+    compute(Range{done, std::min(kDeepestStretch, depth - done)});
+    auto* totals = reinterpret_cast<Total<T>*>(scratch);
+    for (int64_t row = 0; row < result.rows; ++row, totals += result.columns) {
+      T* sums = result.data + row * result.stride;
+      for (int64_t i = 0; i < result.columns; ++i) sums[i] = static_cast<T>(totals[i] += sums[i]);
+    }
+  }
+}
 
 // Cuts `batches` results into blocks for the threads. Columns are cut between panels.
 class Partition {
