@@ -40,6 +40,29 @@ def test_an_extent_has_its_value_in_the_run(g, use):
     np.testing.assert_allclose(np.asarray(result), USES[use](np, array, 6), rtol=1e-5)
 
 
+FLOATS = {
+    **{name: USES[name] for name in ("reciprocal", "float minus", "complex", "numpy arrays")},
+    "step": lambda xp, x, n: x * (-((1 / (n + 1)) ** 2) * n / 0.3) + (0.1 - 2 / n) % 0.7,
+    "ufuncs": lambda xp, x, n: x / np.sqrt(n) + np.sin(np.pi / n) + np.float64(0.1) * (1 / n),
+    "argument": lambda xp, x, n: xp.gradient(xp.clip(x, 1 / n, 50 / n), 1 / n, axis=0),
+    "compare": lambda xp, x, n: x / 6 == 1 / n,
+}
+
+
+@pytest.mark.parametrize("use", FLOATS)
+def test_a_float_made_of_an_extent_has_all_its_digits_in_float64(g, use):
+    x, array = g.placeholder((-1, 3), mg.float64), np.arange(18.0).reshape(6, 3)
+    result = g.run({x: array}, FLOATS[use](mg, x, x.shape[0]), device="cpu")
+    np.testing.assert_allclose(np.asarray(result), FLOATS[use](np, array, 6), rtol=1e-14)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_float_made_of_an_extent_leaves_float32_on_its_device(g, device):
+    x = g.placeholder((-1,))
+    result = g.run({x: [3, 6, 9]}, x * (1 / x.shape[0]) ** 2, device=device)
+    assert result.dtype == mg.float32 and result.tolist() == pytest.approx([1 / 3, 2 / 3, 1])
+
+
 def test_it_is_described_as_minus_one(g):
     x = g.placeholder((-1, 3))
     shape, n = x.shape, x.shape[0]

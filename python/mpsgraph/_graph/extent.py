@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from .._base.shapes import UnknownExtent
+from .tensor import Tensor
 
 if TYPE_CHECKING:
-    from .tensor import Tensor
-
     _Integer = int
 else:
     # Python reads the digits of a real `int` without asking it, so `1.0 / n` would be -1.0.
@@ -48,6 +47,25 @@ def _value_of(operand: Any) -> Any:
     return operand.tensor if isinstance(operand, Extent) else operand
 
 
+def _precise_value_of(operand: Any) -> Any:
+    if isinstance(operand, ExtentFloat):
+        return operand.precise
+    return operand.tensor.astype("float64") if isinstance(operand, Extent) else operand
+
+
+def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """What a function gives for extents and numbers, as a tensor that can have all its digits."""
+    result = function(*(v.copy() if type(v) is ExtentFloat else _value_of(v) for v in operands))
+    if isinstance(result, Tensor) and result.dtype.name in ("float32", "complex64"):
+        return ExtentFloat(result, function(*map(_precise_value_of, operands)))
+    return result
+
+
+def _is_on_numbers(method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    are_numbers = all(isinstance(arg, (*_NUMBERS, ExtentFloat)) for arg in args)
+    return are_numbers and method == "__call__" and not kwargs
+
+
 def _is_size(operand: Any) -> bool:
     return operand.is_size if isinstance(operand, Extent) else bool(operand >= 0)
 
@@ -60,7 +78,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
             other = float(other)  # as for Python's integers
         operands = (other, self) if reflected else (self, other)
         if function is operator.truediv or not isinstance(other, int | np.integer):
-            return function(*map(_value_of, operands))
+            return _computed(function, operands)
         is_size = function in _KEEP_SIZES and all(map(_is_size, operands))
         return Extent(function, *operands, is_size=is_size)
 
@@ -80,6 +98,48 @@ def _comparison(function: Callable[[Any, Any], Any]) -> Any:
         return Extent(lambda a, b: function(a, b).astype("int64"), self, other)
 
     return method
+
+
+def _float_arithmetic(name: str) -> tuple[Any, Any]:
+    """That operator's method, and its reflection."""
+
+    def make(prefix: str) -> Any:
+        def method(self: Tensor, other: Any) -> Any:
+            if not isinstance(other, (*_NUMBERS, ExtentFloat)):
+                return getattr(Tensor, f"__{prefix}{name}__")(self, other)
+            return _computed(getattr(operator, name), (other, self) if prefix else (self, other))
+
+        return method
+
+    return make(""), make("r")
+
+
+class ExtentFloat(Tensor):
+    """A float32 such as `1 / n`. Like a Python float, it has all its digits if it meets float64."""
+
+    def __init__(self, rounded: Tensor, precise: Tensor) -> None:
+        super().__init__(rounded._graph, rounded._value, rounded._type, None, rounded._loose)
+        self.precise = precise
+
+    def _become(self, other: Tensor) -> None:
+        super()._become(other)
+        self.precise = other.copy()
+
+    def __array_ufunc__(self, /, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if _is_on_numbers(method, args, kwargs):
+            return _computed(ufunc, args)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
+    def __neg__(self) -> Tensor:
+        return ExtentFloat(-self.copy(), -self.precise)
+
+    __add__, __radd__ = _float_arithmetic("add")
+    __sub__, __rsub__ = _float_arithmetic("sub")
+    __mul__, __rmul__ = _float_arithmetic("mul")
+    __truediv__, __rtruediv__ = _float_arithmetic("truediv")
+    __floordiv__, __rfloordiv__ = _float_arithmetic("floordiv")
+    __mod__, __rmod__ = _float_arithmetic("mod")
+    __pow__, __rpow__ = _float_arithmetic("pow")
 
 
 class Extent(UnknownExtent, _Integer):
@@ -123,6 +183,8 @@ class Extent(UnknownExtent, _Integer):
             result = getattr(self, f"__{_REFLECTED[ufunc]}__")(np.asarray(args[0])[()])
             if result is not NotImplemented:
                 return result
+        if _is_on_numbers(method, args, kwargs):
+            return _computed(ufunc, args)
         return getattr(ufunc, method)(*map(_value_of, args), **kwargs)
 
     def _has_no_value(self, *_: Any) -> NoReturn:

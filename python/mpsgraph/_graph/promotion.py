@@ -27,7 +27,7 @@ from .._base.types import (
     precision,
     widened_by,
 )
-from .extent import Extent
+from .extent import Extent, ExtentFloat
 from .literals import as_array, number_payload, payload_of
 from .record import call_site, checked, graph_of, record
 from .tensor import Tensor
@@ -76,6 +76,9 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
         return value
     if isinstance(value, Extent):
         value = value.tensor
+    elif type(value) is ExtentFloat:
+        is_precise = PRECISION.get() is NUMPY if dtype is None else as_dtype(dtype).is_double
+        value = (value.precise if is_precise else value).copy()
     elif type(value) is WeakTensor:
         value, dtype = value.copy(), narrowed(value.dtype.dtype) if dtype is None else dtype
     elif hasattr(value, "__mpsgraph_tensor__"):  # an array that jit is tracing
