@@ -23,7 +23,7 @@ from ._compose import (
     size_for,
 )
 from ._indexing import as_indices
-from ._numerics import difference, in_64_bits, unrounded, whole_steps
+from ._numerics import difference, in_64_bits, unrounded, whole_steps, would_round
 from .creation import full, linspace, meshgrid, zeros
 from .elementwise import minimum, view
 from .logic import equal, greater, isfinite, less_equal, where
@@ -84,6 +84,7 @@ class _Bins(NamedTuple):
     bounds: Any  # for the elements, as a tensor or an ndarray; `edges` may be rounded from them
     widths: Tensor
     is_point: Any = False  # whether integer bounds are all one number, which is in the middle bin
+    range: Any = None  # of integers, if the bounds are only its nearest floats
 
 
 def _given_bins(bins: Any) -> _Bins:
@@ -137,6 +138,8 @@ def _bins(a: TensorLike, bins: Any, range: Sequence[Any] | None, follows_data: b
     if dtype is bfloat16 or not default_float().is_double:
         dtype = dtype.compute  # edges of 16 bits run together, so they are only for NumPy's sake
     found = _equal_bins(x, as_size(bins), low, high, dtype)
+    if dtype.is_double and would_round(x, dtype):
+        return found._replace(range=range)
     return _given_bins(found.edges) if follows_data and x.dtype.kind == "f" else found
 
 
@@ -180,12 +183,14 @@ def _histogram(
     cell, is_inside = as_tensor(0), as_tensor(True)
     for given, axis, count in zip(columns, axes, shape, strict=True):
         column = unrounded(given).ravel()
+        low, high = (axis.bounds[:1], axis.bounds[-1:]) if axis.range is None else axis.range
+        is_inside = is_inside & less_equal(low, column) & less_equal(column, high)
+        if axis.range is not None:  # as in NumPy, the elements are rounded as the bounds were
+            column = as_tensor(column, axis.edges.dtype)
         at = minimum(searchsorted(axis.bounds, column, "right") - 1, count - 1)
         cell = cell * count + (
             at if axis.is_point is False else where(axis.is_point, count // 2, at)
         )
-        is_inside = is_inside & less_equal(axis.bounds[:1], column)
-        is_inside = is_inside & less_equal(column, axis.bounds[-1:])
     cells = math.prod(shape)
     weights = None if weights is None else ravel(weights)
     flat = _totals(where(is_inside, cell, cells), cells, weights)
