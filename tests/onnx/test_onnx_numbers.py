@@ -195,6 +195,16 @@ def test_unknown_extents_give_what_known_ones_do(nodes, constants):
     np.testing.assert_allclose(np.asarray(result), theirs(model, x), 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize("size", [2, 3, 4, 8])
+def test_local_response_follows_the_specification(size, device):
+    """ONNX Runtime takes only odd sizes."""
+    x = sample((2, 5, 2, 3))
+    squares = np.pad(x**2, [(0, 0), ((size - 1) // 2, size // 2), (0, 0), (0, 0)])
+    sums = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
+    result = run(f"y = LRN<size={size}, alpha=3.0, bias=2.0>(x)", x, device)
+    np.testing.assert_allclose(result, x / (2 + 3 / size * sums) ** 0.75, 1e-5)
+
+
 def test_a_range_of_floats_has_onnx_runtimes_length():
     for limit, step in [(0.3, 0.1), (1, 0.1), (0.7, 0.1), (-0.9, -0.3), (1.5, 0.5), (-1, 0.3)]:
         x, constants = np.array(limit, f32), {"a": f32(0), "d": f32(step)}
