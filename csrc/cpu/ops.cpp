@@ -77,6 +77,7 @@ constexpr CpuOp kOps[] = {
     function("erfc", L::Erfc),
     function("divide", L::Divide),
     function("arctan2", L::Arctan2),
+    function("sigmoid_derivative", L::SigmoidDerivative),
     function("relu", L::Relu, Activation::Relu),
     function("sigmoid", L::Sigmoid, Activation::Sigmoid),
     function("tanh", L::Tanh, Activation::Tanh),
@@ -133,6 +134,10 @@ constexpr CpuOp kOps[] = {
     kernel("rfft", plain_numbers, prepare_rfft),
     kernel("softmax", supports_softmax, prepare_softmax),
     kernel("log_softmax", supports_softmax, prepare_log_softmax),
+    kernel("logsumexp", supports_logsumexp, prepare_logsumexp),
+    kernel("var", supports_variance, prepare_variance),
+    kernel("std", supports_variance, prepare_variance),
+    kernel("layer_norm", supports_layer_norm, prepare_layer_norm),
 
     kernel("matmul", supports_matmul, prepare_matmul, matmul_reads_strided),
     kernel("conv", supports_conv, prepare_conv),

@@ -98,13 +98,15 @@ Exprs decompose_cross_entropy(Call& c) {
   return {reshape(-sum(terms, axis_of(c.attrs)), c.shape())};
 }
 
+Exprs decompose_sigmoid_derivative(Call& c) {
+  const Expr is_negative = (is_complex(c.dtype()) ? apply("real", c[0]) : c[0]) < 0;
+  const Expr small = exp(where(is_negative, c[0], -c[0])), total = small + 1;
+  return {small / (total * total)};
+}
+
 }  // namespace
 
-Expr sigmoid_derivative(Expr x) {
-  const Expr is_negative = (is_complex(x.dtype()) ? apply("real", x) : x) < 0;
-  const Expr small = exp(where(is_negative, x, -x)), total = small + 1;
-  return small / (total * total);
-}
+Expr sigmoid_derivative(Expr x) { return apply("sigmoid_derivative", x); }
 
 Ops activations_ops() {
   constexpr auto kOfFloats = elementwise_rule<1, kFloats>;
@@ -117,6 +119,9 @@ Ops activations_ops() {
       {"sigmoid", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{1 / (exp(-c[0]) + 1)}; },
        [](Vjp& s) { return chain(s, sigmoid_derivative(s[0])); }},
+      {"sigmoid_derivative", elementwise_rule<1, kInexact>, kElementwise, nullptr,
+       decompose_sigmoid_derivative,
+       [](Vjp& s) { return chain(s, s.output() * apply("tanh", s[0] * -0.5)); }},
       {"gelu", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; }, gelu_gradient},
       {"gelu_tanh", kOfFloats, kElementwise, nullptr,

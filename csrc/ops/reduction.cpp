@@ -112,7 +112,9 @@ Expr scale_for_squares(Expr x, const Ints& axes, bool magnifies_small) {
   const Expr peak = reduce("max", abs(x), axes);
   const Expr scale = where(peak > std::ldexp(1, safe), std::ldexp(1, safe - range), one);
   if (!magnifies_small) return scale;
-  return where(peak < std::ldexp(1, 16 - safe), std::ldexp(1, range - safe - 8), scale);
+  // Above this, even a deviation in the last digit has a normal square.
+  const double small = std::ldexp(1, 11 - range / 2) / epsilon_of(x.dtype());
+  return where(peak < small, std::ldexp(1, range - safe - 8), scale);
 }
 
 double degrees_of_freedom(Expr x, const Attrs& attrs) {
@@ -128,6 +130,32 @@ Exprs variance_gradient(Vjp& s) {
   const Deviations d(widened(s[0]), s.attrs.ints("axes"));
   const Expr grad = widened(s.grad()) * (2 / degrees_of_freedom(s[0], s.attrs));
   return {d.values * cast(grad, d.values.dtype()) * cast(1 / d.scale, d.values.dtype())};
+}
+
+// The variance may be beyond the type where its root is not.
+Exprs decompose_std(Call& c) {
+  const Deviations d(c[0], c.attrs.ints("axes"), true);
+  return {sqrt(d.sum_of_squares / degrees_of_freedom(c[0], c.attrs)) / d.scale};
+}
+
+// Equal values have no slope, rather than a NaN.
+Exprs std_gradient(Vjp& s) {
+  const Deviations d(widened(s[0]), s.attrs.ints("axes"), true);
+  const Expr is_flat = equal(d.sum_of_squares, 0);
+  const Expr factor = where(is_flat, 0, 1 / sqrt(where(is_flat, 1, d.sum_of_squares)));
+  const Expr grad = widened(s.grad()) / std::sqrt(degrees_of_freedom(s[0], s.attrs));
+  return {d.values * cast(factor, d.values.dtype()) * cast(grad, d.values.dtype())};
+}
+
+Exprs decompose_logsumexp(Call& c) {
+  if (c[0].size() == 0) return {full(c.builder, c.outputs[0], -INFINITY)};
+  const Ints& axes = c.attrs.ints("axes");
+  const Expr largest = apply("stop_gradient", reduce("max", c[0], axes));
+  const Expr peak = where(abs(largest) < INFINITY, largest, 0);
+  // The largest element's 1 is kept out of the sum, where it would swamp a small rest.
+  const Expr peaks = cast(equal(c[0], peak), c.dtype());
+  const Expr rest = sum(exp(c[0] - peak) - peaks, axes) + (sum(peaks, axes) - 1);
+  return {apply("log1p", rest) + peak};
 }
 
 // Along axis 1, the product of the elements before each.
@@ -191,6 +219,9 @@ Ops reduction_ops() {
        mean_gradient},
       {"var(axes, drop, ddof)", variance_rule, 0, keeping_axes, decompose_variance,
        variance_gradient},
+      {"std(axes, drop, ddof)", variance_rule, 0, keeping_axes, decompose_std, std_gradient},
+      {"logsumexp(axes, drop, may_be_empty)", reduction_rule<kFloats>, 0, keeping_axes,
+       decompose_logsumexp},
       {"argmax(axis, drop)", position_rule, 0, keeping_axes},
       {"argmin(axis, drop)", position_rule, 0, keeping_axes},
   };

@@ -29,7 +29,7 @@ import hashlib, numpy as np, mpsgraph as mg
 g = mg.Graph()
 x = g.placeholder((700, 900))
 values = np.random.default_rng(0).normal(size=(700, 900)).astype(np.float32)
-results = g.run({x: values}, [x.sum(), x.sum(0), mg.exp(x).sum(1)], device="cpu")
+results = g.run({x: values}, [x.sum(), x.sum(0), mg.exp(x).sum(1), x.var()], device="cpu")
 print([hashlib.sha256(np.asarray(result).tobytes()).hexdigest() for result in results])
 """
 
@@ -49,7 +49,8 @@ def lower_instruction_sets():
 def test_lower_instruction_set_with_more_threads_than_processors(isa):
     settings = {"CPU_ISA": isa, "NUM_THREADS": "7"}
     assert f"({isa}), 7 threads" in python("-c", NAME, **settings).stdout
-    files = [str(TESTS / f"test_cpu_{name}.py") for name in ("math", "math_float64", "loops")]
+    names = ("math", "math_float64", "loops", "normalization")
+    files = [str(TESTS / f"test_cpu_{name}.py") for name in names]
     result = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, **settings)
     assert result.returncode == 0, result.stdout
 

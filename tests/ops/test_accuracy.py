@@ -39,6 +39,9 @@ GRADIENTS = {
     "softmax": (lambda x: mg.softmax(x)[0], [30, 0], [TAIL, -TAIL]),
     "log_softmax": (lambda x: mg.log_softmax(x)[0], [30, 0], [TAIL, -TAIL]),
     "var": (mg.var, [2**23, 2**23 + 1], [-0.5, 0.5]),
+    "std": (mg.std, [1e-30, 3e-30], [-0.5, 0.5]),
+    "std of equal values": (mg.std, [0.1, 0.1, 0.1], [0, 0, 0]),
+    "tanh, third": (gradient(gradient(mg.tanh)), [0, 15], [-2, 16 * TAIL]),
 }
 
 
@@ -128,6 +131,22 @@ def test_equal_values_have_no_spread(value, real, device):
     variance, normalised = run(lambda x: [x.var(), mg.layer_norm(x, [1000])], x, device=device)
     assert variance == 0
     assert not normalised.any()
+
+
+def test_std_of_neighbouring_values_of_any_size(real, device):
+    limits = np.finfo(real)
+    low = np.ldexp(real(1), np.arange(limits.minexp + limits.nmant + 1, limits.maxexp))
+    x = np.stack([low, low + 3 * np.spacing(low)], 1)
+    got = run(lambda x: x.std(1), x, device=device)
+    assert_allclose(got, 1.5 * np.spacing(low), rtol=4 * limits.eps)
+
+
+@pytest.mark.parametrize("first", [1_700_000_000_123_456_789, 1_700_000_000_123_456_900])
+def test_histogram_in_float64_keeps_integers_that_its_edges_round_past(first):
+    times = first + np.arange(0, 100_000, 997)
+    for ends in (None, (int(times[1]), int(times[-2]))):
+        got = mg.jit(lambda t, ends=ends: np.histogram(t, 5, ends)[0], device="cpu")(times)
+        assert_array_equal(got, np.histogram(times, 5, ends)[0])
 
 
 @pytest.mark.parametrize(("spread", "mean"), [(1, 1e6), (1e25, 0), (BIG / 8, 0)])

@@ -23,13 +23,22 @@ std::unique_ptr<Kernel> by_rows(const KernelRequest& request, bool takes_log) {
   });
 }
 
+bool has_suitable_rows(const TensorType& type, int64_t axis) {
+  if (!is_plain_float(type.dtype)) return false;
+  const AroundAxis shape(type.shape, axis);
+  return shape.inner == 1 && shape.length >= kShortestRow &&
+         (shape.length < kLongRow || shape.outer >= kLeastLongRows);
+}
+
 }  // namespace
 
 bool supports_softmax(const Node& node, const std::vector<TensorType>& inputs) {
-  if (!is_plain_float(inputs[0].dtype)) return false;
-  const AroundAxis shape(inputs[0].shape, node.attrs.integer("axis"));
-  return shape.inner == 1 && shape.length >= kShortestRow &&
-         (shape.length < kLongRow || shape.outer >= kLeastLongRows);
+  return has_suitable_rows(inputs[0], node.attrs.integer("axis"));
+}
+
+bool supports_logsumexp(const Node& node, const std::vector<TensorType>& inputs) {
+  const Ints& axes = node.attrs.ints("axes");
+  return axes.size() == 1 && has_suitable_rows(inputs[0], axes[0]);
 }
 
 std::unique_ptr<Kernel> prepare_softmax(const KernelRequest& request) {
@@ -38,6 +47,19 @@ std::unique_ptr<Kernel> prepare_softmax(const KernelRequest& request) {
 
 std::unique_ptr<Kernel> prepare_log_softmax(const KernelRequest& request) {
   return by_rows(request, true);
+}
+
+std::unique_ptr<Kernel> prepare_logsumexp(const KernelRequest& request) {
+  const AroundAxis shape(request.input_type(0).shape, request.node.attrs.ints("axes")[0]);
+  return with_float(request.input_type(0).dtype, [&]<class T>(T) {
+    const auto apply = MG_FOR_ACTIVE_ISA(logsumexp_rows<T>);
+    return make_kernel([=](Inputs in, Outputs out, std::byte*) {
+      parallel_ranges(shape.outer, sizeof(T) * shape.length, [&](int64_t begin, int64_t end, int) {
+        apply(as<T>(in[0]) + begin * shape.length, as<T>(out[0]) + begin, end - begin,
+              shape.length);
+      });
+    });
+  });
 }
 
 }  // namespace mg::cpu

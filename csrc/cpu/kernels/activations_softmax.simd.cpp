@@ -36,20 +36,28 @@ void write_softmax(const T* from, T* to, int64_t rows, int64_t length) {
       [=](T* result, T factor) MG_INLINE_LAMBDA { scale_row(result, length, factor); });
 }
 
+// The sum of exp(x - peak), less the largest element's 1, which would swamp a small rest. It also
+// calls visit(lanes, x - peak).
+template <class T, class Visit>
+MG_INLINE T sum_but_peak(const T* row, int64_t length, T peak, const T* next, Visit visit) {
+  Vec<SignedAs<T>> peak_counts = {};
+  const double rest = sum_over_weights(
+      row, length, peak, next, [&](Lanes<T> lanes, Vec<T> x, Vec<T> weight) MG_INLINE_LAMBDA {
+        visit(lanes, x);
+        peak_counts -= x == 0;
+        return x == 0 ? Vec<T>{} : weight;
+      });
+  return T(rest / kWeightScale<T> + (sum_lanes(peak_counts) - 1));
+}
+
 template <class T>
 void write_log_softmax(const T* from, T* to, int64_t rows, int64_t length) {
   for_rows(
       from, to, rows, length,
       [=](const T* row, T* result, T peak, const T* next) MG_INLINE_LAMBDA {
-        // The largest element's 1 is kept out of the sum, where it would swamp the rest.
-        Vec<SignedAs<T>> peak_counts = {};
-        const double rest = sum_over_weights(
-            row, length, peak, next, [&](Lanes<T> lanes, Vec<T> x, Vec<T> weight) MG_INLINE_LAMBDA {
-              lanes.write(result, x);
-              peak_counts -= x == 0;
-              return x == 0 ? Vec<T>{} : weight;
-            });
-        return T(rest / kWeightScale<T> + (sum_lanes(peak_counts) - 1));
+        return sum_but_peak(row, length, peak, next,
+                            [&](Lanes<T> lanes, Vec<T> x)
+                                MG_INLINE_LAMBDA { lanes.write(result, x); });
       },
       [=](T* result, T rest) MG_INLINE_LAMBDA {
         const Vec<T> log_total = log1p(splat(rest));
@@ -67,5 +75,24 @@ void softmax_rows(const T* from, T* to, int64_t rows, int64_t length, bool takes
 }
 template void softmax_rows(const float*, float*, int64_t, int64_t, bool);
 template void softmax_rows(const double*, double*, int64_t, int64_t, bool);
+
+template <class T>
+void logsumexp_rows(const T* from, T* to, int64_t rows, int64_t length) {
+  for_lanes<T>(rows, [&](Lanes<T> group) {
+    T peaks[kLanesOf<T>] = {}, rests[kLanesOf<T>] = {};
+    for (int i = 0; i < group.count; ++i) {
+      const T* row = from + (group.start + i) * length;
+      peaks[i] = row_peak(row, length);
+      if (peaks[i] - peaks[i] == 0) {
+        rests[i] = sum_but_peak(row, length, peaks[i], row + length, [](Lanes<T>, Vec<T>) {});
+      } else {  // the result is that infinity, unless there is a NaN
+        for (int64_t k = 0; k < length; ++k) rests[i] += row[k] == row[k] ? 0 : row[k];
+      }
+    }
+    group.write(to, log1p(load<Vec<T>>(rests)) + load<Vec<T>>(peaks));
+  });
+}
+template void logsumexp_rows(const float*, float*, int64_t, int64_t);
+template void logsumexp_rows(const double*, double*, int64_t, int64_t);
 
 }  // namespace mg::cpu::MG_ISA

@@ -15,8 +15,11 @@ ReadsStrided scatter_reads_strided;
 
 Prepare prepare_scan, prepare_sort, prepare_fft, prepare_rfft;
 
-Prepare prepare_softmax, prepare_log_softmax;
-Supports supports_softmax;
+Prepare prepare_softmax, prepare_log_softmax, prepare_logsumexp;
+Supports supports_softmax, supports_logsumexp;
+
+Prepare prepare_variance, prepare_layer_norm;
+Supports supports_variance, supports_layer_norm;
 
 Prepare prepare_solve, prepare_triangular_solve, prepare_determinant, prepare_cholesky;
 Prepare prepare_householder_qr, prepare_householder_product, prepare_lstsq;

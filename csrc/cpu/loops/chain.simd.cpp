@@ -138,6 +138,7 @@ struct Exp {
 };
 
 using Tanh = Inline<Floats, decltype([](Floats x) { return tanh(x); })>;
+using SigmoidDerivative = Inline<Floats, decltype([](Floats x) { return sigmoid_derivative(x); })>;
 
 struct GeluTanh {
   template <int N>
@@ -317,6 +318,7 @@ ChainOp op_on(LaneOp op, bool a_is_uniform, bool b_is_uniform) {
       if (op == LaneOp::Exp) return make<Exp>(function);
       if (op == LaneOp::GeluTanh) return make<GeluTanh>(function);
       if (op == LaneOp::Tanh) return make<Tanh>(function);
+      if (op == LaneOp::SigmoidDerivative) return make<SigmoidDerivative>(function);
     }
     if (op < LaneOp::Add) return make<Call<Floats>>(function);
     return a_is_uniform ? make<Call<V, true>>(function) : make<Call<V, false>>(function);

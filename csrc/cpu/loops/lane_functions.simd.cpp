@@ -128,6 +128,7 @@ LaneFunction function_of(LaneOp op) {
     case LaneOp::Erf: return MG_UNARY(F, erf);
     case LaneOp::Erfc: return MG_UNARY(F, erfc);
     case LaneOp::Sigmoid: return MG_UNARY(F, sigmoid);
+    case LaneOp::SigmoidDerivative: return MG_UNARY(F, sigmoid_derivative);
     case LaneOp::Gelu: return MG_UNARY(F, gelu);
     case LaneOp::GeluTanh: return MG_UNARY(F, gelu_tanh);
     case LaneOp::Power: return MG_BINARY(F, power);

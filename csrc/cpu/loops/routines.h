@@ -94,6 +94,7 @@ enum class LaneOp : uint8_t {
   Erf,
   Erfc,
   Sigmoid,
+  SigmoidDerivative,
   Gelu,
   GeluTanh,
   // Binary, on floats.

@@ -27,6 +27,12 @@ MG_INLINE V sigmoid(V x) {
   return (x < 0 ? small : as_vector<V>(1)) / (small + 1);
 }
 
+template <RealVector V>
+MG_INLINE V sigmoid_derivative(V x) {
+  const V small = exp_of_negative(-abs(x)), total = small + 1;
+  return small / (total * total);
+}
+
 template <RealVector V, class T = ElementOf<V>>
 MG_INLINE V cosh(V x) {
   const V a = abs(x);

@@ -13,7 +13,7 @@ from .._graph.promotion import as_condition, as_tensor, promote_inexact
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._compose import finished
-from ._numerics import in_64_bits, root, scaled, shifted_floats
+from ._numerics import in_64_bits, shifted_floats
 from .elementwise import fmod
 
 __all__ = [
@@ -226,11 +226,8 @@ def std(
     name: str | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    x = shifted_floats(a, axis, dtype)
-    # The variance may be beyond the type where its root is not.
-    tame, unit = scaled(as_tensor(x, x.dtype.compute), axis)
-    spread = root(var(tame, axis, ddof=ddof, keepdims=keepdims, correction=correction))
-    return finished(spread * max(unit, axis, keepdims=keepdims), name, x.dtype.real)
+    ddof = float(ddof if correction is None else correction)
+    return _reduce("std", shifted_floats(a, axis, dtype), axis, keepdims, name, ddof=ddof)
 
 
 def _position(op: str, a: Tensor, axis: int | None, keepdims: bool, name: str | None) -> Tensor:

@@ -13,7 +13,7 @@ from ._numerics import log_ratio, power_series, sin_pi
 from .autodiff import stop_gradient
 from .elementwise import abs, erfc, exp, expm1, floor, log, log1p, minimum, rint
 from .logic import isfinite, isnan, signbit, where
-from .reduction import max, sum
+from .reduction import _reduce, max, sum
 from .shapes import broadcast_arrays
 
 __all__ = [
@@ -235,16 +235,12 @@ def logsumexp(
 ) -> Tensor:
     """`log(sum(b * exp(a)))`, without overflow on the way."""
     (x, *weights), dtype = widened(a) if b is None else widened(*broadcast_arrays(a, b))
+    if not weights and x.dtype.kind != "c":
+        return finished(_reduce("logsumexp", x, axis, keepdims, None), name, dtype)
     if weights:
         x = where(weights[0] == 0, -math.inf, x)
     peak = stop_gradient(max(x.real, axis, keepdims=True, initial=-math.inf))
     peak = where(isfinite(peak), peak, 0)
     terms = exp(x - peak)
-    if weights or x.dtype.kind == "c":
-        result = log(sum(terms * weights[0] if weights else terms, axis, keepdims=True)) + peak
-    else:
-        # The largest element's 1 is kept out of the sum, where it would swamp a small rest.
-        peaks = as_tensor(x == peak, x.dtype)
-        ties = sum(peaks, axis, keepdims=True) - 1
-        result = log1p(sum(terms - peaks, axis, keepdims=True) + ties) + peak
+    result = log(sum(terms * weights[0] if weights else terms, axis, keepdims=True)) + peak
     return finished(result if keepdims else result.squeeze(axis), name, dtype)

@@ -1,0 +1,62 @@
+"""The kernels for variances, layer norms and logsumexp, across the edges of their pieces."""
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mpsgraph as mg
+from compare import run
+
+SCALES = pytest.mark.parametrize(("spread", "mean"), [(1, 0), (1, 1e6), (1e-30, 0), (4e37, 0)])
+
+
+def values(shape, spread=1, mean=0):
+    return np.float32(np.random.default_rng(0).standard_normal(shape) * spread + mean)
+
+
+@SCALES
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((9, 45), 1), ((3, 40_001), 1), ((70, 500), None), ((18, 1031), 0), ((2, 2051, 11), 1)],
+)
+def test_variances(shape, axis, spread, mean):
+    x = values(shape, spread, mean)
+    x.flat[0] += 3 * spread
+    variance, deviation = run(lambda x: [x.var(axis), x.std(axis, ddof=1)], x, device="cpu")
+    with np.errstate(over="ignore"):
+        assert_allclose(variance, np.float32(x.var(axis, float)), rtol=2e-7)
+    assert_allclose(deviation, x.std(axis, float, ddof=1), rtol=2e-7)
+
+
+@SCALES
+@pytest.mark.parametrize("shape", [(19, 45), (3, 771), (700, 64)])
+def test_layer_norms(shape, spread, mean):
+    x, (weight, bias) = values(shape, spread, mean), values((2, shape[1]))
+    got = run(lambda x: mg.layer_norm(x, shape[1:], weight, bias, eps=0), x, device="cpu")
+    centred = x - x.mean(1, float, keepdims=True)
+    assert_allclose(got, centred / centred.std(1, keepdims=True) * weight + bias, 3e-7, 5e-7)
+
+
+def test_what_is_not_finite_spoils_only_its_own_line():
+    x = values((20, 20))
+    x[0, 0], x[1, 19], x[2, 7] = np.inf, -np.inf, np.nan
+    found = run(lambda x: [x.var(1), x.std(0), mg.layer_norm(x, [20])], x, device="cpu")
+    is_bad = ~np.isfinite(x)
+    assert_array_equal(np.isnan(found[0]), is_bad.any(1))
+    assert_array_equal(np.isnan(found[1]), is_bad.any(0))
+    assert_array_equal(np.isnan(found[2]).sum(1), 20 * is_bad.any(1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [17, 200])
+def test_logsumexp(length, dtype):
+    x = values((21, length), 5).astype(dtype)
+    x[0], x[1], x[2], x[3] = -np.inf, -np.inf, -40, 7
+    x[1, 5], x[2, 9], x[4, 0], x[5, -1], x[6, 3] = np.nan, 0, np.inf, np.nan, -np.inf
+    x[7, :2] = np.inf, np.nan
+    want = scipy.special.logsumexp(x.astype(float), 1)
+    want[[1, 2, 7]] = np.nan, (length - 1) * np.exp(-40), np.nan
+    assert_allclose(
+        run(lambda x: mg.logsumexp(x, 1), x, device="cpu"), want, 4 * np.finfo(dtype).eps
+    )
