@@ -7,6 +7,7 @@
 #include "cpu/ops.h"
 #include "cpu/plan.h"
 #include "cpu/pool.h"
+#include "cpu/put.h"
 
 namespace mg::cpu {
 namespace {
@@ -71,6 +72,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
+    if (graph.producer(graph.results[0]).is("put")) return make_put(graph);
     return make_plan(graph, options);
   }
 };

@@ -53,6 +53,7 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
+    if (graph.producer(graph.results[0]).is("put")) return compile_put(gpu_, graph);
     return cuda::compile(gpu_, graph, options);
   }
 

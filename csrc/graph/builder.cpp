@@ -204,6 +204,20 @@ Exprs Builder::inline_graph(const Graph& graph, const Exprs& arguments) {
   });
 }
 
+Exprs Builder::extend(Expr x, Attrs attrs) {
+  const uint32_t id = x.value().node;
+  Node& node = state_->nodes[id];
+  Node extended{.op = node.op, .inputs = node.inputs, .attrs = std::move(attrs), .origin = origin};
+  std::vector<TensorType> types;
+  for (size_t i = 0; i < node.inputs.size(); ++i) types.push_back(x.input(i).type());
+  infer(types, extended);
+  node.attrs = std::move(extended.attrs);
+  node.outputs = std::move(extended.outputs);
+  Exprs outputs;
+  for (uint32_t i = 0; i < node.outputs.size(); ++i) outputs.emplace_back(this, Value{id, i});
+  return outputs;
+}
+
 size_t Builder::node_count() const { return state_->nodes.size(); }
 const Node& Builder::node(uint32_t id) const { return state_->nodes[id]; }
 

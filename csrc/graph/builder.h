@@ -86,6 +86,9 @@ class Builder {
   Expr constant(ConstantPtr constant);
   // Copies a closed concrete graph in, with `arguments` for its parameters.
   Exprs inline_graph(const Graph& graph, const Exprs& arguments);
+  // Gives the opaque node that made x attributes under which it has further outputs, and returns
+  // them all. References to the types of its outputs do not last through this.
+  Exprs extend(Expr x, Attrs attrs);
 
   size_t node_count() const;
   const Node& node(uint32_t id) const;

@@ -1,4 +1,5 @@
-// The closed graphs inside `cond` and `while` nodes. Input i + 1 of the node is their parameter i.
+// The closed graphs inside `cond`, `while` and `loop` nodes. Their parameters stand for the node's
+// inputs, less the predicate that the first two begin with.
 #pragma once
 
 #include "graph/graph.h"

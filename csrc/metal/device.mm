@@ -71,6 +71,9 @@ class MetalDevice final : public Device {
     return metal::supports_op(node, inputs, {macos_});
   }
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
+    if (graph.producer(graph.results[0]).is("put")) {
+      return guarded([&] { return put_step(native_, graph); });
+    }
     if (graph.producer(graph.results[0]).is("argwhere")) {
       return guarded([&] { return argwhere_step(graph); });
     }

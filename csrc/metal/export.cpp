@@ -24,7 +24,7 @@ Lowered lower_for_oldest(const Graph& concrete) {
     return package_supports(node, inputs) ||
            (needs_host(node) && runs_on_host(node, inputs, package_supports));
   };
-  return lower(concrete, stays_whole, {});
+  return lower(concrete, stays_whole, {.unrolls = true, .has_runtime = false});
 }
 
 // Those of regions too.

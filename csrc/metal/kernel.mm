@@ -6,6 +6,7 @@
 
 #include "graph/constant.h"
 #include "metal/support.h"
+#include "passes/in_place.h"
 
 namespace mg::metal {
 namespace {
@@ -23,6 +24,20 @@ using namespace metal;
 kernel void copy_bytes(device uchar* to [[buffer(0)]], const device uchar* from [[buffer(1)]],
                        constant uint* count [[buffer(2)]], uint gid [[thread_position_in_grid]]) {
   if (gid < count[0]) to[gid] = from[gid];
+}
+)";
+
+// It follows a definition of `word`. The table has the fields of a PutLayout.
+constexpr const char* kPutSource = R"(
+kernel void put(const device uint* indices [[buffer(0)]], const device word* updates [[buffer(1)]],
+                device word* x [[buffer(2)]], constant long* table [[buffer(3)]],
+                uint gid [[thread_position_in_grid]]) {
+  const uint outer = uint(table[0]), length = uint(table[1]);
+  const uint count = uint(table[2]), inner = uint(table[3]);
+  const uint row = gid / inner;
+  if (row >= outer * count) return;
+  const uint index = min(indices[row % count], length - 1);
+  x[(row / count * length + index) * inner + gid % inner] = updates[gid];
 }
 )";
 
@@ -185,6 +200,18 @@ std::unique_ptr<Step> kernel_step(id<MTLDevice> device, const KernelLaunch& laun
     return compile_pipeline(device, launch.source, launch.entry, options.fast_math);
   });
   return std::make_unique<KernelStep>(device, std::static_pointer_cast<Pipeline>(pipeline), launch);
+}
+
+std::unique_ptr<Step> put_step(id<MTLDevice> device, const Graph& graph) {
+  const PutLayout at(graph);
+  const char* word = at.word_bytes == 4 ? "uint" : at.word_bytes == 2 ? "ushort" : "uchar";
+  const KernelLaunch launch = {
+      .source = text("#include <metal_stdlib>\nusing namespace metal;\ntypedef ", word, " word;",
+                     kPutSource),
+      .entry = "put",
+      .table = {at.outer, at.length, at.count, at.inner},
+      .grid = {size_t(at.outer * at.count * at.inner), 1, 1}};
+  return kernel_step(device, launch, {});
 }
 
 void copy_bytes(CommandEncoder& encoder, Address to, Address from, size_t nbytes) {

@@ -198,7 +198,9 @@ bool fits_one_array(int64_t rows, int64_t columns) {
 bool is_safe_recurrent(const Query& query) {
   const Shape& sequence = query.inputs[0].shape;
   const TensorType& weights = query.inputs[1];
-  return has_short_sides(weights) && fits_one_array(sequence[0] * sequence[1], weights.shape[0]);
+  constexpr int64_t kMostSteps = 65536;  // as for the other axes that it has been wrong past (B57)
+  return sequence[0] <= kMostSteps && has_short_sides(weights) &&
+         fits_one_array(sequence[0] * sequence[1], weights.shape[0]);
 }
 
 bool is_safe_attention(const Query& query) {

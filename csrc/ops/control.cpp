@@ -1,4 +1,6 @@
 // Branches, loops and checks. docs/primitives.md gives the forms of `cond` and `while`.
+#include "ops/control.h"
+
 #include <algorithm>
 
 #include "graph/expr.h"
@@ -8,9 +10,6 @@
 
 namespace mg {
 namespace {
-
-// A differentiated loop is unrolled, up to this many nodes.
-constexpr int64_t kMaxUnrolledNodes = 1'000'000;
 
 void expect_predicate(const Rule& r, const TensorType& type) {
   if (type.is_compatible({DType::Bool})) return;
@@ -90,7 +89,7 @@ Exprs cond_gradient(Vjp& s) {
   return grads;
 }
 
-// `trips`, if present, is how often the body runs.
+// `trips`, if present, is how often the body runs. Specialisation then makes it a `loop`.
 void while_rule(Rule& r) {
   const RegionPtr body = checked_region(r, "body");
   if (r.attrs.has("trips")) r.attrs.integer("trips");
@@ -98,43 +97,8 @@ void while_rule(Rule& r) {
             "the body must return a predicate and at least one carry");
   expect_predicate(r, body->type(body->results[0]));
   for (size_t i = 1; i < body->results.size(); ++i) {
-    add_common_output(r, i - 1, r.type(i), body->type(body->results[i]),
-                      "the body must keep the shapes and types of what it carries");
+    add_carried_output(r, i - 1, r.type(i), body->type(body->results[i]));
   }
-}
-
-// With the loops inside it unrolled too, unless they carry nothing that has a gradient.
-double unrolled_size(const Graph& graph) {
-  double size = static_cast<double>(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    const bool is_unrolled = node.is("while") && node.attrs.has("trips") &&
-                             std::any_of(node.outputs.begin(), node.outputs.end(),
-                                         [](const TensorType& t) { return is_inexact(t.dtype); });
-    const int64_t times = is_unrolled ? std::max<int64_t>(node.attrs.integer("trips"), 1) : 1;
-    for (const Attr& attr : node.attrs.all()) {
-      const auto* region = dynamic_cast<const Graph*>(attr.object.get());
-      if (region) size += static_cast<double>(times) * unrolled_size(*region);
-    }
-  }
-  return size;
-}
-
-Exprs unroll(Call& c) {
-  if (!c.attrs.has("trips")) return {};
-  const RegionPtr body = c.attrs.object<Graph>("body");
-  const int64_t trips = c.attrs.integer("trips");
-  const double size = unrolled_size(*body);
-  if (static_cast<double>(trips) * size > kMaxUnrolledNodes) {
-    fail(ErrorKind::Value, "gradients: a loop of ", trips, " steps of ", size,
-         " ops is past the limit of ", kMaxUnrolledNodes, " ops in a differentiated loop");
-  }
-  Exprs state = operands_of(c.inputs);
-  for (int64_t trip = 0; trip < trips; ++trip) {
-    const Exprs next = c.builder.inline_graph(*body, state);
-    std::copy(next.begin() + 1, next.end(), state.begin());
-  }
-  state.resize(c.outputs.size());
-  return state;
 }
 
 void check_rule(Rule& r) {
@@ -157,10 +121,15 @@ Exprs drop_passing_check(Call& c) {
 
 }  // namespace
 
+void add_carried_output(Rule& r, size_t index, const TensorType& initial, const TensorType& next) {
+  add_common_output(r, index, initial, next,
+                    "the body must keep the shapes and types of what it carries");
+}
+
 Ops control_ops() {
   return {
       {"cond(then, else)", cond_rule, kOpaque, simplify_cond, nullptr, cond_gradient},
-      {"while(body, trips)", while_rule, kOpaque, nullptr, unroll},
+      {"while(body, trips)", while_rule, kOpaque | kKeepsPrecision},
       // check(value, bad; kind, message): the value; the run fails if any of `bad` is true.
       {.name = "check(kind, message)",
        .rule = check_rule,

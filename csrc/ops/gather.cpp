@@ -129,6 +129,12 @@ Exprs simplify_scatter(Call& c) {
     return {scatter(c[0], broadcast_to(indices, shape), updates, axis, combine)};
   }
   if (combine == "set") return {};
+  // Where no updates meet, the forms below need not pass over all of x.
+  if (combine == "add" && c[1].extent(axis) == 1 && (is_half(c.dtype()) || is_complex(c.dtype()))) {
+    const bool is_one_value = c[0].is("broadcast_to") && c[0].input(0).size() == 1;
+    const Expr old = is_one_value ? reshape(c[0].input(0), {}) : gather(c[0], c[1], axis);
+    return {scatter(c[0], c[1], old + c[2], axis, "set")};
+  }
   if (is_half(c.dtype()) && (combine == "add" || combine == "multiply")) {
     return {cast(scatter(widened(c[0]), c[1], widened(c[2]), axis, combine), c.dtype())};
   }
@@ -166,6 +172,24 @@ Exprs scatter_gradient(Vjp& s) {
   const Expr ties = scatter(counted(stayed), at, counted(won), axis, "add");
   const Expr share = widened(g) / cast(ties, compute_type(x.dtype()));
   return {where(stayed, share, 0), {}, where(won, gather(share, at, axis), 0)};
+}
+
+void put_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.require(r.dtype(1) == DType::Int32 && r.dtype(2) == r.dtype(),
+            "needs int32 indices, and updates of the tensor's type");
+  r.output(r.dtype());
+  r.set_shape(r.shape());
+  TensorType wanted = r.type(0);
+  wanted.shape[indexed_axis(r)] = r.shape_of_rank(1, 1)[0];
+  r.require(wanted.is_compatible(r.type(2)), "the updates must have shape ", wanted.shape);
+}
+
+Exprs decompose_put(Call& c) {
+  Shape line(c[0].rank(), 1);
+  line[c.attrs.integer("axis")] = c[1].size();
+  return c.builder.add("scatter_along_axis", {c[0], reshape(c[1], line), c[2]},
+                       c.attrs.with({"combine", "set"}).with({"mode", "clip"}));
 }
 
 void wrap_index_rule(Rule& r) {
@@ -208,6 +232,9 @@ Ops gather_ops() {
        }},
       {"scatter_along_axis(axis, combine, mode, last_wins)", scatter_rule, 0, simplify_scatter,
        nullptr, scatter_gradient},
+      // put(x, indices, updates; axis): x with the updates where `take` would read. The runtime
+      // writes them into the memory of x if that is not needed again.
+      {"put(axis)", put_rule, kKeepsPrecision, nullptr, decompose_put},
       // wrap_index(indices; extent, mode, axis): as int32 in 0..extent-1. `axis` is for the error.
       {"wrap_index(extent, mode, axis)", wrap_index_rule, 0, expand_wrap_index},
   };

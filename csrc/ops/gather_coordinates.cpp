@@ -193,6 +193,13 @@ Exprs decompose_dynamic_slice(Call& c) {
   return {reshape(take(strip.x, strip.positions, 1), c.shape())};
 }
 
+Exprs dynamic_slice_gradient(Vjp& s) {
+  Exprs inputs = s.inputs;
+  inputs[0] = s.grad();
+  inputs.insert(inputs.begin(), full_like(s[0], 0));
+  return {apply("dynamic_update_slice", inputs)};
+}
+
 void dynamic_update_rule(Rule& r) {
   r.expect_inputs(2, SIZE_MAX);
   r.output(r.common_dtype(kAnyDType, 0, 1));
@@ -229,7 +236,7 @@ Ops gather_coordinates_ops() {
       // dynamic_slice(x, starts...; shape) and dynamic_update_slice(x, update, starts...): a
       // negative start counts from the end, and then each is clamped so that the window fits.
       {"dynamic_slice(shape)", dynamic_slice_rule, kKeepsPrecision, simplify_dynamic_slice,
-       decompose_dynamic_slice},
+       decompose_dynamic_slice, dynamic_slice_gradient},
       {"dynamic_update_slice", dynamic_update_rule, kKeepsPrecision, simplify_dynamic_update,
        decompose_dynamic_update},
   };

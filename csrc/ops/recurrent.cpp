@@ -1,13 +1,11 @@
 // One layer and one direction of an RNN, LSTM or GRU, with PyTorch's order of gates.
 #include "ops/recurrent.h"
 #include "graph/expr.h"
+#include "graph/loop.h"
 #include "graph/rule.h"
 
 namespace mg {
 namespace {
-
-// A decomposition holds every step.
-constexpr int64_t kMostSteps = 1 << 16;
 
 void recurrent_rule(Rule& r) {
   const std::string cell = r.choice("cell", {"tanh", "relu", "lstm", "gru"});
@@ -17,7 +15,7 @@ void recurrent_rule(Rule& r) {
   r.output(r.common_dtype(kFloats));
   const Shape x = r.shape_of_rank(kSequence, 3), w = r.shape_of_rank(kInputWeights, 2),
               u = r.shape_of_rank(kHiddenWeights, 2);
-  r.require(x[0] != 0 && x[0] <= kMostSteps, "a sequence must have 1 to ", kMostSteps, " steps");
+  r.require(x[0] != 0, "a sequence must have 1 or more steps");
   r.same_extent(x[2], w[1], "the input's features and the columns of weight_ih");
   int64_t batch = x[1], width = u[1];
   for (size_t state = kHidden; state < r.input_count(); ++state) {
@@ -46,55 +44,29 @@ Exprs decompose_recurrent(Call& c) {
   // A GRU resets part of its hidden bias, which therefore cannot join the input's.
   const Expr bias = kind == "gru" ? c[kInputBias] : c[kInputBias] + c[kHiddenBias];
   const Expr projected = matmul(c[kSequence], transpose(c[kInputWeights], {1, 0})) + bias;
-  const Expr recurrence = transpose(c[kHiddenWeights], {1, 0});
-  Exprs steps = c.builder.add("split_steps", {projected});
-  Expr hidden = c[kHidden], cell = kind == "lstm" ? c[kCell] : Expr{};
-  for (size_t i = 0; i < steps.size(); ++i) {
-    Expr& step = steps[c.attrs.flag("reverse") ? steps.size() - 1 - i : i];
-    const Expr fed_back = matmul(hidden, recurrence);
-    if (kind == "gru") {
-      const Expr own = fed_back + c[kHiddenBias];
-      const Expr reset = sigmoid(gate(step, 0) + gate(own, 0));
-      const Expr candidate = tanh(gate(step, 2) + reset * gate(own, 2));
-      hidden = candidate + sigmoid(gate(step, 1) + gate(own, 1)) * (hidden - candidate);
-    } else if (kind == "lstm") {
-      const Expr gates = fed_back + step;
-      cell = sigmoid(gate(gates, 1)) * cell + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
-      hidden = sigmoid(gate(gates, 3)) * tanh(cell);
-    } else {
-      hidden = apply(kind, fed_back + step);
-    }
-    step = hidden;
+  Builder body;
+  body.origin = c.builder.origin;
+  OpenLoop loop(c.builder, body);
+  loop.length = c[kSequence].extent(0);
+  loop.reverse = c.attrs.flag("reverse");
+  const Expr step = loop.slice(projected), hidden = loop.carry(c[kHidden]);
+  const Expr fed_back = matmul(hidden, loop.capture(transpose(c[kHiddenWeights], {1, 0})));
+  if (kind == "gru") {
+    const Expr own = fed_back + loop.capture(c[kHiddenBias]);
+    const Expr reset = sigmoid(gate(step, 0) + gate(own, 0));
+    const Expr candidate = tanh(gate(step, 2) + reset * gate(own, 2));
+    loop.next = {candidate + sigmoid(gate(step, 1) + gate(own, 1)) * (hidden - candidate)};
+  } else if (kind == "lstm") {
+    const Expr gates = fed_back + step;
+    const Expr cell = sigmoid(gate(gates, 1)) * loop.carry(c[kCell]) +
+                      sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
+    loop.next = {sigmoid(gate(gates, 3)) * tanh(cell), cell};
+  } else {
+    loop.next = {apply(kind, fed_back + step)};
   }
-  const Expr sequence = apply("join_steps", steps);
-  return cell ? Exprs{sequence, cell} : Exprs{sequence};
-}
-
-void split_rule(Rule& r) {
-  r.expect_inputs(1);
-  const Shape x = r.shape_of_rank(0, 3);
-  r.require(x[0] >= 1 && x[0] <= kMostSteps, "needs a known number of steps");
-  for (int64_t step = 0; step < x[0]; ++step) {
-    r.output(r.dtype());
-    r.set_shape({x[1], x[2]}, step);
-  }
-}
-
-Exprs decompose_split(Call& c) {
-  Exprs steps;
-  for (int64_t step = 0; step < c[0].extent(0); ++step) {
-    steps.push_back(reshape(slice(c[0], 0, step, 1), c.shape()));
-  }
-  return steps;
-}
-
-void join_rule(Rule& r) {
-  r.output(r.dtype());
-  const Shape step = r.shape_of_rank(0, 2);
-  for (size_t i = 1; i < r.input_count(); ++i) {
-    r.require(r.type(i) == r.type(0), "the steps must have one shape and type");
-  }
-  r.set_shape({static_cast<int64_t>(r.input_count()), step[0], step[1]});
+  loop.stacked = {loop.next[0]};
+  const Exprs outputs = loop.close();
+  return kind == "lstm" ? Exprs{outputs[2], outputs[1]} : Exprs{outputs[1]};
 }
 
 }  // namespace
@@ -104,12 +76,6 @@ Ops recurrent_ops() {
       // recurrent(x, weight_ih, weight_hh, bias_ih, bias_hh, h[, c]; cell, reverse): x is (steps,
       // batch, features). Gives every step's h, in the order of x, and for an LSTM the final c.
       {"recurrent(cell, reverse)", recurrent_rule, 0, nullptr, decompose_recurrent},
-      // Each is the other's gradient. That of a slice per step would cost the whole sequence each.
-      {"split_steps", split_rule, kKeepsPrecision, nullptr, decompose_split,
-       [](Vjp& s) { return Exprs{apply("join_steps", s.grads)}; }},
-      {"join_steps", join_rule, kKeepsPrecision, nullptr,
-       [](Call& c) { return Exprs{reshape(concatenate(c.inputs, 0), c.shape())}; },
-       [](Vjp& s) { return s.builder.add("split_steps", s.grads); }},
   };
 }
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "graph/region.h"
+#include "graph/loop.h"
 #include "passes/program.h"
 
 namespace mg {
@@ -127,7 +127,7 @@ std::vector<bool> size_parameters(const Graph& graph) {
     for (const auto& [name, region] : regions_of(node)) {
       const std::vector<bool> inner = size_parameters(*region);
       for (size_t i = 0; i < inner.size(); ++i) {
-        if (inner[i]) needed[node.inputs[i + 1].node] = true;
+        if (inner[i]) needed[node.inputs[node.inputs.size() - inner.size() + i].node] = true;
       }
     }
   }
@@ -227,7 +227,7 @@ ClosedRegions close_regions(const Graph& recorded, uint32_t first_node, const Va
 }
 
 std::vector<std::pair<std::string, RegionPtr>> regions_of(const Node& node) {
-  if (node.is("while")) return {{"body", node.attrs.object<Graph>("body")}};
+  if (is_loop(node)) return {{"body", node.attrs.object<Graph>("body")}};
   if (!node.is("cond")) return {};
   return {{"then", node.attrs.object<Graph>("then")}, {"else", node.attrs.object<Graph>("else")}};
 }

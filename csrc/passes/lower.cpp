@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "graph/expr.h"
-#include "graph/region.h"
 #include "ops/sorting.h"
+#include "passes/counted_loops.h"
+#include "passes/in_place.h"
 #include "passes/program.h"
 
 namespace mg {
@@ -51,8 +52,9 @@ Expr first_fault(Expr earlier, Expr later) {
 class Lowerer {
  public:
   Lowerer(const SupportsOp& supports_op, const LowerOptions& options) : options_(options) {
-    supports_op_ = [&supports_op](const Node& node, const std::vector<TensorType>& inputs) {
-      if (node.is("check") || node.is("cond") || node.is("while") || node.is("kernel")) return true;
+    supports_op_ = [this, &supports_op](const Node& node, const std::vector<TensorType>& inputs) {
+      if (node.is("put")) return options_.has_runtime;
+      if (node.is("check") || node.is("cond") || is_loop(node) || node.is("kernel")) return true;
       return supports_op(node, inputs);
     };
   }
@@ -60,8 +62,10 @@ class Lowerer {
   // The graph gains a last result, its status, if it adds to `faults`.
   Graph lower(const Graph& concrete, const std::vector<std::pair<size_t, size_t>>& guarded) {
     Graph graph = decomposed(concrete);
+    if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_loop))
+      graph = with_loops_shaped(graph);
     const bool is_done = std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
-      return node.is("check") || node.is("cond") || node.is("while") || node.is("argwhere");
+      return node.is("check") || node.is("cond") || is_loop(node) || node.is("argwhere");
     });
     if (is_done) return graph;
 
@@ -71,7 +75,7 @@ class Lowerer {
     Exprs results = rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& inputs) {
       if (node.is("check")) return lower_check(node, inputs, status);
       if (node.is("cond")) return lower_cond(node, inputs, status);
-      if (node.is("while")) return lower_while(node, inputs, status);
+      if (is_loop(node)) return lower_loop(builder, node, inputs, status);
       if (node.is("argwhere")) return Exprs{argwhere_of_exact_count(inputs[0], node)};
       return builder.add(*node.op, inputs, node.attrs);
     });
@@ -94,6 +98,34 @@ class Lowerer {
       return options_.check_nan ? add_checking_constants_too(builder, n, in)
                                 : builder.add(*n.op, in, n.attrs);
     }));
+  }
+
+  // Chooses the form of each loop, before its body is lowered. A check for NaN is made for each
+  // node that `decomposed` meets, so with those the turns stay in the body.
+  Graph with_loops_shaped(const Graph& graph) const {
+    Builder builder(supports_op_, options_.fold);
+    const auto translate = [&](const Node& node, const Exprs& inputs) {
+      if (is_loop(node) && options_.has_runtime) {
+        if (const RegionPtr body = body_with_puts(node)) {
+          return builder.add(*node.op, inputs, node.attrs.with({"body", body}));
+        }
+      }
+      if (node.is("loop") && options_.unrolls && !options_.check_nan) {
+        return add_in_blocks(builder, node, inputs);
+      }
+      return builder.add(*node.op, inputs, node.attrs);
+    };
+    const Graph shaped =
+        builder.finish(rebuild(builder, graph, parameters_like(builder, graph), translate));
+    return options_.has_runtime ? shaped : with_whiles(shaped);
+  }
+
+  Graph with_whiles(const Graph& graph) const {
+    const auto stays = [&](const Node& node, const std::vector<TensorType>& inputs) {
+      return !node.is("loop") && supports_op_(node, inputs);
+    };
+    Builder builder(stays, options_.fold);
+    return builder.finish(builder.inline_graph(graph, parameters_like(builder, graph)));
   }
 
   Exprs lower_check(const Node& node, const Exprs& inputs, Expr& status) {
@@ -127,27 +159,22 @@ class Lowerer {
   }
 
   // A body that can fail carries its status out as one more carry, and stops the loop.
-  Exprs lower_while(const Node& node, Exprs inputs, Expr& status) {
-    Builder& outer = inputs[0].builder();
-    const size_t carries = node.outputs.size();
-    Graph body = lower(*node.attrs.object<Graph>("body"), {});
-    const bool can_fail = body.results.size() > carries + 1;
-    if (can_fail) {
-      inputs.insert(inputs.begin() + 1 + carries, scalar(outer, 0, DType::Int32));
-      Builder builder(supports_op_, options_.fold);
-      Exprs parameters;
-      for (size_t i = 1; i < inputs.size(); ++i) {
-        const Expr parameter = builder.parameter(inputs[i].type());
-        if (i != 1 + carries) parameters.push_back(parameter);
-      }
-      Exprs results = builder.inline_graph(body, parameters);
-      results[0] = results[0] & equal(results.back(), 0);
-      body = builder.finish(results);
-    }
-    Exprs outputs =
-        outer.add("while", inputs, {{"body", std::make_shared<Graph>(std::move(body))}});
-    if (can_fail) status = first_fault(status, outputs[carries]);
-    outputs.resize(carries);
+  Exprs lower_loop(Builder& outer, Node node, const Exprs& inputs, Expr& status) {
+    const size_t carries = carry_count(node), known_faults = faults.size();
+    node.attrs.set({"body", std::make_shared<Graph>(lower(*node.attrs.object<Graph>("body"), {}))});
+    Builder body(supports_op_, options_.fold);
+    OpenLoop loop(outer, body, node, inputs);
+    if (faults.size() == known_faults) return loop.close();
+
+    const Expr fault = loop.stacked.back(), earlier = loop.carry(scalar(outer, 0, DType::Int32));
+    loop.stacked.pop_back();
+    loop.has_status = true;
+    Expr& continues = loop.predicate.inside;
+    loop.next.push_back(continues ? fault : first_fault(earlier, fault));
+    if (continues) continues = continues & equal(fault, 0);
+    Exprs outputs = loop.close();
+    status = first_fault(status, outputs[carries]);
+    outputs.erase(outputs.begin() + carries);
     return outputs;
   }
 

@@ -40,8 +40,8 @@ struct Fault {
 };
 
 struct Lowered {
-  // Only `parameter`, `constant`, `cond`, `while`, `kernel` and nodes that the backend supports. A
-  // result may be a parameter, a constant or a repeat; only such values are ever empty.
+  // Only `parameter`, `constant`, control flow, `put`, `kernel` and nodes that the backend
+  // supports. A result may be a parameter, a constant or a repeat; only such values are ever empty.
   Graph graph;
   // If not empty, `graph` has one more result, an int32 scalar: 0, or 1 + the index of the first
   // fault that happened.
@@ -50,7 +50,9 @@ struct Lowered {
 
 struct LowerOptions {
   bool check_nan = false;
-  bool fold = true;  // off while a folded constant is being evaluated
+  bool fold = true;         // off while a folded constant is being evaluated
+  bool unrolls = false;     // whether a small loop body holds several turns, as suits a GPU
+  bool has_runtime = true;  // off for a package, which gets neither `loop` nor `put`
   // Pairs of (result, parameter): on a fault that result is the parameter, unchanged.
   std::vector<std::pair<size_t, size_t>> guarded = {};
 };

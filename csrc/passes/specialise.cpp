@@ -1,11 +1,12 @@
 // Makes a recorded graph concrete for one set of argument shapes.
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <unordered_map>
 
 #include "graph/expr.h"
 #include "graph/gradient.h"
-#include "graph/region.h"
+#include "passes/counted_loops.h"
 #include "passes/patterns.h"
 #include "passes/program.h"
 
@@ -62,15 +63,26 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments);
 
 // Constants are passed by value, so that they fold inside; a loop's carries change and cannot be.
 RegionPtr resolve_region(const Node& node, const Graph& region, const Exprs& inputs) {
-  const size_t carries = node.is("while") ? region.results.size() - 1 : 0;
+  const size_t sliced = node.is("loop") ? node.attrs.integer("sliced") : 0;
+  const size_t carries = is_loop(node) ? carry_count(node) : 0;
+  const size_t first = inputs.size() - region.parameters.size();
   const std::vector<bool> is_size = size_parameters(region);
   std::vector<Argument> arguments;
   for (size_t i = 0; i < region.parameters.size(); ++i) {
-    const Expr input = inputs[i + 1];
-    arguments.push_back({input.type()});
-    if (i >= carries) arguments[i].value = is_size[i] ? force(input) : input.constant();
+    const Expr input = inputs[first + i];
+    Argument& argument = arguments.emplace_back(Argument{input.type()});
+    if (i >= carries + sliced) {
+      argument.value = is_size[i] ? force(input) : input.constant();
+    } else if (i >= carries) {
+      if (input.rank() == 0) fail(ErrorKind::Value, "a tensor that is scanned over needs an axis");
+      argument.type.shape.erase(argument.type.shape.begin());
+    }
   }
   return std::make_shared<Graph>(resolve(region, arguments));
+}
+
+bool can_wait(const Error& error) {
+  return error.kind == ErrorKind::Index || error.kind == ErrorKind::Value;
 }
 
 // Stands for a region that cannot be built for these shapes, and fails when it runs. Its results
@@ -105,17 +117,17 @@ std::vector<TensorType> result_types(const Graph& graph) {
 Exprs resolve_control(const Node& node, const Exprs& inputs, Attrs attrs) {
   Builder& builder = inputs[0].builder();
   const auto regions = regions_of(node);
-  const bool is_loop = node.is("while");
+  const bool repeats = node.is("while");
   if (double holds; is_uniform(inputs[0], holds)) {
-    if (is_loop && !holds) return Exprs(&inputs[1], &inputs[1] + node.outputs.size());
-    const char* name = is_loop ? "body" : holds ? "then" : "else";
+    if (repeats && !holds) return Exprs(&inputs[1], &inputs[1] + node.outputs.size());
+    const char* name = repeats ? "body" : holds ? "then" : "else";
     const RegionPtr taken = resolve_region(node, *attrs.object<Graph>(name), inputs);
     for (const auto& named : regions) attrs.set({named.first, taken});
     return builder.add(*node.op, inputs, std::move(attrs));
   }
   std::optional<std::pair<std::string, Error>> failed;
   std::vector<TensorType> types;
-  if (is_loop) {
+  if (repeats) {
     for (size_t i = 0; i <= node.outputs.size(); ++i) types.push_back(inputs[i].type());
   }
   for (const auto& [name, region] : regions) {
@@ -124,13 +136,52 @@ Exprs resolve_control(const Node& node, const Exprs& inputs, Attrs attrs) {
       types = result_types(*resolved);
       attrs.set({name, resolved});
     } catch (const Error& error) {
-      const bool can_wait = error.kind == ErrorKind::Index || error.kind == ErrorKind::Value;
-      if (failed || !can_wait) throw;
+      if (failed || !can_wait(error)) throw;
       failed = {name, error};
     }
   }
   if (failed) attrs.set({failed->first, failing_region(failed->second, inputs, types)});
   return builder.add(*node.op, inputs, std::move(attrs));
+}
+
+// The body of a loop that has no turns need not suit its inputs. What it would have stacked then
+// has the recorded shape, with 0 for an unknown extent.
+Exprs without_turns(Builder& builder, const Node& node, const Exprs& inputs) {
+  Exprs outputs(inputs.begin(), inputs.begin() + carry_count(node));
+  for (size_t i = outputs.size(); i < node.outputs.size(); ++i) {
+    Shape shape = node.outputs[i].ranked ? node.outputs[i].shape : Shape{0};
+    for (int64_t& extent : shape) extent = std::max<int64_t>(extent, 0);
+    outputs.push_back(full(builder, {node.outputs[i].dtype, shape}, 0));
+  }
+  return outputs;
+}
+
+Exprs resolve_counted(Builder& builder, Node node, const Exprs& inputs) {
+  const bool has_turns = node.attrs.integer("length") > 0;
+  if (!has_turns && node.outputs.size() == carry_count(node) && !node.attrs.integer("sliced")) {
+    return without_turns(builder, node, inputs);
+  }
+  try {
+    node.attrs.set({"body", resolve_region(node, *node.attrs.object<Graph>("body"), inputs)});
+  } catch (const Error& error) {
+    if (has_turns || !can_wait(error)) throw;
+    return without_turns(builder, node, inputs);
+  }
+  builder.add(*node.op, inputs, node.attrs);  // for its rule, which OpenLoop relies on
+  Builder body;
+  return OpenLoop(builder, body, node, inputs).close();
+}
+
+// The first release recorded a counted loop as a `while` with `trips`.
+Exprs resolve_trips(Builder& builder, Node node, const Exprs& inputs) {
+  Graph body = *node.attrs.object<Graph>("body");
+  body.results.erase(body.results.begin());
+  node.op = &op_named("loop");
+  node.attrs = {{"body", std::make_shared<Graph>(body.pruned())},
+                {"carries", node.outputs.size()},
+                {"sliced", 0},
+                {"length", node.attrs.integer("trips")}};
+  return resolve_counted(builder, std::move(node), {inputs.begin() + 1, inputs.end()});
 }
 
 // Resolves sizes and expands gradients. `watch` and `stop_gradient` stay, for outer gradients.
@@ -159,6 +210,11 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
           inputs[i] = found->second;
         }
         Attrs attrs = with_sizes(node, Exprs(all.begin() + inputs.size(), all.end()));
+        if (node.is("loop") || (node.is("while") && attrs.has("trips"))) {
+          Node sized = node;
+          sized.attrs = std::move(attrs);
+          return (node.is("loop") ? resolve_counted : resolve_trips)(builder, sized, inputs);
+        }
         if (!regions_of(node).empty()) return resolve_control(node, inputs, std::move(attrs));
         return builder.add(*node.op, inputs, std::move(attrs));
       }));
@@ -168,11 +224,19 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
 Graph without_markers(const Graph& graph) {
   Builder builder;
   const Exprs parameters = parameters_like(builder, graph);
+  const auto finished = [](const Graph& region) { return apply_patterns(without_markers(region)); };
+  const bool has_loops = std::any_of(graph.nodes.begin(), graph.nodes.end(), is_loop);
+  const auto needed = has_loops ? needed_values(graph) : std::unordered_set<uint64_t>{};
   return builder.finish(rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& in) {
     if (node.is("watch") || node.is("stop_gradient")) return in;
+    if (node.is("loop")) {
+      const auto id = static_cast<uint32_t>(&node - graph.nodes.data());
+      const auto is_needed = [&](uint32_t i) { return needed.contains(Value{id, i}.key()); };
+      return add_needed_part(builder, node, in, is_needed, finished);
+    }
     Attrs attrs = node.attrs;
     for (const auto& [name, region] : regions_of(node)) {
-      attrs.set({name, std::make_shared<Graph>(apply_patterns(without_markers(*region)))});
+      attrs.set({name, std::make_shared<Graph>(finished(*region))});
     }
     return builder.add(*node.op, in, std::move(attrs));
   }));

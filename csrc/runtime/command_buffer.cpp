@@ -85,11 +85,12 @@ void CommandBuffer::check_recordable(const Job& job, Hazards& earlier) const {
   const Lock lock = lock_runtime();
   job.check_sources();
   job.ticket->queue = this;
-  if (job.is_host_driven() || !job.find_blockers(earlier, {}).empty()) {
-    fail(ErrorKind::Runtime,
-         "a command buffer whose handle is in use cannot hold cond, while_loop or a step on the "
-         "host, or pass a staged "
-         "array from one run to the next; use TensorData on its device, or another command buffer");
+  if (job.must_wait() || !job.find_blockers(earlier, {}).empty()) {
+    fail(
+        ErrorKind::Runtime,
+        "a command buffer whose handle is in use cannot hold cond, while_loop, a loop of a million "
+        "ops or a step on the host, or pass a staged "
+        "array from one run to the next; use TensorData on its device, or another command buffer");
   }
 }
 
@@ -101,6 +102,7 @@ void CommandBuffer::encode_now(Job& job) {
     queue->submit(moves);
   }
   job.wait_for_memory();
+  job.is_recorded_natively = true;
   job.encode(*batch_.encoder);
 }
 

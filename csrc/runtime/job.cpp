@@ -268,6 +268,7 @@ void Job::encode(Encoder& encoder) {
   is_encoded_ = true;
   try {
     Execution execution{*context_, encoder, leases_};
+    execution.may_commit = !is_recorded_natively;
     const CancellationScope scope([this] { ticket->check_wanted(); });
     // A variable already counts as being in its new home, so not even an exit stops its move.
     const bool is_move = !plan_ && !before_.empty();

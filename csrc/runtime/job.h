@@ -65,6 +65,7 @@ class Job {
   bool uses_variables() const { return !variables_.empty(); }
   bool is_encoded() const { return is_encoded_; }
   bool is_host_driven() const { return plan_ && plan_->region.is_host_driven; }
+  bool must_wait() const { return plan_ && plan_->region.must_wait; }
   bool is_brief() const { return !plan_ || plan_->is_brief; }
   // The memory that it keeps alive while it waits.
   size_t held_bytes() const { return held_bytes_; }
@@ -73,7 +74,8 @@ class Job {
   std::vector<EventValue> waits, signals;
   // False if the host still has results to copy, its own or earlier ones, when the device is done.
   bool signals_natively = false;
-  std::shared_ptr<Profile> profile;  // if set, steps are timed and no variable changes
+  bool is_recorded_natively = false;  // into a command buffer that only the caller may commit
+  std::shared_ptr<Profile> profile;   // if set, steps are timed and no variable changes
 
  private:
   // Who touches the memory: the host before encoding, the device, or the host afterwards.

@@ -54,7 +54,7 @@ void Plan::note_run_time(double seconds) const {
 PlanPtr make_plan(Context& context, const Program& program, const std::vector<Argument>& arguments,
                   const Options& options) {
   const Stopwatch clock;
-  LowerOptions lowering{.check_nan = options.check_nan};
+  LowerOptions lowering{.check_nan = options.check_nan, .unrolls = !context.is_cpu};
   for (size_t i = 0; i < program.assigned.size(); ++i) {
     lowering.guarded.emplace_back(program.target_count + i,
                                   program.feed_count + program.assigned[i]);

@@ -7,12 +7,6 @@
 namespace mg {
 namespace {
 
-void copy(Execution& execution, Binding to, Binding from, size_t nbytes) {
-  const bool is_in_place = to.memory == from.memory && to.offset == from.offset;
-  if (nbytes == 0 || is_in_place) return;
-  execution.encoder.copy(to, from, nbytes);
-}
-
 // Steps that run again, as in a loop, add to their earlier time.
 void profile(Execution& execution, Step& step, Bindings inputs, Bindings outputs) {
   std::vector<StepTime>& times = *execution.times;
@@ -29,50 +23,31 @@ void profile(Execution& execution, Step& step, Bindings inputs, Bindings outputs
   }
 }
 
-// Waits for the device.
-bool read_predicate(Execution& execution, Binding predicate) {
-  finish(execution.encoder);
-  check_cancelled();
-  uint8_t value = 0;
-  execution.context.device.download(&value, predicate, 1);
-  return value != 0;
-}
-
-void run_while(Execution& execution, const Stage& stage, Bindings inputs, Bindings outputs) {
-  const size_t carries = outputs.size();
-  std::vector<Binding> parameters(inputs.begin() + 1, inputs.end());
-  // Turns write to these two sets in alternation, and the second has the loop's outputs.
-  std::vector<Binding> next{execution.lease(1)}, after_next{next[0]};
-  for (size_t i = 0; i < carries; ++i) {
-    const bool stays = stage.is_invariant[i];
-    next.push_back(stays ? parameters[i] : execution.lease(stage.output_bytes[i]));
-    after_next.push_back(stays ? parameters[i] : outputs[i]);
-  }
-  const size_t outer_leases = execution.leases.size();
-  ++execution.loop_depth;
-  for (Binding predicate = inputs[0]; read_predicate(execution, predicate); predicate = next[0]) {
-    execution.leases.resize(outer_leases);
-    stage.regions[0].encode(execution, parameters, next);
-    std::copy(next.begin() + 1, next.end(), parameters.begin());
-    next.swap(after_next);
-  }
-  --execution.loop_depth;
-  for (size_t i = 0; i < carries; ++i) {
-    copy(execution, outputs[i], parameters[i], stage.output_bytes[i]);
-  }
+void run_step(Execution& execution, Step& step, Bindings inputs, Bindings outputs) {
+  if (execution.times) return profile(execution, step, inputs, outputs);
+  step.encode(execution.encoder, inputs, outputs);
 }
 
 void run_stage(Execution& execution, const Stage& stage, Bindings inputs, Bindings outputs) {
   switch (stage.kind) {
-    case Stage::Kind::Step:
-      if (execution.times) return profile(execution, *stage.step, inputs, outputs);
-      return stage.step->encode(execution.encoder, inputs, outputs);
-    case Stage::Kind::Copy: return copy(execution, outputs[0], inputs[0], stage.output_bytes[0]);
+    case Stage::Kind::Step: return run_step(execution, *stage.step, inputs, outputs);
+    case Stage::Kind::Copy: return execution.copy(outputs[0], inputs[0], stage.output_bytes[0]);
+    case Stage::Kind::Put:
+      execution.copy(outputs[0], inputs[0], stage.output_bytes[0]);
+      return run_step(execution, *stage.step, inputs.subspan(1), outputs);
     case Stage::Kind::Cond:
-      return stage.regions[read_predicate(execution, inputs[0]) ? 0 : 1].encode(
+      return stage.regions[execution.read_predicate(inputs[0]) ? 0 : 1].encode(
           execution, inputs.subspan(1), outputs);
-    case Stage::Kind::While: return run_while(execution, stage, inputs, outputs);
+    case Stage::Kind::While: return encode_while(execution, stage, inputs, outputs);
+    case Stage::Kind::Counted: return encode_counted(execution, stage, inputs, outputs);
   }
+}
+
+// Whether the output may be bound to the same memory as the input in this slot.
+bool takes_over(const Stage& stage, size_t output, size_t slot) {
+  const bool is_copy = stage.kind == Stage::Kind::Copy || stage.kind == Stage::Kind::Put;
+  return (is_copy || output < stage.is_in_place.size()) &&
+         stage.inputs[stage.first_carry + output] == slot;
 }
 
 }  // namespace
@@ -82,12 +57,57 @@ Binding Execution::lease(size_t nbytes) {
   return {leases.emplace_back(Buffer::allocate(context, nbytes))->memory()};
 }
 
+void Execution::copy(Binding to, Binding from, size_t nbytes) {
+  const bool is_in_place = to.memory == from.memory && to.offset == from.offset;
+  if (nbytes > 0 && !is_in_place) encoder.copy(to, from, nbytes);
+}
+
+bool Execution::read_predicate(Binding predicate) {
+  // With a command buffer to commit, the wait also covers what others have put on the queue.
+  encoder.handle();
+  finish(encoder);
+  check_cancelled();
+  uint8_t value = 0;
+  context.device.download(&value, predicate, 1);
+  return value != 0;
+}
+
+// The latest is tried first, so that each turn of a loop gets the same buffers.
+Binding Loans::take(size_t nbytes) {
+  if (nbytes == 0) return {};
+  auto& spare = execution_.spare;
+  const auto found = std::find_if(spare.rbegin(), spare.rend(),
+                                  [&](const auto& loan) { return loan.first == nbytes; });
+  if (found == spare.rend()) return taken_.emplace_back(nbytes, execution_.lease(nbytes)).second;
+  taken_.push_back(*found);
+  spare.erase(std::next(found).base());
+  return taken_.back().second;
+}
+
+bool Region::can_overwrite(size_t parameter, size_t result) const {
+  bool is_written = false;
+  for (const Stage& stage : stages_) {
+    const auto reads = std::count(stage.inputs.begin(), stage.inputs.end(), parameter);
+    const auto output =
+        std::find(stage.outputs.begin(), stage.outputs.end(), parameter_count_ + result);
+    const bool writes = output != stage.outputs.end();
+    if (reads > 0 && is_written) return false;
+    if (reads > 0 && writes &&
+        (reads > 1 || !takes_over(stage, output - stage.outputs.begin(), parameter))) {
+      return false;
+    }
+    is_written |= writes;
+  }
+  return true;
+}
+
 void Region::encode(Execution& execution, Bindings parameters, Bindings results) const {
   if (is_one_step_) return run_stage(execution, stages_[0], parameters, results);
-  std::vector<Binding> locals;
-  for (const Local& local : locals_) {
-    locals.push_back(local.constant ? Binding{local.constant->memory()}
-                                    : execution.lease(local.nbytes));
+  Loans loans(execution);
+  BindingList locals(locals_.size());
+  for (size_t i = 0; i < locals_.size(); ++i) {
+    const Local& local = locals_[i];
+    locals[i] = local.constant ? Binding{local.constant->memory()} : loans.take(local.nbytes);
   }
   const auto bound_to = [&](size_t slot) {
     if (slot < parameters.size()) return parameters[slot];

@@ -24,15 +24,35 @@ struct Execution {
   Encoder& encoder;
   std::vector<BufferPtr>& leases;          // kept until the device is done
   std::vector<StepTime>* times = nullptr;  // if set, each step is waited for and timed
+  bool may_commit = true;                  // false in a native command buffer of the caller's
   int loop_depth = 0;
+  std::vector<std::pair<size_t, Binding>> spare = {};  // leases that were given back, with sizes
 
   Binding lease(size_t nbytes);
+  // Does nothing if the two are the same.
+  void copy(Binding to, Binding from, size_t nbytes);
+  // Waits for the device.
+  bool read_predicate(Binding predicate);
+};
+
+// Leases that later stages may use again once this ends, since a device runs them in order.
+class Loans {
+ public:
+  explicit Loans(Execution& execution) : execution_(execution) {}
+  Loans(const Loans&) = delete;
+  ~Loans() { execution_.spare.insert(execution_.spare.end(), taken_.rbegin(), taken_.rend()); }
+
+  Binding take(size_t nbytes);
+
+ private:
+  Execution& execution_;
+  std::vector<std::pair<size_t, Binding>> taken_;
 };
 
 class Region;
 
 struct Stage {
-  enum class Kind { Step, Copy, Cond, While };
+  enum class Kind { Step, Copy, Put, Cond, While, Counted };
 
   Kind kind = Kind::Step;
   std::vector<uint32_t> inputs;  // slots
@@ -40,19 +60,34 @@ struct Stage {
   std::vector<size_t> output_bytes;
   std::unique_ptr<Graph> graph;  // what `step` was made from, which keeps its constants alive
   std::unique_ptr<Step> step;
-  std::vector<Region> regions;     // then and else, or a loop's body
-  std::vector<bool> is_invariant;  // per carry of a loop
+  std::vector<Region> regions;  // then and else, or a loop's body
+
+  // For loops.
+  size_t first_carry = 0;            // among the inputs
+  std::vector<bool> is_in_place;     // per carry: whether one buffer serves all turns
+  std::vector<size_t> sliced_bytes;  // of a row, per sliced input
+  int64_t length = 0;
+  int64_t turns_in_batch = 1;
+  bool reverse = false;
+  bool has_status = false;
 };
+
+void encode_while(Execution& execution, const Stage& stage, Bindings inputs, Bindings outputs);
+void encode_counted(Execution& execution, const Stage& stage, Bindings inputs, Bindings outputs);
 
 class Region {
  public:
   // Compiles a closed, lowered graph.
   Region(Context& context, const Graph& graph, const CompileOptions& options);
 
-  // A result may be bound to the parameter that it returns; otherwise nothing written overlaps.
+  // Nothing written overlaps, except where can_overwrite allows it.
   void encode(Execution& execution, Bindings parameters, Bindings results) const;
 
+  // Whether a result may be bound to the same memory as a parameter.
+  bool can_overwrite(size_t parameter, size_t result) const;
+
   bool is_host_driven = false;  // encode() commits and waits
+  bool must_wait = false;       // and it cannot do without
   bool has_kernels = false;
   size_t resident_bytes = 0;
   size_t value_bytes = 0;  // of all its values: a rough measure of its work
@@ -66,6 +101,8 @@ class Region {
     BufferPtr constant = {};
   };
 
+  size_t parameter_count_;
+  double cost_ = 0;  // of encoding it once, in nodes
   std::vector<Stage> stages_;
   std::vector<Local> locals_;
   std::vector<ConstantPtr> constants_;

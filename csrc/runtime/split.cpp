@@ -1,8 +1,10 @@
 // Splits a lowered graph into stages, at the nodes that the runtime drives.
+#include <algorithm>
 #include <numeric>
 #include <unordered_map>
 
 #include "passes/host_fallback.h"
+#include "passes/in_place.h"
 #include "runtime/host_step.h"
 #include "runtime/region.h"
 
@@ -11,6 +13,14 @@ namespace {
 
 // What a node costs to keep, in the plan and in the backend's form of it.
 constexpr size_t kBytesPerNode = 512;
+
+// The cost of encoding is counted in nodes. A loop commits when it has encoded a batch, which
+// bounds the commands and the scratch memory that a command buffer holds (B78).
+constexpr double kBatchCost = 4096;
+constexpr double kStageCost = 4;
+constexpr double kCostOfByte = kBatchCost / (256 << 20);
+// A caller's native command buffer cannot be committed in batches, and takes no more than this.
+constexpr double kMostUncommittedCost = 256 * kBatchCost;
 
 bool is_leaf(const Node& node) { return node.is("parameter") || node.is("constant"); }
 
@@ -30,18 +40,21 @@ class Region::Splitter {
       : region_(region), context_(context), graph_(graph), options_(options) {}
 
   void split() {
+    find_views();
     group_nodes();
     const size_t first_result = graph_.parameters.size();
     for (size_t i = 0; i < first_result; ++i) slots_[graph_.parameters[i].key()] = i;
     for (size_t i = 0; i < graph_.results.size(); ++i) {
-      const Value result = graph_.results[i];
+      const Value result = source_of(graph_.results[i]);
       if (!is_leaf(graph_.producer(result))) slots_.emplace(result.key(), first_result + i);
     }
+    share_result_slots();
     expiring_.resize(groups_.size());
     for (size_t i = 0; i < groups_.size(); ++i) add_stage(i);
     for (size_t i = 0; i < graph_.results.size(); ++i)
       add_copy(graph_.results[i], first_result + i);
     region_.resident_bytes += graph_.nodes.size() * kBytesPerNode;
+    region_.cost_ += kStageCost * region_.stages_.size();
   }
 
  private:
@@ -56,7 +69,24 @@ class Region::Splitter {
 
   bool is_driven(const Node& node) const {
     if (node.is("cond")) return !context_.device.supports_op(node, input_types(node));
-    return node.is("while") || node.is("kernel");
+    return is_loop(node) || node.is("put") || node.is("kernel");
+  }
+
+  // Around loops and puts, a reshape of a value that has a slot is only another name for the slot.
+  void find_views() {
+    const auto overwrites = [](const Node& node) { return is_loop(node) || node.is("put"); };
+    if (std::none_of(graph_.nodes.begin(), graph_.nodes.end(), overwrites)) return;
+    for (uint32_t id = 0; id < graph_.nodes.size(); ++id) {
+      if (!graph_.nodes[id].is("reshape")) continue;
+      const Value source = source_of(graph_.nodes[id].inputs[0]);
+      const Node& producer = graph_.producer(source);
+      if (producer.is("parameter") || overwrites(producer)) views_[id] = source;
+    }
+  }
+
+  Value source_of(Value value) const {
+    const auto found = views_.find(value.node);
+    return found == views_.end() ? value : found->second;
   }
 
   bool is_on_host(const Node& node) const {
@@ -73,7 +103,7 @@ class Region::Splitter {
     bool is_open = false, was_on_host = false;
     for (uint32_t id = 0; id < graph_.nodes.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      if (!is_live[id]) continue;
+      if (!is_live[id] || views_.contains(id)) continue;
       for (const TensorType& type : node.outputs) region_.value_bytes += type.nbytes();
       if (is_leaf(node)) continue;
       const bool is_alone = is_driven(node) || node.is("argwhere");
@@ -83,11 +113,32 @@ class Region::Splitter {
       was_on_host = on_host;
       groups_.back().push_back(id);
       group_of[id] = groups_.size() - 1;
-      for (const Value input : node.inputs) {
+      for (const Value given : node.inputs) {
+        const Value input = source_of(given);
         if (group_of[input.node] != group_of[id]) last_use_[input.key()] = group_of[id];
       }
     }
-    for (const Value result : graph_.results) last_use_[result.key()] = kToTheEnd;
+    for (const Value result : graph_.results) last_use_[source_of(result).key()] = kToTheEnd;
+  }
+
+  // A value that is overwritten on its way to a result is in that result's slot from the start.
+  void share_result_slots() {
+    for (size_t group = groups_.size(); group-- > 0;) {
+      const uint32_t id = groups_[group][0];
+      const Node& node = graph_.nodes[id];
+      for (uint32_t i = 0; i < node.outputs.size(); ++i) {
+        const std::optional<size_t> input = overwritten_input(node, i);
+        if (!input || !slots_.contains(Value{id, i}.key())) continue;
+        const Value old = source_of(node.inputs[*input]);
+        const auto is_old = [&](Value value) { return source_of(value) == old; };
+        if (is_leaf(graph_.producer(old)) || last_use_.at(old.key()) != group ||
+            std::count_if(node.inputs.begin(), node.inputs.end(), is_old) > 1) {
+          continue;
+        }
+        const uint32_t slot = slots_.at(Value{id, i}.key());
+        slots_.emplace(old.key(), slot);
+      }
+    }
   }
 
   uint32_t add_local(Local local) {
@@ -96,6 +147,7 @@ class Region::Splitter {
   }
 
   uint32_t input_slot(Value value) {
+    value = source_of(value);
     const auto [entry, is_new] = slots_.try_emplace(value.key());
     if (!is_new) return entry->second;
     if (graph_.type(value).size() == 0) return entry->second = add_local({});
@@ -122,9 +174,12 @@ class Region::Splitter {
     Stage stage = drives ? driven_stage(group) : compiled_stage(group);
     if (stage.step) region_.resident_bytes += stage.step->resident_bytes();
     for (const Region& inner : stage.regions) {
-      region_.is_host_driven = true;
+      region_.is_host_driven |= inner.is_host_driven;
+      region_.must_wait |= inner.must_wait;
+      region_.has_kernels |= inner.has_kernels;
       region_.resident_bytes += inner.resident_bytes;
     }
+    region_.is_host_driven |= region_.must_wait;
     region_.stages_.push_back(std::move(stage));
     spare_slots_.insert(expiring_[group].begin(), expiring_[group].end());
   }
@@ -143,6 +198,7 @@ class Region::Splitter {
     };
     for (const uint32_t id : groups_[group]) {
       Node node = graph_.nodes[id];
+      region_.cost_ += 1 + kCostOfByte * double(node.outputs[0].nbytes());
       for (Value& input : node.inputs) {
         const auto [entry, is_new] = inside.try_emplace(input.key());
         if (is_new) entry->second = bring_in(input);
@@ -158,7 +214,7 @@ class Region::Splitter {
       }
     }
     const bool on_host = is_on_host(graph_.nodes[groups_[group][0]]);
-    region_.is_host_driven |= on_host;
+    region_.must_wait |= on_host;
     stage.step = on_host ? make_host_step(context_.device, part, options_)
                          : context_.device.compile(part, options_);
     return stage;
@@ -172,23 +228,59 @@ class Region::Splitter {
     for (uint32_t i = 0; i < node.outputs.size(); ++i) add_output(stage, {id, i}, group);
     if (node.is("cond")) {
       stage.kind = Stage::Kind::Cond;
+      region_.must_wait = true;
       stage.regions.emplace_back(context_, *node.attrs.object<Graph>("then"), options_);
       stage.regions.emplace_back(context_, *node.attrs.object<Graph>("else"), options_);
-    } else if (node.is("while")) {
-      const auto body = node.attrs.object<Graph>("body");
-      stage.kind = Stage::Kind::While;
-      stage.regions.emplace_back(context_, *body, options_);
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        stage.is_invariant.push_back(body->results[i + 1] == body->parameters[i]);
-      }
+      region_.cost_ += std::max(stage.regions[0].cost_, stage.regions[1].cost_);
+    } else if (is_loop(node)) {
+      add_body(stage, node);
+    } else if (node.is("put")) {
+      stage.kind = Stage::Kind::Put;
+      stage.step = put_step(node);
     } else {
       stage.step = kernel_step(node);
     }
     return stage;
   }
 
+  void add_body(Stage& stage, const Node& loop) {
+    const Graph graph = with_reads_first(*loop.attrs.object<Graph>("body"));
+    const Region& body = stage.regions.emplace_back(context_, graph, options_);
+    const size_t carries = carry_count(loop);
+    stage.first_carry = first_carry(loop);
+    for (size_t i = 0; i < carries; ++i) {
+      stage.is_in_place.push_back(body.can_overwrite(i, stage.first_carry + i));
+    }
+    stage.kind = loop.is("while") ? Stage::Kind::While : Stage::Kind::Counted;
+    if (loop.is("while")) {
+      region_.must_wait = true;
+      return;
+    }
+    stage.length = loop.attrs.integer("length");
+    stage.reverse = loop.attrs.flag("reverse");
+    stage.has_status = loop.attrs.flag("status");
+    for (int64_t i = 0; i < loop.attrs.integer("sliced"); ++i) {
+      stage.sliced_bytes.push_back(graph.type(graph.parameters[carries + i]).nbytes());
+    }
+    const size_t rows = stage.sliced_bytes.size() + loop.outputs.size() - carries;
+    const double turn_cost = body.cost_ + double(rows), length = double(stage.length);
+    stage.turns_in_batch = std::max<int64_t>(kBatchCost / std::max(turn_cost, 1.0), 1);
+    region_.cost_ += length * turn_cost;
+    region_.value_bytes += std::min<double>(length * double(body.value_bytes), kMaxBytes);
+    region_.is_host_driven |= stage.length > stage.turns_in_batch;
+    region_.must_wait |= length * turn_cost > kMostUncommittedCost;
+  }
+
+  std::unique_ptr<Step> put_step(Node node) const {
+    Graph alone;
+    for (Value& input : node.inputs) input = alone.add_parameter(graph_.type(input));
+    alone.results = {{alone.add_unchecked(std::move(node))}};
+    return context_.device.compile(alone, options_);
+  }
+
   std::unique_ptr<Step> kernel_step(const Node& node) {
     region_.has_kernels = true;
+    region_.cost_ += kCostOfByte * double(node.outputs[0].nbytes());
     const auto kernel = node.attrs.object<KernelDefinition>("kernel");
     return kernel->prepare(context_, node, input_types(node), options_);
   }
@@ -208,6 +300,7 @@ class Region::Splitter {
   Context& context_;
   const Graph& graph_;
   const CompileOptions& options_;
+  std::unordered_map<uint32_t, Value> views_;  // by node, the value that it reshapes
   std::vector<Group> groups_;
   std::unordered_map<uint64_t, size_t> last_use_;  // of values that leave their group
   std::unordered_map<uint64_t, uint32_t> slots_;
@@ -215,7 +308,8 @@ class Region::Splitter {
   std::multimap<size_t, uint32_t> spare_slots_;
 };
 
-Region::Region(Context& context, const Graph& graph, const CompileOptions& options) {
+Region::Region(Context& context, const Graph& graph, const CompileOptions& options)
+    : parameter_count_(graph.parameters.size()) {
   Splitter(*this, context, graph, options).split();
   if (stages_.size() != 1 || stages_[0].inputs.size() != graph.parameters.size()) return;
   std::vector<uint32_t> slots = stages_[0].inputs,

@@ -34,11 +34,10 @@ DERIVED = {
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
     "householder_product": "qr",
-    "join_steps": "recurrent",
     "max_pool_grad": "max_pool",
+    "put": "scatter_along_axis",
     "slice": "index",
     "slice_update": "index_update",
-    "split_steps": "recurrent",
     "watch": "gradients",
 }
 # Only saved files hold these, and the tests of the file format run them.

@@ -66,10 +66,21 @@ def test_a_first_run_with_little_data_and_much_work(g):
 
 def test_compiling(g, interrupted):
     x = g.placeholder((-1,))
-    slopes = mg.gradients(mg.fori_loop(0, x.shape[0], lambda i, c: mg.sin(c) * x, x).sum(), [x])
-    exe = g.compile([x], slopes[0], device="cpu")
-    interrupted(lambda timeout: exe(np.zeros(100_000, np.float32), timeout=timeout))
-    assert exe([0.0], timeout=PATIENCE).tolist() == [0]
+    slope = mg.tanh(x * mg.sin(x))
+    for _ in range(40):  # each order has several times the ops of the last, unless x is empty
+        (slope,) = mg.gradients(slope.sum(), [x])
+    exe = g.compile([x], slope, device="cpu")
+    interrupted(lambda timeout: exe(np.ones(3, np.float32), timeout=timeout))
+    assert exe([], timeout=PATIENCE).shape == (0,)
+
+
+def test_a_counted_loop(g, device, interrupted):
+    x = g.placeholder((-1,))
+    exe = g.compile(
+        [x], mg.fori_loop(0, x.shape[0] * 10**12, lambda i, c: c + x.sum(), 1.0), device=device
+    )
+    interrupted(lambda timeout: exe([1.0], timeout=timeout))
+    assert exe([], timeout=PATIENCE) == 1
 
 
 def test_cancel_stops_a_loop_and_frees_its_queue(g, device):

@@ -120,13 +120,13 @@ def test_only_small_unpickled_models_are_remembered(g, monkeypatch):
     assert remembered() is None
 
 
-def test_nested_loops_past_the_limit_are_refused_before_any_is_unrolled(g):
+def test_the_gradient_of_nested_loops_is_refused_if_its_residuals_are_past_the_limit(g):
     x = g.placeholder(())
 
     def nested(depth, value):
         if depth == 0:
             return mg.sin(value)
-        return mg.fori_loop(0, 1000, lambda i, carried: nested(depth - 1, carried), value)
+        return mg.fori_loop(0, 2000, lambda i, carried: nested(depth - 1, carried), value)
 
-    with pytest.raises(ValueError, match="past the limit of 1000000"):
+    with pytest.raises(ValueError, match="gradient of fori_loop.*too large"):
         g.run({x: 1}, mg.gradients(nested(3, x), [x]), device="cpu", timeout=60)

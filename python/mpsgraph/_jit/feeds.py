@@ -18,7 +18,16 @@ from .._graph.tensor import NativeType, Tensor
 from .._runtime.device import DeviceLike
 
 # Their values do not follow from their inputs alone.
-_NOT_IN_PRELUDE = ("placeholder", "parameter", "variable", "cond", "while", "gradients", "kernel")
+_NOT_IN_PRELUDE = (
+    "placeholder",
+    "parameter",
+    "variable",
+    "cond",
+    "while",
+    "loop",
+    "gradients",
+    "kernel",
+)
 
 
 class Feeds(NamedTuple):

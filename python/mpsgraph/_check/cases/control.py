@@ -4,11 +4,12 @@ import numpy as np
 
 import mpsgraph as mg
 
+from ..._base.trees import flatten, unflatten
 from . import case, refusal, sample, torch, torch_case
 
 
 class Plain:
-    """jax.lax's definitions of the three."""
+    """jax.lax's definitions."""
 
     @staticmethod
     def cond(pred, true_fun, false_fun, *operands):
@@ -25,6 +26,19 @@ class Plain:
         for i in range(int(lower), int(upper)):
             value = body_fun(i, value)
         return value
+
+    @staticmethod
+    def scan(f, carry, xs=None, length=None, reverse=False):
+        leaves, structure = flatten(xs)
+        rows = [None] * (len(leaves[0]) if leaves else length)
+        for i in range(len(rows))[:: -1 if reverse else 1]:
+            carry, y = f(carry, unflatten(structure, [leaf[i] for leaf in leaves]))
+            rows[i], outputs = flatten(y)
+        return carry, unflatten(outputs, [stacked(column) for column in zip(*rows, strict=True)])
+
+
+def stacked(rows):
+    return np.stack(rows) if isinstance(rows[0], np.ndarray | np.generic) else torch.stack(rows)
 
 
 def same(label, function, *inputs, **options):

@@ -41,7 +41,7 @@ from .watch import (
     is_dispatched,
 )
 
-_CONTROL_FLOW = (ops.cond, ops.while_loop, ops.fori_loop)
+_CONTROL_FLOW = (ops.cond, ops.while_loop, ops.fori_loop, ops.scan)
 
 
 class Proxy:

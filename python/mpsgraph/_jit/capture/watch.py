@@ -38,7 +38,7 @@ CREATORS = (
 )
 SCIPY_FUNCTIONS = ("log_softmax", "logsumexp", "softmax")
 SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_")
-REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "while_loop")
+REPLACEABLE = (*CREATORS, *SCIPY_FUNCTIONS, "cond", "fori_loop", "gradients", "scan", "while_loop")
 MISSING = object()
 
 _IMMUTABLE = (float, FunctionType, BuiltinFunctionType, type, type(np.sum), np.ufunc)
