@@ -7,6 +7,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings/bindings.h"
 #include "bindings/executable.h"
 #include "bindings/gil.h"
@@ -33,15 +35,20 @@ auto describe_feeds(const ProgramHandle& handle) {
   return feeds;
 }
 
-// The feeds with these shapes, then the variables as they are now.
-std::vector<Argument> arguments_of(const Program& program, const Shapes& shapes,
-                                   bool reads_every_variable) {
+std::vector<Argument> feed_arguments(const Program& program, const Shapes& shapes) {
   if (shapes.size() != program.feed_count) fail(ErrorKind::Value, "each feed needs one shape");
   std::vector<Argument> arguments;
   for (const std::optional<Shape>& shape : shapes) {
     const DType dtype = program.graph.type(program.graph.parameters[arguments.size()]).dtype;
     arguments.push_back({{dtype, shape.value_or(Shape{}), shape.has_value()}});
   }
+  return arguments;
+}
+
+// The feeds with these shapes, then the variables as they are now.
+std::vector<Argument> arguments_of(const Program& program, const Shapes& shapes,
+                                   bool reads_every_variable) {
+  std::vector<Argument> arguments = feed_arguments(program, shapes);
   std::vector<const Array*> wanted;
   std::vector<size_t> places;
   for (const auto& payload : program.variables) {
@@ -69,17 +76,12 @@ std::vector<std::string> find_obstacles(const ProgramHandle& handle, const Shape
   });
 }
 
-// Gives the feed that each input takes, the outputs' types, and what each status stands for.
-auto write_package(const BoundExecutable& executable, Context& context, const Shapes& shapes,
-                   const std::string& path, const std::string& platform,
-                   const std::string& minimum_os) {
-  const WithoutGil released;
-  context.check_usable();
-  const Lowered lowered = compute_interruptibly([program = executable.program, shapes] {
-    return metal::lower_for_package(*program, arguments_of(*program, shapes, true));
-  });
-  const Ints inputs = context.device.export_package(lowered.graph, executable.options.compile,
-                                                    {path, platform, minimum_os});
+// The parameter that each input takes, the outputs' types, and what each status stands for.
+using Written = std::tuple<Ints, std::vector<Spec>, std::vector<std::string>>;
+
+Written write_package(const Lowered& lowered, Context& context, const CompileOptions& options,
+                      const PackageOptions& package) {
+  const Ints inputs = context.device.export_package(lowered.graph, options, package);
   std::vector<Spec> outputs;
   for (const Value result : lowered.graph.results) {
     outputs.emplace_back(name_of(lowered.graph.type(result).dtype),
@@ -87,7 +89,37 @@ auto write_package(const BoundExecutable& executable, Context& context, const Sh
   }
   std::vector<std::string> faults;
   for (const Fault& fault : lowered.faults) faults.push_back(fault.message);
-  return std::tuple(inputs, outputs, faults);
+  return {inputs, outputs, faults};
+}
+
+// A package for each set of shapes, all from one reading of the variables. Also gives the index
+// and the value of each variable that is assigned.
+auto write_packages(const BoundExecutable& executable, Context& context,
+                    const std::vector<Shapes>& sets, const std::vector<std::string>& paths,
+                    const std::string& platform, const std::string& minimum_os) {
+  const auto program = executable.program;
+  std::vector<Argument> arguments;
+  std::vector<Written> written;
+  {
+    const WithoutGil released;
+    context.check_usable();
+    arguments = compute_interruptibly(
+        [program, shapes = sets.at(0)] { return arguments_of(*program, shapes, true); });
+    for (const Shapes& shapes : sets) {
+      const std::vector<Argument> feeds = feed_arguments(*program, shapes);
+      std::copy(feeds.begin(), feeds.end(), arguments.begin());
+      const Lowered lowered = compute_interruptibly(
+          [program, arguments] { return metal::lower_for_package(*program, arguments); });
+      written.push_back(write_package(lowered, context, executable.options.compile,
+                                      {paths.at(written.size()), platform, minimum_os}));
+    }
+  }
+  std::vector<std::tuple<size_t, nb::bytes>> state;
+  for (const size_t index : program->assigned) {
+    const Constant& value = *arguments[program->feed_count + index].value;
+    state.emplace_back(index, nb::bytes(value.bytes().get(), value.type().nbytes()));
+  }
+  return std::tuple(written, state);
 }
 
 }  // namespace
@@ -95,7 +127,7 @@ auto write_package(const BoundExecutable& executable, Context& context, const Sh
 void bind_export(nb::module_& module) {
   module.def("describe_feeds", &describe_feeds);
   module.def("metal_obstacles", &find_obstacles);
-  module.def("write_package", &write_package);
+  module.def("write_packages", &write_packages);
 }
 
 }  // namespace mg

@@ -1,6 +1,8 @@
 #include "metal/export.h"
 
 #include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "graph/region.h"
 #include "metal/support.h"
@@ -66,12 +68,20 @@ bool can_specialise(const Program& program, const std::vector<Argument>& argumen
   return true;
 }
 
-Graph frozen(const Program& program, const std::vector<Argument>& arguments) {
+// The variables that are only read become constants. The assigned ones stay parameters.
+Graph frozen(const Program& program, std::vector<Argument> arguments) {
   Builder builder;
+  std::unordered_map<size_t, Expr> parameters;
+  for (size_t i = 0; i < program.feed_count + program.assigned.size(); ++i) {
+    const size_t first = program.feed_count;
+    const size_t place = i < first ? i : first + program.assigned[i - first];
+    parameters.emplace(place, builder.parameter(arguments[place].type));
+    arguments[place].value = nullptr;
+  }
   Exprs inputs;
-  for (const Argument& argument : arguments) {
-    const bool is_feed = inputs.size() < program.feed_count;
-    inputs.push_back(is_feed ? builder.parameter(argument.type) : builder.constant(argument.value));
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    inputs.push_back(parameters.contains(i) ? parameters.at(i)
+                                            : builder.constant(arguments[i].value));
   }
   return builder.finish(builder.inline_graph(specialise(program.graph, arguments), inputs));
 }
@@ -103,10 +113,6 @@ std::vector<std::string> obstacles(const Program& program, const std::vector<Arg
 }
 
 Lowered lower_for_package(const Program& program, const std::vector<Argument>& arguments) {
-  if (!program.assigned.empty()) {
-    fail(ErrorKind::Value, "export: a package's variables are frozen, but this executable assigns ",
-         "to one (as optimisers, random ops and batch_norm in training do)");
-  }
   for (const Node* node : all_nodes(program.graph)) {
     if (!node->is("kernel")) continue;
     fail(ErrorKind::Value, "export: a package cannot hold a custom kernel: ", describe(*node));
@@ -122,7 +128,14 @@ Lowered lower_for_package(const Program& program, const std::vector<Argument>& a
          "hold up to order 1,024");
   }
   const auto is_empty = [](const TensorType& type) { return type.size() == 0; };
+  // An empty feed, such as a cache before the first token, is answered by now and is no input.
+  std::unordered_set<const Node*> left_out;
+  const std::vector<uint32_t> uses = lowered.graph.use_counts();
+  for (const Value parameter : lowered.graph.parameters) {
+    if (uses[parameter.node] == 0) left_out.insert(&lowered.graph.producer(parameter));
+  }
   for (const Node* node : all_nodes(lowered.graph)) {
+    if (left_out.contains(node)) continue;
     if (std::none_of(node->outputs.begin(), node->outputs.end(), is_empty)) continue;
     fail(ErrorKind::Value,
          "export: a package cannot hold an empty tensor: ", describe(*node));  // B5

@@ -277,12 +277,14 @@ def define_kernel(name: str, entry: str, metal: str, cuda: str, cpu: object | No
 def kernel_counts(arg: Payload, /) -> tuple[int, int]: ...
 def describe_feeds(arg: Program, /) -> list[tuple[str, str, list[int] | None, bool]]: ...
 def metal_obstacles(arg0: Program, arg1: Sequence[Sequence[int] | None], /) -> list[str]: ...
-def write_package(
+def write_packages(
     arg0: Executable,
     arg1: Context,
-    arg2: Sequence[Sequence[int] | None],
-    arg3: str,
+    arg2: Sequence[Sequence[Sequence[int] | None]],
+    arg3: Sequence[str],
     arg4: str,
     arg5: str,
     /,
-) -> tuple[list[int], list[tuple[str, list[int]]], list[str]]: ...
+) -> tuple[
+    list[tuple[list[int], list[tuple[str, list[int]]], list[str]]], list[tuple[int, bytes]]
+]: ...

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mpsgraph as mg
+from mpsgraph._base.types import DTYPES
 from mpsgraph._check.cases import sample
 
 needs_standin = pytest.mark.skipif(
@@ -18,10 +21,11 @@ def description(package):
     return json.loads(package.with_suffix(".json").read_text())
 
 
-def run_package(package, **feeds):
+def run_package(package, facts=None, /, **feeds):
     from standin.package import run
 
-    facts = description(package)
+    facts = facts or description(package)
+    package = package.with_name(facts["package"])
     inputs = {
         port["placeholder"]: np.asarray(feeds[port["name"]], port["dtype"]).reshape(port["shape"])
         for port in facts["inputs"]
@@ -84,7 +88,7 @@ def test_a_package_has_frozen_variables_and_its_own_order_b70_b72_b86(g, tmp_pat
     package = exe.export(tmp_path / "model", {"x": (3, 40)}, platform="ios", minimum_os="18")
     w.value = 0 * weights
 
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", package.name]
+    assert sorted(os.listdir(tmp_path)) == ["model.json", package.name, "model.swift"]
     assert manifest(package) == {"platform": "IOS", "minimum_os": "18.0.0"}
     feeds = {"x": sample((3, 40)), "scale": 2, "shift": sample((50,))}
     results = run_package(package, **feeds)
@@ -122,16 +126,15 @@ def test_a_package_has_only_ops_of_macos_14_b17(g, tmp_path):
 
 @needs_standin
 def test_a_refused_export_keeps_the_older_package(g, tmp_path):
-    x, v = g.placeholder((-1,), name="x"), g.variable(np.float32(0))
+    x = g.placeholder((-1,), name="x")
     size = g.placeholder((), mg.int32, name="size")
     exe = g.compile({x: mg.TensorSpec((2,), mg.float32)}, x + 1, device="metal")
     package = exe.export(tmp_path / "model.mpsgraphpackage")
-    assigning = g.compile([x], x, operations=[v.assign(x.sum())], device="metal")
     for export, reason in [
         (lambda: g.compile([x], x + 2, device="metal").export(package), "unknown extents"),
-        (lambda: assigning.export(package, [(2,)]), "assigns"),
         (lambda: g.compile([size], mg.arange(size), device="metal").export(package), "no size"),
         (lambda: exe.export(package, [(0,)]), "empty"),
+        (lambda: exe.export(package, [[(3,)], [(0,)]]), "empty"),
         (lambda: exe.export(package, platform="android"), "platform"),
         (lambda: exe.export(package, minimum_os="13.5"), "from 14.0"),
         (lambda: exe.export(package, minimum_os="new"), "a version"),
@@ -143,7 +146,7 @@ def test_a_refused_export_keeps_the_older_package(g, tmp_path):
     assert run_package(package, x=[1, 2])["output0"].tolist() == [2, 3]
     exe.export(package, [(1,)])
     assert run_package(package, x=[5])["output0"].tolist() == [6]
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 @needs_standin
@@ -165,3 +168,133 @@ def test_a_package_holds_an_inverse_but_no_step_on_the_host(g, tmp_path):
     results = run_package(g.compile([a], targets, device="metal").export(path), a=[[2, 1], [0, 4]])
     assert results["x"].tolist() == [0.25, 0.5]
     assert results["z"].tolist() == [[-0.5, 0.125], [0, -0.25]]
+
+
+def decoder(g):
+    """It has a cache that is fed back, and variables that are read, assigned, or both."""
+    new, past = g.placeholder((1, -1, 4), name="new"), g.placeholder((1, -1, 4), name="past")
+    gain = g.variable(np.float32(2), name="gain")
+    total = g.variable(np.zeros(4, np.float32), name="total")
+    steps, last = g.variable(np.int32(7), name="steps"), g.variable(np.float16([1, 2]), name="last")
+    present = mg.concatenate([past, new], 1)
+    y = mg.scaled_dot_product_attention(new, present, present) * gain + total + past.sum()
+    updates = [last.assign(y[0, 0, :2].astype("float16")), steps.assign(steps + 1)]
+    updates.append(total.assign(y.sum((0, 1))))
+    return g.compile([new, past], {"y": y, "present": present}, operations=updates, device="metal")
+
+
+PROMPT_AND_STEP = [{"new": (1, 3, 4), "past": (1, 0, 4)}, {"new": (1, 1, 4), "past": (1, 3, 4)}]
+
+
+@needs_standin
+def test_packages_for_several_shapes_carry_state_from_an_empty_cache(g, tmp_path):
+    exe = decoder(g)
+    assert exe.check("metal", PROMPT_AND_STEP) == []
+    package = exe.export(tmp_path / "chat", PROMPT_AND_STEP)
+    facts = description(package)
+    saved = package.with_name(facts["state_file"]).read_bytes()
+    state = {
+        port["name"]: np.zeros(port["shape"], port["dtype"])
+        if port["offset"] is None
+        else np.frombuffer(saved, port["dtype"], np.prod(port["shape"]), port["offset"])
+        for port in facts["state"]
+    }
+    assert len(saved) == 8 and sorted(state) == ["last", "steps", "total"]
+    assert state["last"].tolist() == [1, 2]
+    past = np.zeros((1, 0, 4), np.float32)
+    for each, count in zip([facts, *facts["other_shapes"]], (3, 1), strict=True):
+        new = sample((1, count, 4))
+        results, expected = run_package(package, each, new=new, past=past, **state), exe(new, past)
+        expected |= {name: g.variables[name].value for name in state}
+        for name, value in expected.items():
+            np.testing.assert_allclose(results[name], value, 1e-5, 1e-5)
+        past, state = results["present"], {name: results[name] for name in state}
+        for port in each["inputs"] + each["outputs"]:
+            assert (
+                port["name"] not in state or facts["state"][port["state"]]["name"] == port["name"]
+            )
+
+    source = package.with_suffix(".swift").read_text()
+    assert "class ChatModel" in source and "shapes: [[1, 3, 4], [1, 0, 4]]" in source
+    assert "func run(new _x0: Tensor<Float>, past _x1: Tensor<Float>)" in source
+    slots = ["new", "past", *(port["name"] for port in facts["state"])]
+    assert [slots[int(slot)] for slot in re.findall(r"slot: (\d+)", source)] == [
+        port["name"] for each in (facts, *facts["other_shapes"]) for port in each["inputs"]
+    ]
+    g.compile([], g.variables["gain"] * 2, device="metal").export(package)
+    assert sorted(os.listdir(tmp_path)) == ["chat.json", package.name, "chat.swift"]
+
+
+@needs_standin
+@pytest.mark.parametrize("name", ["chat.swift", "chat.state", "chat.shapes2.mpsgraphpackage"])
+def test_an_export_replaces_no_file_that_it_did_not_write(g, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FileExistsError, match=name):
+        decoder(g).export(tmp_path / "chat", PROMPT_AND_STEP)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@needs_standin
+def test_names_never_become_swift(g, tmp_path):
+    odd = '"); evil() /* \\(evil())\n$name é'
+    names = ["class", "Float", "float", "0", "_", odd]
+    feeds = [g.placeholder((2,), mg.int32, name=name) for name in names]
+    targets = {name: mg.take(x, x, name=odd) for name, x in zip(names, feeds, strict=True)}
+    package = g.compile(feeds, targets, device="metal").export(tmp_path / '3 "d')
+    source = package.with_suffix(".swift").read_text()
+    words = ["class_0", "float", "float_2", "value0", "value", "evil_evil_name"]
+    assert re.findall(r"public let (.*): Tensor<Int32>\n", source) == words
+    assert re.findall(r"(\w+) _x\d: ", source) == words and "class _3DModel {" in source
+    assert source.isascii() and "\\(evil" not in source
+    assert "evil(" in source and "evil(" not in re.sub(r'"[^"\n]*"', "", source)
+
+
+# Each of Apple's members in the wrapper, and its name in Objective-C, as the API table has it.
+SWIFT_NAMES = {
+    ".makeCommandQueue()": "MTLDevice newCommandQueue",
+    ".makeBuffer(length:": "MTLDevice newBufferWithLength:options:",
+    ".contents()": "MTLBuffer contents",
+    ".optimizationLevel": "MPSGraphCompilationDescriptor optimizationLevel",
+    ".waitUntilCompleted": "MPSGraphExecutableExecutionDescriptor waitUntilCompleted",
+    ".feedTensors": "MPSGraphExecutable feedTensors",
+    ".operation": "MPSGraphTensor operation",
+    ".name": "MPSGraphOperation name",
+    ".level0": "MPSGraphOptimization MPSGraphOptimizationLevel0",
+    ".storageModeShared": "MTLResourceOptions MTLResourceStorageModeShared",
+    ".run(": "MPSGraphExecutable "
+    "runWithMTLCommandQueue:inputsArray:resultsArray:executionDescriptor:",
+    "MPSGraphExecutable(package:": "MPSGraphExecutable "
+    "initWithMPSGraphPackageAtURL:compilationDescriptor:",
+    "MPSGraphTensorData(buffer, shape:": "MPSGraphTensorData initWithMTLBuffer:shape:dataType:",
+}
+SWIFTS_OWN = (
+    "append appendingPathComponent assumingMemoryBound baseAddress bindMemory bundleURL compactMap "
+    "copyBytes copyMemory count default enumerated fileExists first firstIndex isEmpty load lock "
+    "main map path reduce resourceURL self stride unlock withUnsafeBytes"
+)
+
+
+def test_the_wrapper_uses_only_what_apples_table_has_for_macos_14():
+    from mpsgraph._io import swift
+
+    api = json.loads((Path(__file__).parents[1] / "apple" / "api.json").read_text())
+    members = {
+        f"{entry['owner']} {entry.get('selector') or entry['name']}": entry
+        for kind in ("methods", "properties", "enum_values")
+        for entry in api[kind]
+    }
+    types = [
+        f"MPSDataType MPSDataType{case[0].upper()}{case[1:]}" for _, case in swift._TYPES.values()
+    ]
+    for name in [*SWIFT_NAMES.values(), *types]:
+        assert float(members[name].get("introduced") or 0) <= 14, name
+        assert not members[name].get("deprecated"), name
+    assert set(swift._TYPES) == {name for name, dtype in DTYPES.items() if not dtype.is_double}
+
+    code = re.sub(r"//.*", "", swift._TEMPLATE)
+    named = {entry["name"] for kind in ("containers", "enums", "functions") for entry in api[kind]}
+    assert set(re.findall(r"\b(?:MPS|MTL)\w+", code)) <= named
+    assert all(spelling in code for spelling in SWIFT_NAMES)
+    known = {*re.findall(r"(?:let|var) (\w+):", code), *SWIFTS_OWN.split()}
+    known |= set(re.findall(r"\.(\w+)", " ".join(SWIFT_NAMES)))
+    assert set(re.findall(r"\.([a-zA-Z]\w*)", code)) <= known

@@ -7,10 +7,11 @@ import errno
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .. import _core
 from .._base.shapes import Shape, TensorSpec, described
@@ -18,7 +19,8 @@ from .._graph.executable import Executable, FeedShapes
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
 from .._runtime.placement import first_double
-from . import atomic
+from . import atomic, swift
+from .package import Export, Package, Port
 
 _SUFFIX = ".mpsgraphpackage"
 # The first version of each platform that reads packages.
@@ -76,13 +78,27 @@ def _feeds(executable: Executable, shapes: FeedShapes) -> list[_Feed]:
     return feeds
 
 
+def _is_set(entry: Any) -> bool:
+    """Whether an entry of `shapes` is a whole set of them, and not one feed's shape."""
+    shapes = list, tuple, Shape, TensorSpec
+    is_list = isinstance(entry, list | tuple) and any(isinstance(x, shapes) for x in entry)
+    return is_list or isinstance(entry, Mapping)
+
+
+def _sets(shapes: FeedShapes) -> list[FeedShapes]:
+    are_several = isinstance(shapes, list | tuple) and shapes and all(map(_is_set, shapes))
+    return list(shapes or ()) if are_several else [shapes]
+
+
 def check(executable: Executable, device: Device | str, shapes: FeedShapes) -> list[str]:
     """See `Executable.check`."""
     if not re.fullmatch(r"metal(:[0-9]+)?", str(device)):
         raise ValueError(f"check knows the limits of 'metal' only, not of {str(device)!r}")
     if double := first_double(executable._program):
         return [f"{double}."]
-    return _core.metal_obstacles(executable._program, [f.shape for f in _feeds(executable, shapes)])
+    sets = [[feed.shape for feed in _feeds(executable, each)] for each in _sets(shapes)]
+    found = (text for each in sets for text in _core.metal_obstacles(executable._program, each))
+    return list(dict.fromkeys(found))
 
 
 def _version(text: str) -> tuple[int, ...]:
@@ -111,10 +127,6 @@ def output_names(executable: Executable) -> list[str]:
     return [f"output{index}" for index in range(executable._program.target_count)]
 
 
-def _port(name: str, dtype: str, shape: list[int] | None) -> dict[str, Any]:
-    return {"name": name, "shape": shape or [1], "dtype": dtype}  # a scalar is one element (B69)
-
-
 def _without_folder(fault: str) -> str:
     """A fault starts with its op and "(file:line): ", and the file's folder is private."""
     return re.sub(r" \(.*/([^/]*:\d+\): )", r" (\1", fault, count=1)
@@ -124,20 +136,37 @@ def _is_package_or_empty(path: Path) -> bool:
     return path.is_dir() and ((path / "manifest.plist").exists() or not any(path.iterdir()))
 
 
-def _check_replaceable(package: Path, description: Path) -> None:
-    """Only an earlier export may be in the way."""
+def _keep(path: Path, reason: str) -> NoReturn:
+    raise FileExistsError(errno.EEXIST, f"{reason}; export under another name", str(path))
+
+
+def _check_package(package: Path) -> None:
     if package.exists() and not _is_package_or_empty(package):
-        raise FileExistsError(errno.EEXIST, "It is not a package, so it is kept", str(package))
+        _keep(package, "It is not a package, so it is kept")
     if package.exists() and not os.access(package, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(package))
-    if not description.exists():
-        return
-    with contextlib.suppress(ValueError, TypeError, RecursionError):
-        facts = json.loads(description.read_bytes()) if description.is_file() else ()
-        if {"platform", "minimum_os", "inputs", "outputs", "faults"} <= set(facts):
-            return
-    reason = "The package's description would replace this other file; export under another name"
-    raise FileExistsError(errno.EEXIST, reason, str(description))
+
+
+def _check_wrapper(wrapper: Path) -> None:
+    if wrapper.exists() and not (wrapper.is_file() and wrapper.read_bytes().startswith(swift.MARK)):
+        _keep(wrapper, "The package's Swift wrapper would replace this other file")
+
+
+def _nth(package: Path, position: int) -> Path:
+    """The package for one of the sets of shapes."""
+    return package.with_suffix(f".shapes{position + 1}{_SUFFIX}") if position else package
+
+
+def _earlier_extras(package: Path) -> set[Path]:
+    """The further packages and the state that an earlier export under this name wrote."""
+    if not (description := package.with_suffix(".json")).exists():
+        return set()
+    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
+        facts = json.loads(description.read_bytes()) if description.is_file() else {}
+        if {"platform", "minimum_os", "inputs", "outputs", "faults"} <= facts.keys():
+            extras = {_nth(package, i + 1) for i in range(len(facts.get("other_shapes", ())))}
+            return extras | ({package.with_suffix(".state")} if facts.get("state_file") else set())
+    _keep(description, "The package's description would replace this other file")
 
 
 @contextlib.contextmanager
@@ -159,6 +188,56 @@ def _replacing(package: Path) -> Iterator[str]:
                 old.rename(target)
 
 
+def _fixed_sets(executable: Executable, shapes: FeedShapes) -> list[list[Port]]:
+    """The feeds for each distinct set of shapes."""
+    sets: list[list[Port]] = []
+    for each in _sets(shapes):
+        ports = []
+        for index, feed in enumerate(_feeds(executable, each)):
+            if feed.shape is None or -1 in feed.shape:
+                raise ValueError(
+                    f"export: a package has fixed shapes, but placeholder {feed.name or index!r} "
+                    "has unknown extents; give them in shapes="
+                )
+            ports.append(Port(feed.name or f"input{index}", feed.dtype, feed.shape))
+        sets += [ports] * (ports not in sets)
+    return sets
+
+
+def _contents(
+    executable: Executable, package: Path, sets: list[list[Port]], written: Any, assigned: Any
+) -> tuple[Export, list[bytes]]:
+    """What `_core.write_packages` reports, and the parts of the state's file."""
+    variables = {variable._state.id: variable for variable in executable.variables.values()}
+    program, ids = executable._program, executable._program.variable_ids
+    state, parts, size = [], [], 0
+    offsets: list[int | None] = []
+    for index, value in assigned:
+        variable = variables[ids[index]]
+        state.append(Port(variable.name, variable.dtype.name, list(variable.shape)))
+        is_zero = value.count(0) == len(value)
+        offsets.append(None if is_zero else size)
+        if not is_zero:
+            parts.append(value)
+            size += len(value)
+    names = [*output_names(executable), *(port.name for port in state), "status"]
+    packages = [
+        Package(
+            _nth(package, position).name,
+            [*feeds, *state],
+            order,
+            [Port(name, *spec) for name, spec in zip(names, outputs, strict=False)],
+            list(map(_without_folder, faults)),
+        )
+        for position, (feeds, (order, outputs, faults)) in enumerate(
+            zip(sets, written, strict=True)
+        )
+    ]
+    used = [i for i, (*_, is_used) in enumerate(_core.describe_feeds(program)) if is_used]
+    file = package.with_suffix(".state").name if parts else None
+    return Export(packages, used, program.feed_count, program.target_count, offsets, file), parts
+
+
 def export(
     executable: Executable,
     path: str | os.PathLike[str],
@@ -171,34 +250,44 @@ def export(
     if package.suffix != _SUFFIX:
         package = package.with_name(package.name + _SUFFIX)
     version = _deployment_target(platform, minimum_os)
-    feeds = _feeds(executable, shapes)
-    for index, feed in enumerate(feeds):
-        if feed.shape is None or -1 in feed.shape:
-            raise ValueError(
-                f"export: a package has fixed shapes, but placeholder {feed.name or index!r} has "
-                "unknown extents; give them in shapes="
-            )
+    sets = _fixed_sets(executable, shapes)
     device = executable.device if executable.device.kind == "metal" else Device("metal")
     executable._graph._placement.of_program(executable._program, device)  # refuses float64
 
-    description = package.with_suffix(".json")
-    _check_replaceable(package, description)
-    with atomic.writing(description) as file, _replacing(package) as new:
-        order, outputs, faults = _core.write_package(
-            executable, device._context, [f.shape for f in feeds], new, platform, version
+    stale, packages = _earlier_extras(package), [_nth(package, i) for i in range(len(sets))]
+
+    def claimed(extra: Path) -> Path:
+        if extra.exists() and extra not in stale:
+            _keep(extra, "The export would replace this other file")
+        stale.discard(extra)
+        return extra
+
+    for each in (package, *map(claimed, packages[1:])):
+        _check_package(each)
+    _check_wrapper(package.with_suffix(".swift"))
+    # Nothing takes an older file's place until all have been written.
+    with contextlib.ExitStack() as stack:
+
+        def write(target: Path, *parts: bytes) -> None:
+            file = files.enter_context(atomic.writing(target))
+            file.writelines(parts)
+            file.flush()
+
+        files = stack.enter_context(contextlib.ExitStack())
+        drafts = [stack.enter_context(_replacing(each)) for each in packages]
+        extents = [[port.shape for port in feeds] for feeds in sets]
+        written = _core.write_packages(
+            executable, device._context, extents, drafts, platform, version
         )
-        names = output_names(executable) + (["status"] if faults else [])
-        facts = {
-            "platform": platform,
-            "minimum_os": version,
-            "inputs": [
-                _port(feeds[i].name or f"input{i}", feeds[i].dtype, feeds[i].shape)
-                | {"placeholder": f"input{i}"}
-                for i in order
-            ],
-            "outputs": [_port(name, *spec) for name, spec in zip(names, outputs, strict=True)],
-            "faults": [_without_folder(fault) for fault in faults],
-        }
-        file.write(f"{json.dumps(facts, indent=2)}\n".encode())
-        file.flush()
+        contents, state = _contents(executable, package, sets, *written)
+        facts = {"platform": platform, "minimum_os": version, **contents.described()}
+        write(package.with_suffix(".json"), f"{json.dumps(facts, indent=2)}\n".encode())
+        write(package.with_suffix(".swift"), swift.wrapper(package.stem, contents).encode())
+        if state:
+            write(claimed(package.with_suffix(".state")), *state)
+    for extra in stale:
+        if extra.is_symlink() or extra.suffix == ".state":
+            extra.unlink(missing_ok=True)
+        elif _is_package_or_empty(extra):
+            shutil.rmtree(extra)
     return package

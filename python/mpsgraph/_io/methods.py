@@ -35,10 +35,11 @@ def export(
     platform: str = "macos",
     minimum_os: str | None = None,
 ) -> Path:
-    """Writes an `.mpsgraphpackage` for a Swift app, with a `.json` description beside it.
+    """Writes an `.mpsgraphpackage` for an app, with a `.swift` wrapper and a `.json` description.
 
-    `shapes` fixes the feeds' unknown extents: a list, or a dict keyed by placeholder or name.
-    Variables are frozen. It needs the Metal device, and returns the package's path.
+    `shapes` fixes the feeds' unknown extents: a list, or a dict keyed by placeholder or name. A
+    list of such sets gives a package for each. Variables that it assigns become inputs and outputs,
+    and the others are frozen. It needs the Metal device, and returns the first package's path.
     """
     from . import exporting
 

@@ -16,13 +16,13 @@ from ..._graph.tensor import Tensor
 from ...ops._compose import as_size, is_known
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
-_Converter = TypeVar("_Converter", bound=Callable[..., Any])
+Converter = TypeVar("Converter", bound=Callable[..., Any])
 
 
-def converts(*names: str) -> Callable[[_Converter], _Converter]:
+def converts(*names: str) -> Callable[[Converter], Converter]:
     """Registers the converter of these ops."""
 
-    def register(converter: _Converter) -> _Converter:
+    def register(converter: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(names, converter))
         return converter
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ._call import CONVERTERS, Call
+from ._call import CONVERTERS, Call, Converter
 
 
 class Only(NamedTuple):
@@ -48,7 +48,7 @@ SCHEMAS: dict[str, Schema] = {}
 
 def contributed(
     op: str, signature: str, domain: str = "com.microsoft", **attributes: Any
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+) -> Callable[[Converter], Converter]:
     """Registers the converter of an op whose signature is like "x bias !past -> y".
 
     The converter gets every input that is not refused, with None for one that the node leaves out.
@@ -57,7 +57,7 @@ def contributed(
     name = f"{domain}.{op}" if domain else op
     places = [place for place, role in enumerate(inputs) if not role.startswith("!")]
 
-    def register(converter: Callable[..., Any]) -> Callable[..., Any]:
+    def register(converter: Converter) -> Converter:
         def convert(call: Call, *given: Any) -> Any:
             taken = [given[place] if place < len(given) else None for place in places]
             return converter(dataclasses.replace(call, op=op), *given if "..." in inputs else taken)

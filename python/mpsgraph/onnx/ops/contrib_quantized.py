@@ -110,7 +110,8 @@ def scaled_product(call: Call, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     """The product of quantised matrices, in floats."""
     a_scale, b_scale, a_zero, b_zero, bias = rest
     total: Tensor = standard(call, "MatMulInteger", a, b, a_zero, b_zero)
-    return ops.astype(biased(total.astype("float32") * (a_scale * b_scale), bias), a_scale.dtype)
+    scale: Tensor = a_scale * b_scale
+    return biased(total.astype("float32") * scale, bias).astype(scale.dtype)
 
 
 @contributed("DynamicQuantizeMatMul", "A B b_scale b_zero bias -> Y")
