@@ -1,5 +1,6 @@
-"""`mpsgraph info`, `run`, `bench` and `show`."""
+"""`mpsgraph info`, `run`, `bench`, `show` and `export`."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import mpsgraph as mg
 import onnx
 from mpsgraph._base import limits
-from mpsgraph._cli import main
+from mpsgraph._cli import arrays, main, models
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 Y = np.array([1, 10, 100], np.float32)
@@ -118,7 +119,12 @@ class MakesAFolder:
         ("run x.npy", 1, "neither an ONNX model nor a saved executable"),
         ("run cut.onnx", 1, "truncated"),
         ("run cut.mpsgraph", 1, "truncated"),
-        ("run model.onnx x.npy", 1, "no input for 'y'; the model takes x (float32[?, 3]), y"),
+        ("run model.onnx x.npy", 1, "no input for 'y'; the model takes x (float32[N, 3]), y"),
+        ("show model.onnx --shape M=2", 1, "no input or extent is named 'M'"),
+        ("show model.onnx --shape N=2,3", 1, "takes one number"),
+        ("show model.onnx --shape N=2/3", 1, "only export"),
+        ("show model.onnx --shape N=2/3 --shape y=3/3/3", 1, "as many as the others"),
+        ("show model.mpsgraph --shape x=2,3", 1, "without --shape"),
         ("run model.onnx x.npy y.npy y.npy", 1, "too many"),
         ("run model.onnx z=x.npy", 1, "no input is named 'z'"),
         ("run model.onnx named.npz x=x.npy", 1, "twice"),
@@ -180,3 +186,48 @@ def test_names_do_not_control_the_terminal(cli, g):
     for line in ["show odd", "run odd x.npy", "run odd", "bench odd x.npy -d cpu --seconds 0.01"]:
         text = "".join(cli(line)[1:])
         assert "[2J" in text and text.replace("\n", "").isprintable()
+
+
+SPEECH = """
+<ir_version: 9, opset_import: ["": 18]>
+g (int64[B, T] ids, int64[B, "T + P + 1"] mask, int64[B] lengths, float[B, P] past)
+    => (float[?] sound) <int64 zero = {0}, int64 one = {1}> {
+    total = ReduceSum<keepdims = 0>(lengths) steps = Range(zero, total, one)
+    noise = RandomUniformLike<dtype = 1>(steps) kept = NonZero(noise) sound = Cast<to = 1>(kept)
+}
+"""
+
+
+@pytest.mark.parametrize("shapes", ["B=2 --shape T=7", "ids=2,7"])
+def test_a_shape_reaches_the_inputs_that_share_its_symbols(cli, shapes):
+    onnx.save(onnx.parser.parse_model(SPEECH), "speech.onnx")
+    status, out, err = cli(f"bench speech.onnx -d cpu --seconds 0.01 --profile --shape {shapes}")
+    assert (status, err) == (0, "")
+    assert re.findall(r"(\[.*\]), random", out) == ["[2, 7]", "[2, 9]", "[2]", "[2, 1]"]
+    assert re.search(r"profile: \d+ steps", out)
+    made = arrays.random_inputs(models.open_model("speech.onnx", "cpu"), {}, {"ids": (2, 7)})
+    assert made["lengths"].tolist() == [7, 7]
+    status, out, _ = cli(f"show speech.onnx --format dot --shape {shapes} --shape P=0")
+    assert status == 0 and "int64[2, 8]" in out and "random_uniform" in out
+
+
+@both_formats
+def test_run_with_a_profile(cli, model):
+    status, out, _ = cli(f"run {model} named.npz -d cpu --profile")
+    assert status == 0 and re.search(r"s +\d+% +1 x .*subtract", out)
+
+
+@both_formats
+def test_export(cli, device, model):
+    if device != "metal":
+        pytest.skip("only Metal exports")
+    assert "needs a --shape" in cli(f"export {model}")[2]
+    shapes = "N=1/4" if model.endswith("onnx") else "x=1,3/4,3"
+    status, out, err = cli(f"export {model} --shape {shapes} --platform ios --minimum-os 18")
+    assert (status, out, err) == (0, "wrote model.mpsgraphpackage and model.swift\n", "")
+    with open("model.json") as file:
+        facts = json.load(file)
+    assert (facts["platform"], facts["minimum_os"]) == ("ios", "18.0")
+    for package, rows in zip([facts, *facts["other_shapes"]], (1, 4), strict=True):
+        outputs = {port["name"]: port["shape"] for port in package["outputs"]}
+        assert outputs == {"difference": [rows, 3], "total": [1]}

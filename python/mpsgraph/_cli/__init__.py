@@ -34,12 +34,12 @@ def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
     return number
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, shape = text.rpartition("=")
-    extents = shape.split(",") if shape else []
-    if not name or not all(extent.isdecimal() for extent in extents):
+def _named_shape(text: str) -> tuple[str, list[tuple[int, ...]]]:
+    name, _, values = text.rpartition("=")
+    shapes = [shape.split(",") if shape else [] for shape in values.split("/")]
+    if not name or not all(extent.isdecimal() for shape in shapes for extent in shape):
         raise argparse.ArgumentTypeError(f"takes a name and extents, as in x=8,3, not {text!r}")
-    return name, tuple(map(int, extents))
+    return name, [tuple(map(int, shape)) for shape in shapes]
 
 
 def _add_check_arguments(check: _Parser) -> None:
@@ -65,7 +65,7 @@ def _add_check_arguments(check: _Parser) -> None:
 
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
-    top = _Parser(prog="mpsgraph", description="Runs, times and draws models.")
+    top = _Parser(prog="mpsgraph", description="Runs, times, draws and exports models.")
     top.add_argument("--version", action="version", version=f"mpsgraph {VERSION}")
     choices = top.add_subparsers(required=True, metavar="COMMAND")
 
@@ -77,14 +77,16 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     add(commands.info)
     run, bench, show = add(commands.run), add(commands.bench), add(commands.show)
-    for parser in (run, bench, show):
+    export = add(commands.export)
+    for parser in (run, bench, show, export):
         parser.add_argument("path", metavar="MODEL", help="an ONNX file or a saved executable")
     for parser in (run, bench):
         parser.add_argument(
             "inputs", metavar="INPUT", nargs="*", help="FILE.npy, NAME=FILE.npy or FILE.npz"
         )
         parser.add_argument("-d", "--device", help="such as cpu, metal or cuda:1")
-    for parser in (bench, show):
+        parser.add_argument("--profile", action="store_true", help="list the slowest steps")
+    for parser in (bench, show, export):
         parser.add_argument(
             "--shape",
             dest="shapes",
@@ -92,7 +94,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             type=_named_shape,
             action="append",
             default=[],
-            help="the shape of an input (may be repeated)",
+            help="the shape of an input, or the size of a named extent (may be repeated)",
         )
     run.add_argument("-o", "--output", metavar="FILE", help="a .npz, or a .npy for one output")
     bench.add_argument(
@@ -108,6 +110,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         type=_positive(int),
         help=f"the most nodes to draw (default: {MAX_NODES} in SVG, all in DOT)",
     )
+    export.add_argument("-o", "--output", metavar="PACKAGE", help="default: the model's name")
+    export.add_argument("--platform", default="macos", help="macos (default), ios, tvos, visionos")
+    export.add_argument("--minimum-os", metavar="VERSION", help="default: the oldest possible")
     _add_check_arguments(add(commands.check))
     return top, dict(choices.choices)
 

@@ -20,6 +20,7 @@ from .._base.types import bfloat16
 from .._io.drawing import describe_type, printable
 from .._io.files import refuse_lfs_pointer
 from .models import Arrays, Model, Shapes, check_names, what_it_takes
+from .shapes import resolve
 
 _SHOWN_VALUES = 6
 _DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
@@ -81,21 +82,23 @@ def read_inputs(model: Model, arguments: Sequence[str]) -> Arrays:
     return feeds | dict(zip(remaining, unnamed, strict=False))
 
 
-def random_inputs(model: Model, given: Arrays, shapes: Shapes) -> Arrays:
+def random_inputs(model: Model, given: Arrays, named: Shapes) -> Arrays:
     """Values for the inputs not given. Integers are 0 or 1, which suits indices and masks."""
-    check_names(model, shapes)
-    if both := sorted(given.keys() & shapes):
+    if both := sorted(given.keys() & named):
         raise ValueError(f"the input {both[0]!r} has both a file and a --shape")
+    shapes = resolve(model, {**{name: array.shape for name, array in given.items()}, **named}, 1)
+    matrices = [s for n, s in shapes.items() if len(s) == 2 and model.inputs[n].dtype.kind in "iu"]
     generator, made = np.random.default_rng(0), {}
-    for name, (dtype, declared) in model.inputs.items():
+    for name, (dtype, *_) in model.inputs.items():
         if name in given:
             continue
-        if name not in shapes and declared is None:
+        if (shape := shapes.get(name)) is None:
             raise ValueError(f"the input {name!r} has any rank: give it a file or a --shape")
-        shape = shapes.get(name, tuple(1 if extent < 0 else extent for extent in declared or ()))
         if math.prod(shape) > min(MAX_ELEMENTS, MAX_BYTES // dtype.dtype.itemsize):
             raise ValueError(f"the shape {shape} of {name!r} is past the limits in `mpsgraph info`")
-        if dtype.dtype.kind in "biu":
+        if dtype.kind in "iu" and matrices and name.endswith("lengths"):
+            made[name] = np.full(shape, matrices[0][1]).astype(dtype.dtype)  # no token is padding
+        elif dtype.dtype.kind in "biu":
             made[name] = generator.integers(0, 2, shape, np.uint8).astype(dtype.dtype)
         else:
             made[name] = generator.random(shape, np.float32).astype(dtype.dtype)

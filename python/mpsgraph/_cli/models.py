@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from .. import _core
 from .._base.shapes import TensorSpec
 from .._base.types import DTYPES, DType
-from .._io.drawing import describe_type
+from .._graph.executable import Executable
 from .._io.exporting import output_names
 from .._io.files import refuse_lfs_pointer
 from .._io.methods import load
 from .._runtime.device import Device
+from .._runtime.executable import CacheInfo, Profile
 
 Arrays: TypeAlias = "dict[str, NDArray[Any]]"
 Shapes = Mapping[str, tuple[int, ...]]
@@ -26,6 +27,13 @@ class Input(NamedTuple):
 
     dtype: DType
     shape: list[int] | None
+    symbols: Mapping[int, str] = {}  # the names of unknown extents, by axis
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype}[...]"
+        extents = (self.symbols.get(i, "?") if n < 0 else str(n) for i, n in enumerate(self.shape))
+        return f"{self.dtype}[{', '.join(extents)}]"
 
 
 class Model(Protocol):
@@ -40,7 +48,16 @@ class Model(Protocol):
         """The outputs by name, in host memory."""
 
     def graph(self, shapes: Shapes) -> _core.Graph:
-        """The nodes that the outputs need."""
+        """Its nodes, as they were recorded."""
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[Profile]:
+        """Of each program that one run needs."""
+
+    def cache_info(self) -> CacheInfo:
+        """How often it has compiled."""
+
+    def executable(self, sets: Sequence[Shapes]) -> Executable:
+        """One that takes the inputs, in order, with any of these shapes."""
 
 
 class _Saved:
@@ -69,9 +86,18 @@ class _Saved:
         return dict(zip(self._outputs, map(np.asarray, results), strict=True))
 
     def graph(self, shapes: Shapes) -> _core.Graph:
-        if shapes:
+        if any(list(shape) != self.inputs[name].shape for name, shape in shapes.items()):
             raise ValueError("a saved executable is shown as it was recorded, so without --shape")
         return self._executable._program.graph
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[Profile]:
+        return [self._executable.profile(*(feeds[name] for name in self.inputs))]
+
+    def cache_info(self) -> CacheInfo:
+        return self._executable.cache_info()
+
+    def executable(self, sets: Sequence[Shapes]) -> Executable:
+        return self._executable
 
 
 class _Onnx:
@@ -83,12 +109,16 @@ class _Onnx:
         self.device = session.device
         self.files = [path, *map(str, session._source.external_files)]
         self._outputs = [output.name for output in session.get_outputs()]
+        ports = [*session.get_inputs(), *session.get_outputs()]
+        if listed := [port.name for port in ports if port.type.startswith("seq")]:
+            raise ValueError(f"{listed[0]!r} is a sequence, which NumPy's files cannot hold")
         self.inputs = {
-            name: Input(
-                dtype_of(session._inputs[name].type.tensor_type.elem_type),
-                session._declared_shape(name),
+            port.name: Input(
+                dtype_of(session._type(port.name).elem_type),
+                session._declared_shape(port.name),
+                {axis: name for axis, name in enumerate(port.shape) if isinstance(name, str)},
             )
-            for name in session._required
+            for port in session.get_inputs()
         }
         self.optional_inputs = set(session._inputs) - set(self.inputs)
 
@@ -98,11 +128,28 @@ class _Onnx:
         return dict(zip(self._outputs, results, strict=True))
 
     def graph(self, shapes: Shapes) -> _core.Graph:
-        specs = [
-            TensorSpec(shapes.get(name, shape), dtype)
-            for name, (dtype, shape) in self.inputs.items()
-        ]
-        return self._session.compile(*specs)._program.graph
+        graph, inputs, outputs = self._session._record({n: shapes.get(n) for n in self.inputs})
+        signature = graph._signature(inputs.values(), outputs, None)
+        try:
+            return _core.Program(graph._nodes, *signature[:3]).graph
+        except ValueError:  # a size depends on data, so it is no single program
+            return graph._nodes
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[Profile]:
+        profiles: list[Profile] = []
+        self._session._run(None, feeds, profiles)
+        return profiles
+
+    def cache_info(self) -> CacheInfo:
+        return self._session.cache_info()
+
+    def executable(self, sets: Sequence[Shapes]) -> Executable:
+        def spec(name: str) -> TensorSpec:
+            axes = zip(*(shapes[name] for shapes in sets), strict=True)
+            shape = [extents[0] if len(set(extents)) == 1 else -1 for extents in axes]
+            return TensorSpec(shape, self.inputs[name].dtype)
+
+        return self._session.compile(*map(spec, self.inputs))
 
 
 def open_model(path: str, device: str | None) -> Model:
@@ -125,5 +172,5 @@ def check_names(model: Model, names: Mapping[str, Any]) -> None:
 
 def what_it_takes(model: Model) -> str:
     """Each input's name, type and shape, for an error."""
-    inputs = [f"{name} ({describe_type(*input)})" for name, input in model.inputs.items()]
+    inputs = [f"{name} ({input})" for name, input in model.inputs.items()]
     return f"the model takes {', '.join(inputs) or 'none'}"

@@ -21,7 +21,7 @@ from .._graph.promotion import as_tensor
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device
-from .._runtime.executable import CacheInfo
+from .._runtime.executable import CacheInfo, Profile
 from ._model import Body, Node
 from ._order import reads_of
 from ._sequence import leaves, mapped, regrouped
@@ -65,8 +65,16 @@ class _Program(NamedTuple):
     rest: _Rest | None = None
     passed_on: Mapping[str, str] = {}  # inputs of the rest that are this part's own inputs
 
-    def __call__(self, data: Mapping[str, Any], random_state: NDArray[Any]) -> dict[str, Any]:
-        flat = self.executable(*leaves(data.values()), *[random_state] * self.draws)
+    def __call__(
+        self,
+        data: Mapping[str, Any],
+        random_state: NDArray[Any],
+        profiles: list[Profile] | None = None,
+    ) -> dict[str, Any]:
+        feeds = [*leaves(data.values()), *[random_state] * self.draws]
+        if profiles is not None:
+            profiles.append(self.executable.profile(*feeds))
+        flat = self.executable(*feeds)
         return dict(zip(self.results, regrouped(flat, list(self.results.values())), strict=True))
 
 
@@ -109,8 +117,12 @@ class Parts:
         outputs: Sequence[str],
         data: dict[str, Any],
         random_state: NDArray[Any],
+        profiles: list[Profile] | None = None,
     ) -> list[Any]:
-        """`key` stands for the outputs, the names and shapes of `data`, and the options."""
+        """`key` stands for the outputs, the names and shapes of `data`, and the options.
+
+        If `profiles` is given, each part is also profiled into it.
+        """
         rest, is_hit = None, True
         while True:
             start = key
@@ -120,7 +132,7 @@ class Parts:
                 key, program = self._compile(model, start, outputs, rest, data, random_state)
                 self._programs.put(key, program)
                 is_hit = False
-            results = program(data, random_state)
+            results = program(data, random_state, profiles)
             if (rest := program.rest) is None:
                 self._hits += is_hit
                 return [results[name] for name in outputs]

@@ -26,7 +26,7 @@ from .._graph.promotion import as_tensor
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
-from .._runtime.executable import CacheInfo
+from .._runtime.executable import CacheInfo, Profile
 from .._runtime.placement import Double, Placement
 from ._binding import IOBinding, unwrapped
 from ._model import parse
@@ -198,7 +198,12 @@ class Session:
         """Computes the bound outputs from the bound inputs, and waits."""
         iobinding._run(self._run)
 
-    def _run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        profiles: list[Profile] | None = None,
+    ) -> list[Any]:
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise TypeError("run takes a list of output names, or None, and a dict of inputs")
         outputs = list(output_names or self._body.outputs)
@@ -210,7 +215,9 @@ class Session:
             feeds = {name: mapped(_as_array, x) for name, x in self._listed(input_feed).items()}
             shapes = tuple(tuple(map(shape_of, leaves([feed]))) for feed in feeds.values())
             key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
-            return self._parts.run(self, key, outputs, feeds, np.frombuffer(state, np.int64))
+            return self._parts.run(
+                self, key, outputs, feeds, np.frombuffer(state, np.int64), profiles
+            )
 
     def _listed(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds, with a `TensorList` for each input that is a sequence."""
@@ -258,9 +265,6 @@ class Session:
             raise TypeError(
                 f"the model takes the inputs {self._required}, not {len(specs_or_arrays)}"
             )
-        ports = [*self._inputs.values(), *self._source.model.graph.output]
-        if listed := [value.name for value in ports if is_sequence(value)]:
-            raise NotImplementedError(f"an executable has no sequences, but {listed[0]!r} is one")
         given = dict(zip(self._required, specs_or_arrays, strict=False))
         shapes = {
             name: self._declared_shape(name) if name not in given
@@ -268,16 +272,24 @@ class Session:
             else _as_array(given[name]).shape
             for name in self._required
         }  # fmt: skip
-        with self._in_own_types():
-            graph, inputs = self._declare(shapes)
-            outputs = self._translator(graph, constant_value).run(
-                self._body, self._initializers(graph) | inputs
-            )
+        graph, inputs, outputs = self._record(shapes)
         specs = {tensor: TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()}
         is_concrete = not any(spec.shape.is_dynamic for spec in specs.values())
         executable = self._compiled(graph, specs if is_concrete else list(specs), outputs)
         executable._output_names = tuple(self._body.outputs)
         return executable
+
+    def _record(self, shapes: Mapping[str, Any]) -> tuple[Graph, dict[str, Tensor], list[Tensor]]:
+        """The whole model in a new graph, with its inputs and outputs."""
+        ports = [*self._inputs.values(), *self._source.model.graph.output]
+        if listed := [value.name for value in ports if is_sequence(value)]:
+            raise NotImplementedError(f"an executable has no sequences, but {listed[0]!r} is one")
+        with self._in_own_types():
+            graph, inputs = self._declare(shapes)
+            outputs = self._translator(graph, constant_value).run(
+                self._body, self._initializers(graph) | inputs
+            )
+        return graph, inputs, outputs
 
     def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable:
         graph._placement, graph._preferred_device = self._placement, self.device
