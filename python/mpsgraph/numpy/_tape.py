@@ -33,6 +33,7 @@ _NOT_IN_PRELUDE = {
     "cond",
     "while",
     "loop",
+    "loop",
     "gradients",
     "kernel",
 }
