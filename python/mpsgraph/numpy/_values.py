@@ -1,4 +1,4 @@
-"""Whatever NumPy accepts as an array, as a array or a tensor of NumPy's type."""
+"""Whatever NumPy accepts as an array, as an array or a tensor of NumPy's type."""
 
 from __future__ import annotations
 
