@@ -154,6 +154,15 @@ def test_an_unsupported_option_is_refused_by_name(op, inputs, outputs, attrs, na
         mpsgraph.onnx.load(model_of(op, inputs, outputs, attrs)[0])
 
 
+def test_a_deep_product_of_extreme_integers_is_exact(device):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (uint8[2,K] a, int8[K,3] b) => (int32[2,3] y) <int8 zero = {127}> {
+            y = MatMulInteger(a, b, , zero) }""")
+    a, b = q(2, 1001) | 254, q(1001, 3, dtype=i8) & 1 | -128
+    (y,) = mpsgraph.onnx.load(model, device).run(None, {"a": a, "b": b})
+    np.testing.assert_array_equal(y, a.astype(int) @ (b.astype(int) - 127))
+
+
 @pytest.mark.parametrize("turn", [np.pi, 3.0])
 def test_pytorchs_atan2_is_recognised_but_no_other_formula(turn, device):
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>

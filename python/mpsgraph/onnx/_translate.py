@@ -15,6 +15,7 @@ import onnx
 from .._base.callers import IMPORTED_NODE
 from .._graph.graph import Graph
 from .._graph.promotion import as_tensor
+from .._graph.record import OUTPUT_STRIDE
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from ..ops.random import _next_state
@@ -53,8 +54,13 @@ def constant_value(tensor: Tensor) -> NDArray[Any] | None:
     """The contents of a tensor that is made of constants alone; otherwise None."""
     if tensor.graph is not None:
         return None
+    graph = Graph()
     try:
-        return np.asarray(Graph().run({}, tensor, device="cpu"))
+        node = graph._nodes.node(graph._adopt(tensor)._value % OUTPUT_STRIDE)
+        if node.op == "constant":  # most are, and a run costs far more than reading one
+            _, shape, data = node.attrs["value"].as_constant()
+            return np.array(data.view(tensor.dtype.dtype).reshape(shape))
+        return np.asarray(graph.run({}, tensor, device="cpu"))
     except ValueError:
         if OPEN_SCOPES.get():
             return None  # it depends on what a loop carries

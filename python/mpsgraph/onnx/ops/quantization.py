@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from ... import ops
@@ -11,6 +13,8 @@ from ..._graph.tensor import Tensor
 from .._types import dtype_of
 from ._call import Call, along, converts
 from .windows import convolve
+
+_EXACT_DEPTH = 256  # so many products of 255 and 255 fit float32's significand
 
 
 def _spread(call: Call, parameter: Tensor, x: Tensor) -> Tensor:
@@ -70,7 +74,18 @@ def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None
 def _integer_matmul(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    depth = described(a.shape[-1])
+    if (
+        depth <= 0
+        or b.ndim < 2
+        or described(b.shape[-2]) != depth
+        or max(a.dtype.itemsize, b.dtype.itemsize) > 1
+    ):
+        return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    # Every device multiplies floats much faster, and a part's sums are whole numbers below 2^24.
+    a, b = _centred(a, a_zero, -2).astype("float32"), _centred(b, b_zero, -1).astype("float32")
+    parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, depth, _EXACT_DEPTH)]
+    return functools.reduce(ops.add, [(a[..., k] @ b[..., k, :]).astype("int32") for k in parts])
 
 
 @converts("ConvInteger")
