@@ -35,7 +35,7 @@ QUESTIONS = (
     Question(
         "Variable state in a saved package",
         (),
-        "export freezes variables into constants, and mpsgraph never loads a package",
+        "export makes variables constants or inputs, and mpsgraph never loads a package",
     ),
     Question("Loading a damaged package", (), "mpsgraph never loads a package"),
 )
