@@ -38,7 +38,7 @@ a.view(np.uint8)[0, :4] = 0; w = z.view(np.float32); w[1] = 5; z += 1; w + 0, v.
 z.real[1:] = v[1:]; z.imag *= 2; v.byteswap(inplace=True); v.byteswap(inplace=True); v.imag
 sliding_window_view(v, 2, writeable=True)[::2][1] = 7; np.einsum("ii->i", a[:, :4])[:] = 0; np.shares_memory(a[0], a[:, 0]), np.shares_memory(a[0], a[1])
 v.astype(str), v.astype(object) * 2, v.astype(np.longdouble) + 1, i.astype("m8[s]"), v.astype(">f4"), a.tobytes()
-v + np.ma.array(np.ones(6), mask=[1, 0, 0, 0, 0, 0]), v == None, v + [1, 2, 3, 4, 5, 6], i * 2**20, i == 2**70
+np.ma.masked_less(v, 0).sum(), v + np.ma.array(np.ones(6), mask=[1, 0, 0, 0, 0, 0]), v == None, v + [1, 2, 3, 4, 5, 6], i * 2**20, i == 2**70
 a.shape = (6, 4); c = v.copy(); c.resize(8); c, a.tolist(), i.item(2), v[0].item(), 3 in i, str(a), f"{v[0]:.2f}", {i[0]: 1} == {int(i[0]): 1}
 s = v[0]; t = s; s += 1; v[0] = 7; s, t, sorted(i), round(v[1], 1), v[0].is_integer(), list(a)[1]
 w = sliding_window_view(np.tile(a, (20, 20)), (7, 9)); w.sum((2, 3)), w[::2, ::-3].max((-1, -2), keepdims=True), (w > 0).mean((3, 2))
@@ -178,6 +178,7 @@ def test_float64_leaves_metal_with_one_warning(device):
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         assert xp.asarray([0.5], device="metal").dtype == np.float32
+        assert xp.zeros(xp.asarray(2, device="metal"), device="metal").dtype == np.float32
         assert xp.asarray(np.ones(2)).device == "cpu"
         other = xp.asarray([0.5], device="metal") + 1
         thirds = xp.asarray([1, 2], device="metal") / 3

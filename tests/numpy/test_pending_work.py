@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import mpsgraph as mg
 import mpsgraph.numpy as xp
 from mpsgraph._staging import programs
 from mpsgraph.numpy import _recording, _tape
@@ -101,6 +102,12 @@ def test_windows_that_overlap_are_not_written_out(device):
     assert float(windows.mean(-1).min()) == 1
     assert programs.COUNTS.runs == runs + 1
     assert float((windows[:20_000] @ np.ones(3000, np.float32))[-1]) == 3000
+
+
+def test_jit_does_not_write_them_out_either(device):
+    mean = mg.jit(lambda x: sliding_window_view(x, 3000).mean(-1), device=device, whole=True)
+    for _ in range(2):
+        assert mean(np.ones(1_000_000, np.float32)).min() == 1
 
 
 def test_memory_goes_with_the_last_reference(device):

@@ -127,8 +127,8 @@ class ndarray:
             operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]
         ) -> Any: ...
         def __mpsgraph_tensor__(self, /) -> Tensor: ...
-        def _values(self, /, what: str = "", advice: str = "", kind: str = "value") -> Any: ...
-        def _data(self, /) -> TensorData: ...
+        def _read(self, /, what: str = "", advice: str = "", kind: str = "value") -> Any: ...
+        def _on_device(self, /) -> TensorData: ...
         def _flat(self, /) -> Any: ...
         def __getattr__(self, name: str) -> Any: ...
         def _moved(self, device: Device, /) -> ndarray: ...
@@ -388,11 +388,11 @@ class ndarray:
 
     def tolist(self) -> Any:
         """The values as nested lists."""
-        return self._values(".tolist() of data", _NO_VALUE).tolist()
+        return self._read(".tolist() of data", _NO_VALUE).tolist()
 
     def item(self, *index: Any) -> Any:
         """One element, as a Python number."""
-        found = (self._values if index else self._element)(".item() of data", _NO_VALUE)
+        found = (self._read if index else self._element)(".item() of data", _NO_VALUE)
         return found.item(*index) if isinstance(found, np.ndarray) else found
 
     def __hash__(self) -> int:
@@ -418,7 +418,7 @@ class ndarray:
         if not self._is_concrete and self._number is None:
             # An ndarray converts what indexes it, or is stored in it, in any of these ways.
             current().met_ndarray = True
-        found = self._values(f"{what} of data", advice, kind)
+        found = self._read(f"{what} of data", advice, kind)
         return found.item() if self._is_weak else found[()] if self._is_scalar else found
 
     def _element(self, what: str, advice: str) -> Any:
@@ -426,7 +426,7 @@ class ndarray:
         storage = self._storage
         is_data = self._is_scalar and self._number is None and storage.host is None
         number = _core.as_number(storage.settle("value", what, advice)) if is_data else None
-        return self._values(what, advice) if number is None else number
+        return self._read(what, advice) if number is None else number
 
     def __bool__(self) -> bool:
         return bool(self._element("a branch on data, bool()", _NO_BRANCH))
@@ -463,7 +463,7 @@ class ndarray:
         copy: bool | None = None,
     ) -> Any:
         """Its present values. Only `copy=False` shares memory, which must then not be written."""
-        return self._data().__dlpack__(
+        return self._on_device().__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy is not False
         )
 
@@ -515,7 +515,7 @@ class ndarray:
             return f"ndarray(shape={shape}, dtype={self.dtype})"
         if current().is_explicit:
             return repr(self._value("the printing"))
-        return f"{repr(self._values())[:-1]}, device={str(self.device)!r})"
+        return f"{repr(self._read())[:-1]}, device={str(self.device)!r})"
 
 
 def restored(values: NDArray[Any], device: str, is_scalar: bool) -> Any:

@@ -282,4 +282,4 @@ def _as_tensor(a: ndarray) -> Tensor:
 
 ndarray._dispatch, ndarray._operate = staticmethod(call), staticmethod(operate)
 ndarray.__mpsgraph_tensor__, ndarray._moved = _as_tensor, moved
-ndarray._values, ndarray._data, ndarray._flat = values, data_of, lambda self: Flat(self)
+ndarray._read, ndarray._on_device, ndarray._flat = values, data_of, lambda self: Flat(self)

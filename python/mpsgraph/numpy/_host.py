@@ -13,7 +13,7 @@ from .._runtime.device import Device
 from .._runtime.placement import device_for_data
 from ._array import concrete, leaves_of, map_leaves, ndarray
 from ._errors import Overwritten
-from ._functions import MUTATORS
+from ._functions import CREATORS, MUTATORS
 from ._memory import alias_of, check_writable, from_numpy, stamp_after, uploaded, values
 from ._recording import current, is_ours
 from ._table import named
@@ -131,6 +131,8 @@ def _attempt(
     for storage, version in versions.items():
         storage.replace(drafts[storage], version)
     theirs = [leaf for leaf in leaves if issubclass(type(leaf), np.ndarray)]
+    if not given and function in CREATORS:  # too large for a device, and so for a copy
+        return uploaded(result, device)
     return map_leaves(lambda r: _adopted(r, [*given.values()], theirs, device, stamp), result)
 
 

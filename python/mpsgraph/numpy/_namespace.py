@@ -35,13 +35,16 @@ def _has_type(leaf: Any) -> bool:
 
 def call_published(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What is made of Python's numbers alone has the device's default float."""
-    if (args and _has_type(args[0])) or has_float64(Device(kwargs.get("device"))):
+    is_shaped = function in CREATORS  # its first argument is a shape, whose type says nothing
+    if (args and not is_shaped and _has_type(args[0])) or has_float64(Device(kwargs.get("device"))):
         return call(function, args, kwargs)
     arguments = named(function, args, kwargs)
     dtype = args[3] if function is np.arange and len(args) == 4 else arguments.get("dtype")
-    if dtype is not None or any(map(_has_type, leaves_of(arguments))):
+    if dtype is not None or any(
+        map(_has_type, leaves_of(arguments.get("fill_value") if is_shaped else arguments))
+    ):
         return call(function, args, kwargs)
-    if function in CREATORS:
+    if is_shaped:
         dtype = np.asarray(arguments.get("fill_value", 0.0)).dtype
         return call(function, (), arguments | {"dtype": _SINGLE.get(dtype.type, dtype)})
 

@@ -21,6 +21,7 @@ from ._array import leaves_of, map_leaves, ndarray
 from ._dispatch import bound_pending_work as bound_pending_work
 from ._dispatch import call
 from ._layout import Window as Window
+from ._layout import overlap
 from ._memory import from_tensor, read, weak
 from ._order import ALWAYS_IN_C_ORDER
 from ._recording import THREAD as THREAD
@@ -115,6 +116,8 @@ def value_of(array: ndarray, tape: Tape) -> int | None:
     """In a jitted function, the value of an array that C++ cannot read, such as a constant."""
     is_elsewhere = array._storage.tape is not None and array._storage.tape is not tape
     if is_elsewhere or tape._has_prelude or current().open_tape is not tape:
+        return None
+    if overlap(array._place) > 1:  # Python has better ways than to write such windows out
         return None
     return tape._adopt(read(array))._value
 

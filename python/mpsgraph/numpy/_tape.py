@@ -127,6 +127,7 @@ class Tape(Graph):
                 raise Float64Arises(Double(dtype, origin[0], origin[2]))
             self.doubles.add(own)
         self.may_fault |= op in _FAULTING or attrs.get("mode") == "raise"
+        self.may_fault |= op == "power" and dtype is not None and dtype.kind == "i"
         if op == "constant":
             self.held_bytes += attrs["value"].nbytes
         if dtype is None or len(types) > 1 or sizes:
