@@ -87,7 +87,7 @@ def test_small_updates_stay_in_a_large_array(device):
     for x in a, expected:
         for i in range(1, 9):
             x[i] = x[i - 1] * 2
-            x[i, 1:3] += 1
+            x[xp.asarray([i], device=device)[0] if x is a else i, 1:3] += 1
             assert float(x[i - 1, 0]) == 2 ** (i - 1)
             if x is a:
                 places.add(a._storage.data._handle)

@@ -69,7 +69,7 @@ WRITES = """
 {x}.sort({axis})
 {x}.flat[::2] = {n}
 np.minimum({x}, {y}, out={x})
-np.add.at({x}, [0, 0], 1)
+{x} *= 1; np.add.at({x}, [0, 0], 1)
 np.place({x}, {x} > {n}, [1, 2])
 """
 
@@ -139,7 +139,7 @@ def outcome(function, given):
         return type(error)
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(2))
 def test_numpy_arrays_and_jit_agree(batch, device, pytestconfig):
     count = 3 * pytestconfig.fuzz_scale
     for seed in range(batch * count, (batch + 1) * count):

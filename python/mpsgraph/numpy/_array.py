@@ -1,4 +1,4 @@
-"""The array: NumPy's protocols, operators and methods, all of which lead to `_dispatch.call`."""
+"""The array: NumPy's protocols, attributes and methods, which lead to `_dispatch.call`."""
 
 from __future__ import annotations
 
@@ -39,39 +39,6 @@ _NO_FLOAT = (
     "global array, pass that as an argument"
 )
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
-_SAME_AS_FUNCTIONS = (
-    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod"),
-    *("cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel"),
-    *("repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
-    *("var",),
-)
-_ARITHMETIC = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-_OTHER_OPERATORS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "neg": np.negative,
-    "pos": np.positive,
-    "abs": np.absolute,
-    "invert": np.invert,
-}
 
 
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -521,46 +488,6 @@ class ndarray:
 def restored(values: NDArray[Any], device: str, is_scalar: bool) -> Any:
     """Pickles name this function, so it keeps its name and its arguments."""
     return ndarray._dispatch(restored, (values, device, is_scalar), {})
-
-
-def _add_methods() -> None:
-    def forward(name: str, ufunc: np.ufunc, step: int = 1) -> Callable[..., Any]:
-        python = getattr(operator, f"__{name}__")
-
-        def method(*operands: Any) -> Any:
-            found = _core.record_call(ufunc, operands[::step], None, None)
-            return ndarray._operate(python, ufunc, operands[::step]) if found is None else found
-
-        return method
-
-    def in_place(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
-        anew = forward(name, ufunc)
-
-        def method(self: ndarray, other: Any) -> Any:
-            if self._is_scalar:
-                return anew(self, other)
-            found = _core.record_call(ufunc, (self, other), None, self)
-            return _call(ufunc, self, other, out=(self,)) if found is None else found
-
-        return method
-
-    def method(function: Any) -> Callable[..., Any]:
-        return lambda *args, **kwargs: ndarray._dispatch(function, args, kwargs)
-
-    for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
-        setattr(ndarray, f"__{name}__", forward(name, ufunc))
-    for name, ufunc in _ARITHMETIC.items():
-        setattr(ndarray, f"__r{name}__", forward(name, ufunc, -1))
-        setattr(ndarray, f"__i{name}__", in_place(name, ufunc))
-    for name in _SAME_AS_FUNCTIONS:
-        setattr(ndarray, name, method(getattr(np, name)))
-    # Properties, since a `__getattr__` would slow down every attribute.
-    for name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(ndarray)}:
-        if name[0] != "_":
-            setattr(ndarray, name, property(functools.partial(ndarray._on_host, name=name)))
-
-
-_add_methods()
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

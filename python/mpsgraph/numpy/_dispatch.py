@@ -17,7 +17,12 @@ from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import Double, Placement, has_float64
-from . import _masked, _scipy, _sliding
+from . import (
+    _masked,
+    _methods,  # noqa: F401  (it completes the array)
+    _scipy,
+    _sliding,
+)
 from ._array import concrete, is_symbolic, leaves_of, map_leaves, ndarray
 from ._errors import Float64Arises, Overwritten, TraceError, Unsupported
 from ._functions import CREATORS, SPECIAL, array, generic

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._graph.tensor import Tensor
 from . import _layout, _masked
 from ._array import concrete, is_symbolic, map_leaves, ndarray
 from ._layout import Window
 from ._memory import check_writable, from_tensor, read, values, view_of, write
 from ._order import layout_of
+from ._recording import current
 from ._storage import Derived
 from ._values import array_of, tensor_of
 from ._views import viewed
@@ -27,9 +29,21 @@ def _bound(bound: Any) -> Any:
     return bound
 
 
+def _known(item: Any) -> Any:
+    """An integer whose value is at hand, as Python's. A jitted function must not rely on that."""
+    if type(item) is ndarray and item._is_scalar and item.dtype.kind in "iu":
+        number = (
+            None
+            if current().is_explicit or item._storage.data is None
+            else _core.as_number(item._storage.data)
+        )
+        return item if number is None else number
+    return item
+
+
 def _key_items(key: Any) -> tuple[Any, ...]:
     """The key's items: constants as they are, and the rest as arrays."""
-    items = concrete(key if isinstance(key, tuple) else (key,))
+    items = map(_known, concrete(key if isinstance(key, tuple) else (key,)))
     return tuple(
         map_leaves(_bound, item)
         if type(item) is slice

@@ -33,7 +33,6 @@ _NOT_IN_PRELUDE = {
     "cond",
     "while",
     "loop",
-    "loop",
     "gradients",
     "kernel",
 }
