@@ -82,10 +82,11 @@ def _add_methods() -> None:
         setattr(ndarray, f"__i{name}__", in_place(name, ufunc))
     for name in _SAME_AS_FUNCTIONS:
         setattr(ndarray, name, method(getattr(np, name)))
-    # Properties, since a `__getattr__` would slow down every attribute.
-    for name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(ndarray)}:
-        if name[0] != "_":
-            setattr(ndarray, name, property(functools.partial(ndarray._on_host, name=name)))
 
 
 _add_methods()
+
+# The rest of what arrays and scalars have. A `__getattr__` would slow down every attribute.
+ON_HOST = {n for n in (*dir(np.ndarray), *dir(float), *dir(int)) if n[0] != "_"} - {*dir(ndarray)}
+for _name in ON_HOST:
+    setattr(ndarray, _name, property(functools.partial(ndarray._on_host, name=_name)))
