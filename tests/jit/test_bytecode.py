@@ -23,7 +23,7 @@ def code_of(body, imports=""):
         ("return a.b(\n    x if y else a.b,\n)", [True, False]),
         ("return a.r_[x], a.b[x](y)", [True, False]),
         ("return (a.b @ x).sum(*y), x(a.b), a.b * x(y)", [False] * 3),
-        ("return (x if y else a).b(y)", None),
+        ("z = (x if y else a).b(y)\nfor _ in z: pass", None),
         ("while a.b(x):\n    a.b += 1", None),
         ("return [a.b(i) for i in x]", [True]),
     ],

@@ -48,7 +48,7 @@ def test_a_large_global_is_not_copied_for_each_shape():
     f = mg.jit(lambda x: x @ model.w, device="cpu", whole=True)
     for rows in range(2, 6):
         assert (f(np.ones((rows, 512), np.float32)) == 512).all()
-    assert sum(plan.replay.programs[0].prepared.constants != [] for plan in f._plans.values()) == 0
+    assert sum(plan.replay.programs[0].constants != [] for plan in f._plans.values()) == 0
 
 
 def test_a_global_that_overlaps_a_changed_argument():

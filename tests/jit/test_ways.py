@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -220,3 +221,53 @@ def test_ctrl_c_at_any_point_leaves_jit_working():
         if left > 0:
             break
     assert point > 50
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+def test_a_library_can_write_to_an_array():
+    def by_function(x):
+        np.random.seed(0)
+        np.random.shuffle(x)
+        return scipy.ndimage.median_filter(x * 2, 3, output=x)
+
+    def by_method(x):
+        rows = x.reshape(3, 2) + 1
+        np.random.default_rng(0).shuffle(rows)
+        return rows
+
+    for function in (by_function, by_method):
+        ours, theirs = X.copy(), X.copy()
+        assert_array_equal(mg.jit(function)(ours), function(theirs))
+        assert_array_equal(ours, theirs)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_methods_of_an_object_with_side_effects_stay_on_the_device(capsys):
+    class Simulation:
+        steps = 0
+
+        def shifted(self):
+            y = np.zeros(6, np.float32)
+            y[1:] = self.u[:-1]
+            return y
+
+        @mg.jit
+        def step(self):
+            type(self).steps += 1
+            print(self.steps, isinstance(self, Simulation))
+            self.u = self.shifted()
+            return {self.u[2]: self}
+
+    simulation = Simulation()
+    simulation.u = X
+    for key in (1, 3):
+        ((found, same),) = simulation.step().items()
+        assert (type(found), found, same) == (np.float32, key, simulation)
+    assert capsys.readouterr().out == "1 True\n2 True\n"
+
+
+def test_a_function_is_replayed_once_its_cache_is_full():
+    cache = {}
+    jitted = mg.jit(lambda x: x * cache.setdefault(6, np.ones(6, np.float32)))
+    assert_array_equal([jitted(X), jitted(X)], [X, X])
+    assert "one program" in jitted.explain(X) and type(cache[6]) is np.ndarray

@@ -93,11 +93,13 @@ class Call:
         return node
 
     def _container(self, value: Any, describe: Callable[[Any], Any]) -> Any:
+        keys, items = contents(value)
+        kinds = keys and isinstance(value, dict) and tuple(map(type, keys))  # 1 is not True
+        if kinds and not (ATOMS.issuperset(kinds) or is_immutable(keys)):
+            return self._constant(value)
         if not isinstance(value, tuple):
             self._places[id(value)] = SAME_CONTAINER, len(self.containers)
         self.containers.append(value)
-        keys, items = contents(value)
-        kinds = keys and isinstance(value, dict) and tuple(map(type, keys))  # 1 is not True
         return CONTAINER, type(value), keys, tuple(map(describe, items)), kinds
 
     def reachable(self) -> list[tuple[Any, str | None]]:
@@ -140,13 +142,16 @@ def _may_overlap(a: Any, b: Any) -> bool:
         return True
 
 
+def are_apart(values: Sequence[Any]) -> bool:
+    """A quick answer for distinct values, which is yes if each array has memory of its own."""
+    for value in values:
+        if not (value.flags.owndata if type(value) is np.ndarray else type(value) is float):
+            return False
+    return True
+
+
 def overlapping(values: Sequence[Any]) -> set[int]:
     """The positions of the arrays that may share memory with another."""
-    owners = [value for value in values if type(value) is not float]
-    if all(
-        type(value) is np.ndarray and value.base is None and value.flags.owndata for value in owners
-    ) and len(set(map(id, owners))) == len(owners):
-        return set()
     spans = sorted((span, at) for at, value in enumerate(values) if (span := _span(value)))
     found: set[int] = set()
     for first, ((memory, _, end), i) in enumerate(spans):

@@ -15,8 +15,6 @@ from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from .._base.cache import Cache
 from .._base.options import Options, RecompileWarning
 from .._base.shapes import TensorSpec
@@ -33,7 +31,7 @@ from .arguments import Call, HasTensor
 from .capture.reach import Doubt, Wrapper
 from .compiling import compiled
 from .containers import is_plain_class
-from .plans import Plan, only_numpy_runs
+from .plans import Plan, only_numpy_runs, raises_on_errors
 from .replay import Replay
 from .results import narrowed_array
 from .supervisor import Leave, Warner, Way
@@ -100,6 +98,7 @@ class Jitted(Wrapper):
             Warner(),
         )
         self._static, self._is_whole = _static_places(function, static), whole
+        self._may_race = not whole and precision is None
         self._plans: Cache[Plan] = Cache(MAX_SIGNATURES, Plan.nbytes)
         self._lock = threading.RLock()
         self._executables: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -117,51 +116,50 @@ class Jitted(Wrapper):
         except HasTensor:
             return self.__wrapped__(*args, **kwargs)
         plan = self._plans.get(call.signature)
-        if plan is not None and plan.race is None and "raise" not in np.geterr().values():
+        if plan is not None and plan.race is None and not raises_on_errors():
             replay = plan.replay
-            if replay is not None and replay.suits(call) and replay.can_write(call):
+            if replay is not None and replay.suits(call):
                 self._hits += 1
                 self._last_traced = None, 0
-                return self._replay(call, plan, replay, None, True)
+                return self._replay(call, plan, replay, None)
         return self._call(call, True)[0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else Bound(self, instance)
+
+    def _plan(self, call: Call, tracer: Tracer) -> Plan:
+        why = only_numpy_runs(call, self._how.function, self._how.place)
+        if why is not None and not tracer.reach(is_brief=True).uses_ops:
+            if self._is_whole:
+                raise refusal(*why)
+            return Plan(call, tracer.device, Way.HOST, why)
+        if (plan := self._plans.get(call.signature)) is None:
+            with self._lock:
+                plan = self._plans.get(call.signature) or Plan(call, tracer.device)
+                self._plans.put(call.signature, plan)
+        return plan
 
     def _call(self, call: Call, has_effects: bool) -> tuple[Any, Plan]:
         """Any call but a plain replay. Without effects, it is one that `explain` makes."""
         if any(type(value) is TensorSpec for value in call.inputs):
             raise TypeError(f"{self!r} needs data; a TensorSpec is for its .compile")
         tracer, compiles = Tracer(self._how, call, self._is_whole), self._compiles
-        if (why := only_numpy_runs(call, self._how.function, self._how.place)) is not None:
-            if self._is_whole:
-                raise refusal(*why)
-            plan = Plan(call, tracer.device, Way.HOST, why)
-        elif (known := self._plans.get(call.signature)) is None:
-            with self._lock:
-                plan = self._plans.get(call.signature) or self._plans.put(
-                    call.signature, Plan(call, tracer.device)
-                )
-        else:
-            plan = known
-        race, start = plan.race if has_effects else None, time.perf_counter()
-        way = Way.HOST if race and race.is_numpys_turn else plan.way
-        result, counts = _NOT_RUN, (COUNTS.compiles, COUNTS.runs)
-        try:
-            if way is Way.SEALED:
-                result = self._sealed(call, plan, tracer, has_effects)
-                way = plan.way if result is _NOT_RUN and plan.way is not Way.SEALED else way
-            if result is _NOT_RUN and (way is not Way.HOST or not tracer.can_use_numpy):
-                result = tracer.live(has_effects, way is Way.HOST)
-                plan.note(tracer, self._is_whole or self._how.precision is not NUMPY)
-            elif result is _NOT_RUN:
-                result = self._in_numpy(call) if has_effects else None
-        finally:
-            if plan.replay is None:
-                self._compiles += COUNTS.compiles - counts[0]
-                plan.programs = COUNTS.runs - counts[1] if way is not Way.HOST else plan.programs
+        plan = self._plan(call, tracer)
+        tracer.can_use_numpy &= plan.can_use_numpy
+        way, is_timed = plan.next_way(has_effects), has_effects and plan.race is not None
+        result, counts, start = _NOT_RUN, (COUNTS.compiles, COUNTS.runs), time.perf_counter()
+        if way is Way.SEALED:
+            result, way = self._sealed(call, plan, tracer, has_effects), plan.way
+        if result is _NOT_RUN and way is Way.HOST and tracer.can_use_numpy:
+            result = self._in_numpy(call) if has_effects else None
+        elif result is _NOT_RUN:
+            result = tracer.live(has_effects, way is Way.HOST)
+            plan.note(tracer, self._may_race)
+        if plan.replay is None and way is not Way.HOST:
+            self._compiles += COUNTS.compiles - counts[0]
+            plan.programs = COUNTS.runs - counts[1]
         self._hits += compiles == self._compiles
-        if race is not None and compiles == self._compiles:
+        if is_timed and compiles == self._compiles:
             plan.time(time.perf_counter() - start, self._how.place)
         self._warn(plan)
         return result, plan
@@ -171,33 +169,25 @@ class Jitted(Wrapper):
         # Threads wait for each other's first trace, but not for runs that cannot be replayed.
         with self._lock if plan.is_new or plan.replay else contextlib.nullcontext():
             replay, outputs = plan.replay, None
-            if replay is None or not replay.suits(call) or not replay.can_write(call):
+            if replay is None or not replay.suits(call):
                 try:
                     replay, outputs = self._trace(call, plan, tracer)
                 except Leave as leave:
+                    plan.can_use_numpy = tracer.can_use_numpy
                     plan.leave(leave.way, leave.why, leave.is_quiet)
                     return _NOT_RUN
+                except (Warning, MemoryError):
+                    raise
                 except Exception as error:
-                    if (
-                        self._is_whole
-                        or tracer.is_refused
-                        or isinstance(error, Warning | MemoryError)
-                    ):
+                    if self._is_whole or tracer.is_refused:
                         raise
-                    failure, replay = (
-                        Doubt(
-                            f"a step that failed on the device ({error})",
-                            "write it in another way",
-                            self._how.place,
-                        ),
-                        None,
-                    )
+                    replay, what = None, f"a step that failed on the device ({error})"
         if replay is not None:
-            return self._replay(call, plan, replay, outputs, has_effects)
+            return self._replay(call, plan, replay, outputs) if has_effects else None
         if not (tracer.can_use_numpy and has_effects):
             return _NOT_RUN
         result = self._in_numpy(call)  # which raises too, unless the failure was ours
-        plan.leave(Way.HOST, failure, False)
+        plan.leave(Way.HOST, Doubt(what, "write it in another way", self._how.place), False)
         return result
 
     def _trace(self, call: Call, plan: Plan, tracer: Tracer) -> tuple[Replay, Any]:
@@ -206,37 +196,34 @@ class Jitted(Wrapper):
         self._last_traced, compiles = (shapes, repeats), COUNTS.compiles
         # Where a constant changes at every call, the cache feeds it to one plan.
         replay, is_kept, outputs = tracer.trace(is_prepared=repeats < _CHANGING)
-        plan.replay = replay if is_kept else None
-        plan.note(tracer, self._is_whole or self._how.precision is not NUMPY)
+        plan.way, plan.why, plan.replay = Way.SEALED, None, replay if is_kept else None
+        plan.note(tracer, self._may_race)
         if is_kept:
             found = replay.compiled() if outputs is None else None
             if found is None:
                 self._compiles += COUNTS.compiles - compiles if replay.targets else 1
-            elif (executable := found[0].prepared.executable) not in self._executables:
+            elif (executable := found[0].executable) not in self._executables:
                 self._executables.add(executable)
                 self._compiles += 1
             plan.device = replay.device
             self._plans.put(call.signature, plan)
         return replay, outputs
 
-    def _replay(
-        self, call: Call, plan: Plan, replay: Replay, outputs: Any, has_effects: bool
-    ) -> Any:
-        if not has_effects:
-            return None
+    def _replay(self, call: Call, plan: Plan, replay: Replay, outputs: Any) -> Any:
         try:
             values = replay.values(call)
             outputs = replay.run(values) if outputs is None else outputs
         except _FAULTS as error:
-            if not plan.can_use_numpy:
+            if self._is_whole and not plan.can_use_numpy:
                 raise
-            why = Doubt(
-                f"data that the program cannot take ({error})", "test for it", self._how.place
-            )
+            what = f"data that the program cannot take ({error})"
         else:
             return replay.finish(call, values, outputs)
-        result = self._in_numpy(call)  # which raises too, with the arguments as they then are
-        self._how.warner.warn(repr(self), why)
+        # These raise too, and leave the arguments as they are at that point of the function.
+        if not plan.can_use_numpy:
+            return Tracer(self._how, call, is_whole=False).live()
+        result = self._in_numpy(call)
+        self._how.warner.warn(repr(self), Doubt(what, "test for it first", self._how.place))
         return result
 
     def _in_numpy(self, call: Call) -> Any:
@@ -280,9 +267,9 @@ class Jitted(Wrapper):
         """
         call = Call(args, kwargs, self._static)
         replay = Tracer(self._how, call, is_whole=True, is_lenient=True).trace()[0]
-        if (found := replay.compiled()) is None:
+        if (profile := replay.run(replay.values(call), is_profiled=True)) is None:
             raise ValueError(f"{self!r} computes nothing on a device")
-        return found[0].prepared.executable.profile(*replay.arguments(replay.values(call)))
+        return profile  # type: ignore[no-any-return]
 
     def cache_info(self) -> CacheInfo:
         """Calls that compiled nothing, compiles, and the signatures now kept with their bytes."""

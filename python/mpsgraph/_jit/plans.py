@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import linecache
 from collections import Counter
@@ -24,6 +25,9 @@ FASTEST_ELEMENT = 1e-10
 # NumPy takes over once it has needed less than this share of our time, this many times.
 WINNING_SHARE = 0.9
 WINS = 2
+# NumPy keeps its settings in a context variable, which is quicker to ask than `np.geterr`.
+(_context := contextvars.Context()).run(np.seterr, all="ignore")
+(_ERROR_STATE,) = _context
 
 
 @dataclass
@@ -44,19 +48,27 @@ class Plan:
         self.device, self.way, self.why, self.on_host = device, way, why, why
         self.replay: Replay | None = None
         self.race: Race | None = None
-        self.is_new, self.can_use_numpy = True, False
-        self.programs = 0
+        self.is_new = self.can_use_numpy = True
+        self.programs = self._calls = 0
         self._events: Counter[tuple[bool, Doubt]] = Counter()
 
     def nbytes(self) -> int:
         return 0 if self.replay is None else self.replay.nbytes()
 
+    def next_way(self, has_effects: bool) -> Way:
+        self._calls += 1
+        if self.race and self.race.is_numpys_turn and has_effects:
+            return Way.HOST
+        # What it changed may have been a cache that is now full, so try again, ever more seldom.
+        return Way.SEALED if self.way is Way.LIVE and self._calls.bit_count() == 1 else self.way
+
     def leave(self, way: Way, why: Doubt, is_quiet: bool) -> None:
-        self.way, self.why, self.replay, self.race = way, why, None, None
+        self.way, self.why, self.replay = way, why, None
+        self.race = None if way is Way.HOST else self.race
         if way is Way.HOST and not is_quiet:
             self.on_host = why
 
-    def note(self, tracer: Tracer, is_bound_to_device: bool) -> None:
+    def note(self, tracer: Tracer, may_race: bool) -> None:
         """Takes in what a run of the function's Python has shown."""
         self.on_host, self.can_use_numpy = self.on_host or tracer.on_host, tracer.can_use_numpy
         self._events = Counter((event.kind == "host", Doubt(*event[1:])) for event in tracer.events)
@@ -64,7 +76,7 @@ class Plan:
             self.leave(*tracer.left)
         elif self.is_new and self.can_use_numpy and self.device.kind == "cpu":
             threshold = max(RACED_SECONDS, FASTEST_ELEMENT * tracer.elements)
-            self.race = None if is_bound_to_device else Race(threshold)
+            self.race = Race(threshold) if may_race else None
         self.is_new = False
 
     def time(self, seconds: float, place: Place) -> None:
@@ -111,9 +123,14 @@ class Plan:
         return "\n".join(lines)
 
 
+def raises_on_errors() -> bool:
+    """Whether the caller has asked NumPy to raise for floating-point errors."""
+    return _ERROR_STATE.get(None) is not None and "raise" in np.geterr().values()
+
+
 def only_numpy_runs(call: Call, function: Any, place: Place) -> Doubt | None:
     """Why, if that is plain before the function runs."""
-    if "raise" in np.geterr().values():
+    if raises_on_errors():
         return Doubt("floating-point errors that raise", "call it outside np.errstate", place)
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
         return Doubt("a function that goes on after it returns", "jit its steps", place)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import enum
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from .capture.known import is_immutable, is_pure
 from .containers import contents, empty_like, has_changed, is_container, refill
 
 
-class Run(NamedTuple):
+@dataclass(slots=True)
+class Run:
     """What one call has to make its result from."""
 
     values: list[Any]  # the inputs, then the arithmetic on floats
@@ -46,8 +48,8 @@ def kind_of_results(call: Call) -> type:
     return next((kind for kind in (ndarray, TensorData) if kind in kinds), np.ndarray)
 
 
-def write_back(target: Any, new: Any, shape: tuple[int, ...]) -> None:
-    if tuple(target.shape) != shape:
+def write_back(target: Any, new: Any, shape: tuple[int, ...] | None) -> None:
+    if shape is not None:
         target.shape = shape
     if type(target) is TensorData:
         target.copy_from(new)
@@ -135,7 +137,9 @@ class Results:
                     self.uses[item._resolved()._storage.base] += 1
                 elif is_container(type(item)):
                     pending += contents(item)[1]
-        return self._maker(result), self.changes(self._maker)
+        is_alone = type(result) is ndarray and not self.changed
+        make = self._new_maker(result) if is_alone else self._maker(result)
+        return make, self.changes(self._maker)
 
     def changes(self, maker_of: Callable[[Any], Maker]) -> list[Maker]:
         refills = [
@@ -145,7 +149,8 @@ class Results:
 
     def _write(self, slot: int) -> Maker:
         array = self._arguments.inputs[slot]
-        data, shape = self._data(array), array.shape
+        data = self._data(array)
+        shape = None if array.shape == tuple(self._call.inputs[slot].shape) else array.shape
         return lambda run: write_back(run.values[slot], data(run), shape)
 
     def _data(self, array: ndarray) -> Maker:
@@ -199,6 +204,8 @@ class Results:
         (keys, items), key = contents(value), id(value)
         if not is_immutable(keys):
             raise NotRemade("a result whose keys are data or objects")
+        if isinstance(value, defaultdict) and not is_pure(value.default_factory):
+            raise NotRemade("a result that is a defaultdict")
         makers = [self._maker(item) for item in items]
         model = empty_like(value, self._originals.get(id(type(value))))
 
@@ -251,6 +258,8 @@ class Results:
         if array._is_concrete:
             return self._constant(array._shadow)
         data = self._data(array)
+        if self._kind is np.ndarray and not array._is_scalar:
+            return lambda run: np.asarray(data(run))
         return lambda run: finish(data(run))
 
 

@@ -16,7 +16,7 @@ from .capture.reach import Doubt
 
 # The budget of a run, in the time that it takes to record and compile one op.
 FREE_OPS = 3000
-CUT_COST = 2
+CUT_COST = 6
 COMPILE_COST = 20
 # NumPy takes a twentieth of that time for this many elements, so they earn one more op.
 ELEMENTS_PER_OP = 20_000

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import ops
 from .._base.errors import TraceError
 from .._base.options import Options
@@ -86,7 +88,7 @@ class Tracer:
         self.elements = 0
         self._has_fed = False
 
-    def _reach(self, is_brief: bool) -> Reach:
+    def reach(self, is_brief: bool) -> Reach:
         call, (function, place, *_) = self._call, self._settings
         reach = Reach(function, call.reachable(), set(map(type, call.containers)), place, is_brief)
         self.can_use_numpy &= not reach.uses_ops
@@ -136,7 +138,7 @@ class Tracer:
         self, conclude: Callable[[Traced], Any], floats: DType | None, feeds: bool
     ) -> tuple[Any, bool]:
         """What `conclude` makes of a sealed run, and whether the run had float64."""
-        call, reach, place = self._call, self._reach(False), self._settings.place
+        call, reach, place = self._call, self.reach(is_brief=False), self._settings.place
         given = set(map(id, call.inputs))
         fed = [a for a in reach.arrays if a.nbytes > MAX_COMPARED_BYTES and id(a) not in given]
         fed, outside = fed if feeds else [], []
@@ -222,9 +224,15 @@ class Tracer:
 
     def live(self, has_effects: bool = True, is_eager: bool = False) -> Any:
         """The function's result. Without `has_effects`, its arguments' arrays stay unchanged."""
-        call, reach, place = self._call, self._reach(True), self._settings.place
+        call, reach, place = self._call, self.reach(is_brief=True), self._settings.place
         others = {id(array): array for array in reach.arrays + reach.hidden_arrays()}
         shared = overlapping([*call.inputs, *others.values()]).intersection(range(len(call.inputs)))
+
+        if "shuffle" in reach.names:  # a generator's method would take our array for a list
+            shared, is_eager = (
+                {at for at, v in enumerate(call.inputs) if type(v) is np.ndarray},
+                True,
+            )
 
         def convert(value: Any, slot: int) -> Any:
             if slot in shared and type(value) is not TensorData:
@@ -234,7 +242,9 @@ class Tracer:
         def body(supervisor: Supervisor, private: Private) -> Any:
             recording, box = supervisor.recording, []
             overlap = Doubt("arguments that overlap each other or a global", _OVERLAP[1], place)
-            supervisor.on_host = reach.on_host or (overlap if shared else None)
+            shuffle = Doubt("a shuffle", "index by a permutation instead", place)
+            why = shuffle if "shuffle" in reach.names else overlap
+            supervisor.on_host = reach.on_host or (why if shared else None)
             recording.input_count = len(call.inputs)
             arguments = Rebuilt(
                 call, private, convert, reach.names, reach.mutable if has_effects else None

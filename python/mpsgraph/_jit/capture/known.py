@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 import sys
+import typing
 from types import BuiltinFunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from ... import ops
 from ..._base.types import DType
+from ..._graph.tensor import Tensor
 from ..._kernels.kernel import Kernel
 from ..._runtime.device import Device
 from ...numpy import _scipy
@@ -45,11 +47,13 @@ for _module in (math, cmath, itertools, operator):
         for name, value in vars(_module).items()
         if name[0] != "_" and name not in ("attrgetter", "methodcaller")
     ]
-_PURE = {id(function): function for function in (*_FUNCTIONS, SimpleNamespace)}
+_PURE = {id(function): function for function in (*_FUNCTIONS, SimpleNamespace, Tensor, typing.Any)}
 # Of the functions that NumPy dispatches, these depend on files, settings or addresses.
 _IMPURE = ("save", "array2string", "array_repr", "array_str", "shares_memory", "may_share_memory")
 
-_SPECIAL = {*dir(operator), "__class__", "__init__", "__post_init__", "__setattr__", "__len__"}
+_HINTS = (type(list[int]), type(int | None), type(typing.Literal[0]), type(typing.Literal))
+_SPECIAL = {*dir(operator), "__class__", "__init__", "__post_init__", "__setattr__", "__delattr__"}
+_SPECIAL.add("__len__")
 _SPECIAL -= {"__builtins__", "__loader__", "__spec__", "__doc__"}
 # What leads from the objects above to files, addresses, frames or an object's whole state.
 _LEAKS = ("ctypes", "dump", "tofile", "setflags", "mro", "fget", "fset", "fdel", "pyfunc")
@@ -90,10 +94,12 @@ def is_op(value: Any) -> bool:
 def is_pure(value: Any) -> bool:
     """Whether it is a library's function or class whose results follow from its arguments."""
     kind = type(value)
-    if id(value) in _PURE:
+    if id(value) in _PURE or kind in _HINTS:
         return True
     if kind is BuiltinFunctionType and type(value.__self__) is np.ufunc:
         return is_pure(value.__self__)
+    if kind.__name__ == "_HAS_DEFAULT_FACTORY_CLASS":  # a mark in a dataclass's __init__
+        return kind.__module__ == "dataclasses"
     if kind is np.ufunc:
         return "(vectorized)" not in value.__name__
     if kind is type(np.sum):

@@ -29,6 +29,14 @@ def _replace_in(holder: Any, substitute: Substitute, newest: int = 0) -> Any:
         for key, item in list(holder.items())[-newest:]:
             if (new := substitute(item)) is not item:
                 holder[key] = new
+        if any(substitute(key) is not key for key in list(holder)[-newest:]):
+            pairs = list(holder.items())
+            holder.clear()
+            holder.update((substitute(key), item) for key, item in pairs)
+    elif kind is set:
+        for item in [item for item in holder if substitute(item) is not item]:
+            holder.remove(item)
+            holder.add(substitute(item))
     elif is_container(kind):
         keys, items = contents(holder)
         news = list(map(substitute, items))
@@ -47,7 +55,7 @@ def replace_within(roots: Iterable[Any], substitute: Substitute, count: int) -> 
         kind = type(value)
         if (new := substitute(value)) is not value:
             return new
-        if id(value) not in seen and (kind in (deque, CellType) or is_container(kind)):
+        if id(value) not in seen and (kind in (deque, set, CellType) or is_container(kind)):
             seen[id(value)] = value, value
             seen[id(value)] = value, _replace_in(value, walk, NEWEST + count)
         return seen.get(id(value), (value, value))[1]

@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from ...numpy._array import leaves_of, ndarray
+from ...numpy._array import is_symbolic, leaves_of, map_leaves, ndarray
 from ...numpy._dispatch import call
-from ...numpy._memory import from_numpy
-from ...numpy._recording import is_library
+from ...numpy._memory import from_numpy, stamp_after, uploaded
+from ...numpy._recording import current, is_library
 from .builtins import BUILTINS, IndexTrick
 from .bytecode import IS_KNOWN_PYTHON, Load, Scan, attributes_before_call, scan
 from .known import is_op, is_pure, package_of
-from .reach import MISSING, OUTSIDE, Doubt, Reach, Wrapper, cell_value, is_users
+from .reach import MISSING, OUTSIDE, Doubt, Reach, Wrapper, can_be_copied, cell_value, is_users
 
 # Code that mentions one of these may look at its own globals, so it must have the real ones.
 _INTROSPECTION = {"globals", "eval", "exec", "query", "evaluate", "f_globals", "__globals__"}
@@ -83,8 +83,14 @@ class _Path:
         object.__setattr__(self, name, value)
 
 
-def _has_ours(tree: Any) -> bool:
-    return any(type(leaf) is ndarray for leaf in leaves_of(tree))
+class _ClassAttribute:
+    """One of the real class, as it is now."""
+
+    def __init__(self, kind: type, name: str) -> None:
+        self._kind, self._name = kind, name
+
+    def __get__(self, *_: Any) -> Any:
+        return getattr(self._kind, self._name)
 
 
 class Private:
@@ -108,9 +114,23 @@ class Private:
         """What a copy gets for an object that it is not about to call."""
         return value
 
-    def kind(self, kind: type) -> type:
-        """The class for a copy of an object."""
-        return kind
+    def kind(self, kind: Any) -> Any:
+        """The class for a copy of an object. It passes for the real one, but has private methods."""
+        members = {k: v for base in kind.__mro__[-2::-1] for k, v in vars(base).items()}
+        named = self._reach.names.intersection(members)
+        if not (
+            can_be_copied(kind) and kind.__dictoffset__ and any(is_users(members[n]) for n in named)
+        ):
+            return kind
+        for name in named:
+            if is_users(member := members[name]):
+                members[name] = self.function(member)
+            elif not hasattr(type(member), "__get__") and not name.startswith("__"):
+                members[name] = _ClassAttribute(kind, name)
+        members = {
+            k: v for k, v in members.items() if k not in ("__dict__", "__weakref__", "__slots__")
+        }
+        return type(kind.__name__, (), members | {"__class__": property(lambda _: kind)})
 
     def builtins(self, real: dict[str, Any]) -> dict[str, Any]:
         return real
@@ -188,9 +208,26 @@ class Private:
         return call(function, args, kwargs)
 
     def _call_library(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _has_ours((args, kwargs)):
+        arrays = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) is ndarray]
+        if not arrays:
+            return function(*args, **kwargs)
+        if is_pure(function):
             return call(function, args, kwargs)
-        return function(*args, **kwargs)
+        if is_data := is_symbolic(arrays):
+            package = [part for part in package_of(function).split(".") if part[0] != "_"]
+            name = ".".join([*package, getattr(function, "__name__", "")])
+            self._listener.uses_host(name, "make this call outside the jitted function")
+        # It may write to them or keep them, so it gets their memory.
+        lent = {id(a): a._value("an argument") if a._is_scalar else np.asarray(a) for a in arrays}
+        given, options = map_leaves(lambda leaf: lent.get(id(leaf), leaf), (args, kwargs))
+        result, stamp = function(*given, **options), stamp_after(arrays)
+        theirs = set(map(id, leaves_of((given, options))))
+
+        def adopt(leaf: Any) -> Any:
+            is_new = type(leaf) is np.ndarray and leaf.flags.owndata and id(leaf) not in theirs
+            return uploaded(leaf.copy("K"), current().device, stamp) if is_new and is_data else leaf
+
+        return map_leaves(adopt, result) if type(result) is tuple else adopt(result)
 
     def _can_copy(self, found: Scan) -> bool:
         """An assignment to a global and a class's body both go around a namespace of ours."""
@@ -228,7 +265,7 @@ class Private:
     def _replaces(self, cell: CellType, uses: list[Load]) -> bool:
         """Whether a copy gets a cell of its own: one that nothing assigns, and leads to calls."""
         value = cell_value(cell)
-        if value is MISSING or any(cell is stored for stored in self._reach.variables):
+        if value is MISSING or self._reach.may_store(cell):
             return False
         if type(value) is ModuleType:
             return all(use.path for use in uses)

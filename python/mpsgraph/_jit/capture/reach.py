@@ -32,7 +32,8 @@ OUTSIDE = "do that outside the function, and pass in what it needs as arrays and
 HOST_PACKAGES = ("numpy.random", "numpy.ma", "pandas", "scipy.sparse")
 # A brief search looks at only this many of a list's newest items.
 NEWEST = 64
-_SEARCHED = 1000
+_SEARCHED = 2000
+_MAX_OBJECTS = 100_000
 # Python calls these unasked, but seldom. The private copy of a class stops in them.
 _SELDOM = ("__repr__", "__str__", "__format__", "__getstate__", "__setstate__", "__replace__")
 _SELDOM += ("__annotate__", "__annotate_func__", "__reduce__", "__copy__", "__deepcopy__")  # type: ignore[assignment]
@@ -125,18 +126,15 @@ class Reach:
             self._class(kind)
         for value, name in constants:
             self._when_named(name, partial(self._add, value, name or "an argument"))
-        while self._pending:
+        # What is left unseen stops a sealed run, like a doubt.
+        while self._pending and len(self.seen) < (_SEARCHED if is_brief else _MAX_OBJECTS):
             value, what, self._place = self._pending.popleft()
             if id(value) not in self.seen:
                 self.seen[id(value)] = value
                 self._visit(value, what)
-            if "getattr" in self.names:
-                self._name(self._strings)
-            if "format" in self.names:
-                self._name(re.findall(r"\.(\w+)", " ".join(self._strings)))
-            if "__class__" in self.names:
-                self._name(_CONSTRUCTORS)
+        self.is_complete = not self._pending
         self._waiting.clear()
+        self._pending.clear()
 
     def holds(self) -> bool:
         """Whether all is as it was. Arrays count by their layouts, unless they are compared."""
@@ -148,6 +146,9 @@ class Reach:
     def compare(self, array: Any) -> None:
         """Makes the array's elements part of what must hold."""
         self._check(self._equal, array.tobytes)
+
+    def may_store(self, cell: CellType) -> bool:
+        return not self.is_complete or any(cell is stored for stored in self.variables)
 
     def hidden_arrays(self) -> list[Any]:
         """Those that a short search finds inside the objects of libraries."""
@@ -337,7 +338,8 @@ class Reach:
         if not IS_KNOWN_PYTHON:
             self._doubts(function, "code of this version of Python", "use CPython 3.11 to 3.14")
         for part in ("__defaults__", "__kwdefaults__"):
-            self._add(self._check(self._same, getattr, function, part), "a default argument")
+            if getattr(function, part) is not None:  # or else no call can have used one
+                self._add(self._check(self._same, getattr, function, part), "a default argument")
         self._attributes(vars(function), function.__name__)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, line in found.stores.items():
@@ -360,6 +362,12 @@ class Reach:
         self.catches |= bool(found.catches)
         self._strings |= found.strings
         self._name(found.attributes)
+        if "getattr" in self.names:
+            self._name(self._strings)
+        if "format" in self.names:
+            self._name(re.findall(r"\.(\w+)", " ".join(self._strings)))
+        if "__class__" in self.names:
+            self._name(_CONSTRUCTORS)
 
     def _import(self, name: str, function: FunctionType) -> None:
         try:
