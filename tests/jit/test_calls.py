@@ -198,6 +198,17 @@ def test_control_flow_and_gradients(device):
     assert_allclose(jitted(-X)[0], X + 1)
 
 
+def test_scan(device):
+    def step(total, row):
+        padded = np.zeros(3, np.float32)
+        padded[1:] = row
+        return total + padded, total.sum()
+
+    jitted = mg.jit(lambda x: mg.scan(step, np.zeros(3, "f"), x), device=device, whole=True)
+    total, sums = jitted(X.reshape(3, 2))
+    assert_array_equal([total, sums], [[0, 6, 9], [0, 1, 6]])
+
+
 def test_compile_gives_an_executable(device):
     f = mg.jit(lambda x, s, n: {"y": np.tile(x, n) * (s + 1)}, device=device)
     executable = f.compile(mg.TensorSpec((6,)), 0.0, 2)

@@ -1,5 +1,6 @@
 """A jitted function computes in NumPy's types, and leaves Metal only for NumPy's float64."""
 
+import collections
 import contextlib
 import itertools
 import pickle
@@ -168,7 +169,7 @@ CALLS = {
 def test_every_function_gives_numpys_types(dtype):
     """Each is given whichever of these calls both NumPy and jit accept. Nothing is run."""
     v, m = np.array([1, 2, 3], dtype), np.array([[3, 1, 0], [1, 3, 1], [0, 1, 3]], dtype)
-    w, ours, numpys = np.float32([1, 2, 3]), {}, {}
+    w, ours, numpys = np.float32([1, 2, 3]), collections.UserDict(), {}  # jit copies a dict
 
     def types_of(result):
         return [getattr(leaf, "dtype", None) or np.dtype(type(leaf)) for leaf in leaves_of(result)]

@@ -168,6 +168,7 @@ def test_a_branch_that_is_not_taken_does_not_count():
         return x * 2
 
     assert_array_equal(mg.jit(f, whole=True)(X, False), X * 2)
+    assert_array_equal(np.asarray(mg.jit(f).compile(X, False)(X)), X * 2)
 
 
 @pytest.mark.filterwarnings("error")

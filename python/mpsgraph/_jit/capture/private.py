@@ -53,7 +53,7 @@ class _Namespace(dict[str, Any]):
 
     def __init__(self, function: FunctionType, private: Private) -> None:
         self._module, self._private = function.__globals__, private
-        self._builtins: dict[str, Any] = function.__builtins__
+        self._builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined]
         names = ("__name__", "__package__", "__spec__", "__loader__", "__warningregistry__")
         super().__init__({name: self._module[name] for name in names if name in self._module})
         self["__builtins__"] = private.builtins(self._builtins)
@@ -115,7 +115,7 @@ class Private:
         return value
 
     def kind(self, kind: Any) -> Any:
-        """The class for a copy of an object. It passes for the real one, but has private methods."""
+        """The class for a copy of an object. It passes for the real one, with private methods."""
         members = {k: v for base in kind.__mro__[-2::-1] for k, v in vars(base).items()}
         named = self._reach.names.intersection(members)
         if not (

@@ -209,7 +209,7 @@ class Reach:
             self.arrays.append(value)
             self.mutable[id(value)] = value
             self._check(self._equal, _layout, value)
-        elif kind is MethodType:
+        elif kind is MethodType and is_users(value.__func__):
             self._add((value.__func__, value.__self__), what)
         elif kind is partial:
             self._add((value.func, value.args, value.keywords), what)
@@ -392,7 +392,7 @@ class Reach:
             if is_new:
                 self._check(self._same, cell_value, cells[what])
         elif (value := self._look_up(function.__globals__, what)) is MISSING:
-            value = self._look_up(function.__builtins__, what)
+            value = self._look_up(function.__builtins__, what)  # type: ignore[attr-defined]
         while path and type(value) is ModuleType and is_library(value.__name__):
             what += f".{path[0]}"
             self.passed.add(id(value))

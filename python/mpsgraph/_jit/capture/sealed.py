@@ -87,7 +87,7 @@ class Sealed(Private):
             return self._bound(inner) if type(inner) is MethodType else self.value(inner)
         elif is_users(value):
             return self.function(value)
-        elif kind is MethodType:
+        elif kind is MethodType and is_users(value.__func__):
             return self._keep(value, self._bound(value))
         elif kind is functools.partial:
             parts = self.callee(value.func), *map(self.value, value.args)
