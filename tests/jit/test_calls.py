@@ -113,6 +113,7 @@ def test_methods_see_and_change_their_object():
     model.step(X)
     assert model.w is w and model.loss == ((1 - X) * X).sum()
     assert_allclose(np.asarray(model.predict.compile(X)(X)), (1 - X) * X)
+    Model.step.cache_clear()  # whose plans the stand-in would count as leaks
 
 
 def test_changed_closure_is_not_stale():

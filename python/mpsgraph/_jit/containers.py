@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import argparse
 import enum
-import functools
 import operator
+import weakref
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from ..numpy._recording import is_library
 
 Contents = tuple[tuple[Any, ...] | None, list[Any]]
+_Answer = TypeVar("_Answer")
 
 
-@functools.lru_cache(maxsize=1024)
+def _per_class(function: Callable[[Any], _Answer]) -> Callable[[Any], _Answer]:
+    """Remembers the answers, but keeps no class alive, since one may hold a jitted method."""
+    answers: dict[int, _Answer] = {}
+
+    def remembered(kind: Any) -> _Answer:
+        if (answer := answers.get(id(kind))) is None:
+            weakref.finalize(kind, answers.pop, id(kind), None)
+            answer = answers[id(kind)] = function(kind)
+        return answer
+
+    return remembered
+
+
+@_per_class
 def slots_of(kind: Any) -> tuple[str, ...]:
     members = [item for base in kind.__mro__ for item in vars(base).items()]
     return tuple(name for name, member in members if type(member) is type(slice.start))
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def is_plain_class(kind: Any) -> bool:
     """Whether its instances are the user's, and hold nothing but their attributes."""
     return kind in (SimpleNamespace, argparse.Namespace) or (
