@@ -31,7 +31,7 @@ def reference(workload: Workload, folder: Path) -> Arrays:
         arguments[:by_rows] = [x[:: workload.checked_rows] for x in arguments[:by_rows]]
     if workload.kind in ("program", "resnet18"):
         arguments = [x.astype(np.float32) if x.itemsize < 4 else x for x in arguments]
-    engine = open_engine("onnxruntime" if workload.kind == "minilm" else "numpy", "cpu", folder)
+    engine = open_engine("onnxruntime" if workload.kind == "onnx" else "numpy", "cpu", folder)
     return outcome(engine.prepare(workload, arguments)(), arguments, engine.fetch)
 
 

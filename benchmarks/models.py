@@ -1,4 +1,4 @@
-"""The two models' files. They are fetched or written once, before any engine starts."""
+"""The models' files. They are fetched or written once, before any engine starts."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ Weights = Mapping[str, NDArray[Any]]
 
 RESNET_WEIGHTS = "resnet18.npz"
 RESNET_FOLDED = "resnet18-folded.npz"
-MINILM = "minilm.onnx"
-MINILM_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+FOUR_BIT_WIDTH = 4096
 
 
 def fold(weights: Weights) -> Weights:
@@ -46,10 +45,34 @@ def write_resnet18(folder: Path) -> str | None:
     return note
 
 
-def write_minilm(folder: Path) -> None:
-    """Put the published ONNX file in the folder."""
+def write_minilm(path: Path, variant: str = "model") -> None:
+    """Put a published ONNX file there."""
     from shutil import copyfile
 
     from examples.resnet18 import download
 
-    copyfile(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / MINILM)
+    copyfile(download("Xenova/all-MiniLM-L6-v2", f"onnx/{variant}.onnx"), path)
+
+
+def write_four_bit_layers(path: Path, rows: int, rounds_activations: bool) -> None:
+    """Write a chain of `MatMulNBits`, whose 84 MB of weights outgrow most caches."""
+    import onnx
+    from onnx import helper, numpy_helper
+
+    rng, width, layers, block = np.random.default_rng(0), FOUR_BIT_WIDTH, 8, 32
+    attributes: dict[str, Any] = {"K": width, "N": width, "bits": 4, "block_size": block}
+    attributes |= {"accuracy_level": 4 if rounds_activations else 0, "domain": "com.microsoft"}
+    nodes, weights = [], []
+    for i in range(layers):
+        levels = rng.integers(0, 256, (width, width // block, block // 2), np.uint8)
+        scales = (rng.standard_normal(width * width // block) / 300).astype(np.float32)
+        weights += map(numpy_helper.from_array, (levels, scales), (f"b{i}", f"s{i}"))
+        inputs = [f"x{i}", f"b{i}", f"s{i}"]
+        nodes.append(helper.make_node("MatMulNBits", inputs, [f"x{i + 1}"], **attributes))
+    first, last = (
+        helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, (rows, width))
+        for i in (0, layers)
+    )
+    graph = helper.make_graph(nodes, path.stem, [first], [last], weights)
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)

@@ -40,7 +40,7 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "minilm", "kernel"] = "program"
+    kind: Literal["program", "resnet18", "onnx", "kernel"] = "program"
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -92,6 +92,38 @@ def _resnet18(name: str, batch: int, dtype: str, target: float, *peers: str) -> 
         write_files=models.write_resnet18,
         own_process=True,
     )
+
+
+def _onnx(name: str, title: str, inputs: Any, target: float, write: Any, **rest: Any) -> Workload:
+    """A model that `write` puts at the path that it is given."""
+    rest |= {"kind": "onnx", "peers": ("onnxruntime",), "own_process": True}
+    return Workload(
+        name, title, inputs, None, target, write_files=lambda at: write(at / f"{name}.onnx"), **rest
+    )
+
+
+def _quantized() -> list[Workload]:
+    def layers(name: str, title: str, rows: int, rounds: bool = False) -> Workload:
+        inputs = _arrays(rows, models.FOUR_BIT_WIDTH)
+        write = partial(models.write_four_bit_layers, rows=rows, rounds_activations=rounds)
+        title = f"`MatMulNBits`, 8 layers of 4096 x 4096 in 4 bits, {title}"
+        return _onnx(
+            f"quantized-{name}", title, inputs, 1.0, write, tolerance=0.05 if rounds else 1e-4
+        )
+
+    return [
+        layers("row", "1 row", 1),
+        layers("row-int8", "1 row, which the peer rounds to 8 bits", 1, rounds=True),
+        layers("rows", "64 rows", 64),
+        _onnx(
+            "quantized-minilm",
+            "MiniLM-int8 from ONNX, 128 tokens",
+            _tokens,
+            0.8,
+            partial(models.write_minilm, variant="model_quantized"),
+            tolerance=0.2,  # one value that rounds to another step spreads through the layers
+        ),
+    ]
 
 
 def _kernel(name: str) -> Workload:
@@ -168,17 +200,8 @@ def _cpu() -> list[Workload]:
             "stack", "Stack 8 of 512 x 1024", _arrays(512, 1024, count=8), programs.stack, 1.2
         ),
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "torch-compile", "jax", "onnxruntime"),
-        Workload(
-            "minilm",
-            "MiniLM from ONNX, 128 tokens",
-            _tokens,
-            None,
-            1.0,
-            kind="minilm",
-            peers=("onnxruntime",),
-            write_files=models.write_minilm,
-            own_process=True,
-        ),
+        _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
+        *_quantized(),
         *map(_kernel, KERNELS),
         *_factorisations("numpy"),
         *map(_float64_kernel, KERNELS),

@@ -58,11 +58,12 @@ class Ours(Engine):
             network = resnet18.compile_network(weights, images.dtype, images.shape[0], self.device)
         return self._call(network, arguments)
 
-    def minilm(self, workload: Workload, arguments: list[Any]) -> Call:
+    def onnx(self, workload: Workload, arguments: list[Any]) -> Call:
         import mpsgraph.onnx
 
-        session = mpsgraph.onnx.load(self.folder / models.MINILM, device=self.device)
-        return partial(session.run, None, dict(zip(models.MINILM_INPUTS, arguments, strict=True)))
+        session = mpsgraph.onnx.load(self.folder / f"{workload.name}.onnx", device=self.device)
+        names = [value.name for value in session.get_inputs()]
+        return partial(session.run, None, dict(zip(names, arguments, strict=True)))
 
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return partial(mg.jit(workload.function, device=self.device), *arguments)

@@ -9,7 +9,6 @@ from typing import Any
 
 import onnxruntime
 
-from .. import models
 from ..workloads import Workload
 from . import Call, Engine
 
@@ -27,5 +26,4 @@ class OnnxRuntime(Engine):
         return partial(session.run, None, dict(zip(names, arguments, strict=True)))
 
     def prepare(self, workload: Workload, arguments: list[Any]) -> Call:
-        name = models.MINILM if workload.kind == "minilm" else f"{workload.name}.onnx"
-        return self._session(self.folder / name, arguments)
+        return self._session(self.folder / f"{workload.name}.onnx", arguments)

@@ -140,6 +140,8 @@ constexpr CpuOp kOps[] = {
     kernel("layer_norm", supports_layer_norm, prepare_layer_norm),
 
     kernel("matmul", supports_matmul, prepare_matmul, matmul_reads_strided),
+    kernel("quantized_matmul", supports_quantized_matmul, prepare_quantized_matmul),
+    kernel("byte_matmul", any_type, prepare_byte_matmul),
     kernel("conv", supports_conv, prepare_conv),
     kernel("conv_weight_grad", supports_weight_grad, prepare_weight_grad),
     kernel("max_pool", has_four_float_axes, prepare_max_pool),

@@ -37,6 +37,7 @@ from ._runtime.queues import CommandBuffer as CommandBuffer
 from ._runtime.queues import Event as Event
 from ._runtime.queues import Queue as Queue
 from .ops import *  # noqa: F403
+from .ops._quantized import QuantizedMatrix as QuantizedMatrix
 from .random import dropout as dropout
 
 __version__ = _version.VERSION

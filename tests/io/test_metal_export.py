@@ -298,3 +298,16 @@ def test_the_wrapper_uses_only_what_apples_table_has_for_macos_14():
     known = {*re.findall(r"(?:let|var) (\w+):", code), *SWIFTS_OWN.split()}
     known |= set(re.findall(r"\.(\w+)", " ".join(SWIFT_NAMES)))
     assert set(re.findall(r"\.([a-zA-Z]\w*)", code)) <= known
+
+
+@needs_standin
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_quantised_matrix_stays_packed(g, bits, tmp_path):
+    q, x = mg.QuantizedMatrix(sample((512, 256)), bits), g.placeholder((2, 512), name="x")
+    package = tmp_path / "model.mpsgraphpackage"
+    g.compile([x], {"y": x @ q}).export(package)
+    assert sum(file.stat().st_size for file in package.rglob("*")) < 1.5 * q.nbytes
+    value = sample((2, 512))
+    np.testing.assert_allclose(
+        run_package(package, x=value)["y"], value @ q.dequantize(), atol=1e-3
+    )

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cpu/dense/products_quantized.h"
 #include "cpu/kernels/activations_softmax.h"
 #include "cpu/kernels/fft.h"
 #include "cpu/kernels/scans.h"
@@ -243,6 +244,51 @@ void check_softmax(int64_t length) {
   expect(worst <= 6, "softmax", worst);
 }
 
+std::vector<uint32_t> scrambled(int64_t count) {
+  std::vector<uint32_t> words(count);
+  for (int64_t i = 0; i < count; ++i) words[i] = (i + count) * 2654435761u;
+  return words;
+}
+
+// One panel, of 13 columns. Every sum is exact.
+void check_quantized(int bits, int64_t rows) {
+  constexpr int64_t kGroups = 12, kGroupSize = 24, kDepth = kGroups * kGroupSize, kColumns = 13;
+  const auto levels = scrambled(kDepth * bits / 2), zeros = scrambled(3 * 16);
+  const auto field = [&](const std::vector<uint32_t>& words, int64_t k, int64_t column) -> int {
+    return words[k * bits / 32 * 16 + column] >> k * bits % 32 & ((1 << bits) - 1);
+  };
+  Numbers scales(kGroups * 16), x(rows * kDepth), found(rows * kColumns), wanted(found.size());
+  for (size_t i = 0; i < scales.size(); ++i) scales[i] = i % 5 + 1;
+  for (size_t i = 0; i < x.size(); ++i) x[i] = i % 7 - 3.0;
+  Numbers weights(kDepth * 16), unpacked(weights.size());
+  for (int64_t k = 0; k < kDepth; ++k) {
+    for (int64_t n = 0, group = k / kGroupSize; n < 16; ++n) {
+      weights[k * 16 + n] = (field(levels, k, n) - field(zeros, group, n)) * scales[group * 16 + n];
+      for (int64_t row = 0; row < rows && n < kColumns; ++row)
+        wanted[row * kColumns + n] += x[row * kDepth + k] * weights[k * 16 + n];
+    }
+  }
+  const QuantizedMatrix q{levels.data(), scales.data(), zeros.data(), kGroups, kGroupSize, false};
+  quantized_table(bits).multiply(x.data(), q, 0, {found.data(), rows, kColumns, kColumns});
+  quantized_table(bits).unpack(q, 0, 0, {unpacked.data(), kDepth, 16, 16});
+  expect(found == wanted && unpacked == weights, "quantized product", rows * 10 + bits);
+}
+
+void check_bytes(int64_t rows) {
+  const int64_t words = 9, width = byte_table().panel_width, columns = width - 3;
+  const auto a = scrambled(rows * words), b = scrambled(words * width);
+  const auto* left = reinterpret_cast<const uint8_t*>(a.data());
+  std::vector<int32_t> found(rows * columns), wanted(found.size());
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    for (int64_t k = 0; k < 4 * words; ++k) {
+      const int8_t right = b[k / 4 * width + i % columns] >> k % 4 * 8;
+      wanted[i] += left[i / columns * 4 * words + k] * right;
+    }
+  }
+  byte_table().multiply({left, words, b.data(), {found.data(), rows, columns, columns}});
+  expect(found == wanted, "product of bytes", rows);
+}
+
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
 
 // `Wide` is the type of the references.
@@ -265,6 +311,7 @@ int main() {
   check_type<double, long double>();
   check_narrow_types();
   for (int64_t count : kSizes) check_wide_lanes(count);
+  for (int64_t rows : kSizes) check_quantized(4, rows), check_quantized(8, rows), check_bytes(rows);
   std::printf("%d of %d checks passed\n", checks - failures, checks);
   return failures != 0;
 }

@@ -146,7 +146,7 @@ def test_an_op_equals_onnxruntimes(op, inputs, outputs, attrs, device):
         ("GroupQueryAttention", [x(1)] * 12, ["y"], {}, "with the input head_sink"),
         ("SkipLayerNormalization", [x(1)] * 3, ["y", "m"], {}, "with the output mean"),
         ("Gelu", [x(1)] * 2, ["y"], {}, "with the input 1"),
-        ("MatMulNBits", [x(1)] * 3, ["y"], {}, "com.microsoft.MatMulNBits"),
+        ("MatMulNBits", [x(1)] * 5, ["y"], {}, "MatMulNBits with the input g_idx"),
     ],
 )
 def test_an_unsupported_option_is_refused_by_name(op, inputs, outputs, attrs, named):

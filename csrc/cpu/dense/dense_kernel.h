@@ -99,6 +99,9 @@ Prepare prepare_matmul;
 Supports supports_matmul;
 ReadsStrided matmul_reads_strided;
 
+Prepare prepare_quantized_matmul, prepare_byte_matmul;
+Supports supports_quantized_matmul;
+
 Prepare prepare_conv, prepare_weight_grad;
 Supports supports_conv, supports_weight_grad;
 

@@ -16,8 +16,9 @@ from .._graph.tensor import Tensor
 from ._order import in_order
 from ._patterns import atan2_operands
 from ._reader import Source, constant_payload
-from ._types import array_of, is_supported, item_type, type_name
+from ._types import FOUR_BIT_TYPES, array_of, is_supported, item_type, type_name
 from .ops import CONVERTERS, SCHEMAS
+from .ops.packed import FourBits
 
 OLDEST_OPSET = 7
 # An op that changed after this may mean something that its converter does not know.
@@ -129,6 +130,7 @@ class Parser:
     # By a node's id: the float64 constants that it last cast, and what it made of them.
     folded: dict[int, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     _depth: int = 0
+    _four_bit_types: dict[str, int] = field(default_factory=dict)  # of initializers, by name
     _expansions: dict[Any, Body] = field(default_factory=dict)
 
     def raise_if_unsupported(self) -> None:
@@ -142,10 +144,22 @@ class Parser:
             self.unsupported.add(type_name(code))
 
     def _constant(self, tensor: onnx.TensorProto, payload: _core.Payload | None = None) -> Any:
-        self._note_type(tensor.data_type)
         if payload is None and (array := array_of(tensor, None)) is not None:
             payload = constant_payload(array)
         return payload and record("constant", [], tensor.name or None, value=payload)
+
+    def _initializer(self, tensor: onnx.TensorProto, payload: _core.Payload | None) -> Any:
+        constant = self._constant(tensor, payload)
+        if tensor.data_type not in FOUR_BIT_TYPES:
+            self._note_type(tensor.data_type)
+            return constant
+        self._four_bit_types[tensor.name] = tensor.data_type
+        return FourBits(constant, tuple(tensor.dims), tensor.data_type == onnx.TensorProto.INT4)
+
+    def _note_uses(self, names: Iterable[str]) -> None:
+        """Nothing but `DequantizeLinear` may take four bits for a byte."""
+        for name in self._four_bit_types.keys() & names:
+            self._note_type(self._four_bit_types[name])
 
     def _value(
         self, attribute: AttributeProto, opsets: Mapping[str, int], visible: set[str]
@@ -154,6 +168,7 @@ class Parser:
         if attribute.type == AttributeProto.GRAPH:
             return self.graph(value, opsets, visible)
         if attribute.type == AttributeProto.TENSOR:
+            self._note_type(value.data_type)
             return self._constant(value)
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in value]
@@ -219,10 +234,13 @@ class Parser:
                 ):
                     whole = onnx.helper.make_node("atan2", pair, proto.output, proto.name)
                     node = Node(whole, "atan2", 1, {}, None, opsets, None)
+                if proto.op_type != "DequantizeLinear" or node.function:
+                    self._note_uses(proto.input)
                 nodes.append(node)
                 visible.update(proto.output)
         finally:
             self._depth -= 1
+        self._note_uses(outputs)
         if missing := [name for name in outputs if name not in visible]:
             raise ValueError(f"nothing makes the output {missing[0]!r}")
         return nodes
@@ -238,7 +256,7 @@ class Parser:
         if proto.sparse_initializer:
             self.unsupported.add("sparse initializers")
         constants = {
-            t.name: self._constant(t, (weights or {}).get(t.name)) for t in proto.initializer
+            t.name: self._initializer(t, (weights or {}).get(t.name)) for t in proto.initializer
         }
         inputs, outputs = [v.name for v in proto.input], [v.name for v in proto.output]
         visible = {*outer, *inputs, *constants, *(t.values.name for t in proto.sparse_initializer)}

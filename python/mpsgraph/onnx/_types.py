@@ -17,6 +17,8 @@ _ELEMENT_TYPES: dict[int, DType] = {
     getattr(onnx.TensorProto, _NAMES.get(name, name.upper())): dtype
     for name, dtype in DTYPES.items()
 }
+# Of initializers that only `DequantizeLinear` reads.
+FOUR_BIT_TYPES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
 def type_name(code: int) -> str:
@@ -53,12 +55,25 @@ def item_type(value: onnx.ValueInfoProto) -> onnx.TypeProto:
     return value.type.sequence_type.elem_type if is_sequence(value) else value.type
 
 
+def _octets(tensor: onnx.TensorProto, raw: memoryview | None) -> NDArray[np.uint8]:
+    octets = np.frombuffer(tensor.raw_data if raw is None else raw, np.uint8)
+    octets = octets if len(octets) else np.array(tensor.int32_data).astype(np.uint8)
+    if len(octets) != (math.prod(tensor.dims) + 1) // 2:
+        raise ValueError(f"tensor {tensor.name!r} has {len(octets)} bytes for {list(tensor.dims)}")
+    return octets
+
+
 def array_of(tensor: onnx.TensorProto, raw: memoryview | None = None) -> NDArray[Any] | None:
-    """The tensor's values, which are `raw` if that is given; None for a type that we lack."""
-    if not is_supported(tensor.data_type):
+    """The tensor's values, which are `raw` if that is given; None for a type that we lack.
+
+    Those of four bits stay as they are stored, in a vector of bytes.
+    """
+    if not is_supported(tensor.data_type) and tensor.data_type not in FOUR_BIT_TYPES:
         return None
     if min(tensor.dims, default=0) < 0 or (raw is None and tensor.data_location):
         raise ValueError(f"tensor {tensor.name!r} has a negative extent, or no data")
+    if tensor.data_type in FOUR_BIT_TYPES:
+        return _octets(tensor, raw)
     if raw is None:
         return onnx.numpy_helper.to_array(tensor)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)

@@ -25,11 +25,12 @@ from . import (
 )
 from ._compose import finished
 from ._indexing import get_item, with_item
+from ._quantized import QuantizedMatrix
 
 _Result = TypeVar("_Result")
 
 
-def _reflected(op: Callable[[Any, Any], _Result]) -> Callable[[Tensor, Any], _Result]:
+def _reflected(op: Callable[[Any, Any], _Result]) -> Callable[[Any, Any], _Result]:
     return lambda self, other: op(other, self)
 
 
@@ -108,6 +109,7 @@ Tensor.__mod__, Tensor.__rmod__ = elementwise.remainder, _reflected(elementwise.
 Tensor.__divmod__, Tensor.__rdivmod__ = elementwise.divmod, _reflected(elementwise.divmod)
 Tensor.__pow__, Tensor.__rpow__ = elementwise.power, _reflected(elementwise.power)
 Tensor.__matmul__, Tensor.__rmatmul__ = products.matmul, _reflected(products.matmul)
+QuantizedMatrix._matmul = _reflected(products.matmul)
 Tensor.__and__, Tensor.__rand__ = logic.bitwise_and, _reflected(logic.bitwise_and)
 Tensor.__or__, Tensor.__ror__ = logic.bitwise_or, _reflected(logic.bitwise_or)  # type: ignore
 Tensor.__xor__, Tensor.__rxor__ = logic.bitwise_xor, _reflected(logic.bitwise_xor)

@@ -25,6 +25,7 @@ from ._compose import (
     smaller,
 )
 from ._indexing import as_indices
+from ._quantized import QuantizedMatrix
 from .arrangement import flip
 from .autodiff import stop_gradient
 from .elementwise import complex, rint, sign
@@ -62,8 +63,15 @@ def _matching(op: str, a: Tensor, axis_a: int, b: Tensor, axis_b: int) -> Tensor
     return checked(a, differ, ValueError, message)
 
 
-def matmul(x1: TensorLike, x2: TensorLike, /, *, name: str | None = None) -> Tensor:
-    """The matrix product. Leading axes broadcast, and a vector acts as a row or a column."""
+def matmul(
+    x1: TensorLike, x2: TensorLike | QuantizedMatrix, /, *, name: str | None = None
+) -> Tensor:
+    """The matrix product. Leading axes broadcast, and a vector acts as a row or a column.
+
+    `x2` may be a `QuantizedMatrix`.
+    """
+    if isinstance(x2, QuantizedMatrix):
+        return x2._after(x1, name)
     return record("matmul", _operands(x1, x2), name)
 
 

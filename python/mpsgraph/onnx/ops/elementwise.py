@@ -16,7 +16,7 @@ from ._call import CONVERTERS, Call, converts, float_for, wide
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN "
-    "Less Log Log1p MatMul Mish Reciprocal Relu Sigmoid Sign Sin Sinh Softsign Sqrt Tan Tanh Where"
+    "Less Log Log1p Mish Reciprocal Relu Sigmoid Sign Sin Sinh Softsign Sqrt Tan Tanh Where"
 )
 _PLAIN: dict[str, Callable[..., Tensor]] = {
     **{op: getattr(ops, op.lower()) for op in _SAME_NAME.split()},

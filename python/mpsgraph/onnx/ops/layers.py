@@ -5,6 +5,12 @@ from __future__ import annotations
 from ... import ops
 from ..._graph.tensor import Tensor
 from ._call import Call, converts, wide
+from .packed import product
+
+
+@converts("MatMul")
+def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    return product(a, b)
 
 
 @converts("Gemm")
@@ -14,13 +20,11 @@ def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
             return x * ops.astype(int(factor), x.dtype)
         return x if factor == 1 else wide(x) * factor
 
-    left, right = (
-        x.mT if call[flag] and x.ndim > 1 else x for x, flag in [(a, "transA"), (b, "transB")]
-    )
-    if call["alpha"] != 1:  # the product may only fit 16 bits once it is scaled
-        left, right = left.astype(left.dtype.compute), right.astype(right.dtype.compute)
-    product = scaled(left @ right, call["alpha"])
-    total = product if c is None or not call["beta"] else product + scaled(c, call["beta"])
+    left = a.mT if call["transA"] and a.ndim > 1 else a
+    # The product may only fit 16 bits once it is scaled.
+    total = scaled(product(left, b, bool(call["transB"]), call["alpha"] != 1), call["alpha"])
+    if c is not None and call["beta"]:
+        total = total + scaled(c, call["beta"])
     return total.astype(a.dtype)
 
 

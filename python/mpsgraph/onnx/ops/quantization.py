@@ -12,6 +12,7 @@ from ..._base.types import DType, uint8
 from ..._graph.tensor import Tensor
 from .._types import dtype_of
 from ._call import Call, along, converts
+from .packed import Dequantized, byte_product
 from .windows import convolve
 
 _EXACT_DEPTH = 256  # so many products of 255 and 255 fit float32's significand
@@ -67,13 +68,20 @@ def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None
         x, zero = x.astype("int64") - _spread(call, zero, x), None
     steps = x.astype("float32") - (0 if zero is None else _spread(call, zero, x))
     dtype = dtype_of(call["output_dtype"]) if call["output_dtype"] else scale.dtype
-    return (steps * _spread(call, scale, x)).astype(dtype)
+    weights = (steps * _spread(call, scale, x)).astype(dtype)
+    is_constant_matrix = weights.graph is None and x.shape.rank == 2 and not x.shape.is_dynamic
+    if is_constant_matrix and x.size and x.dtype.itemsize == 1:
+        return Dequantized(weights, call, x, scale, zero)
+    return weights
 
 
 @converts("MatMulInteger")
 def _integer_matmul(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
+    if b.shape.rank == 2 and a.dtype.itemsize == b.dtype.itemsize == 1:
+        a_shift = 0 if a_zero is None else _per_axis(a_zero, -2, a.ndim)
+        return byte_product(a, b, a_shift, 0 if b_zero is None else _per_axis(b_zero, -1, 1))
     depth = described(a.shape[-1])
     if (
         depth <= 0

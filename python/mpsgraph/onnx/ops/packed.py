@@ -1,0 +1,122 @@
+"""Products whose weights stay in 4 or 8 bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ... import ops
+from ..._graph.record import record
+from ..._graph.tensor import Tensor
+from ...ops._quantized import extended, times_levels
+from ._call import Call
+from ._contrib import contributed
+
+
+class _Alias(Tensor):
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor._graph, tensor._value, tensor._type, tensor.name, tensor._loose)
+
+
+class FourBits(_Alias):
+    """An int4 or uint4 initializer, as bytes of one value each."""
+
+    def __init__(self, octets: Tensor, shape: Sequence[int], is_signed: bool) -> None:
+        levels = ops.stack([octets & 15, octets >> 4], -1).ravel()[: math.prod(shape)]
+        super().__init__(((levels.astype("int8") ^ 8) - 8 if is_signed else levels).reshape(shape))
+
+
+class Dequantized(_Alias):
+    """What `DequantizeLinear` makes of a constant matrix. A product reads its levels instead."""
+
+    def __init__(self, weights: Tensor, call: Call, *parts: Any) -> None:
+        super().__init__(weights)
+        self._levels, self._scales, self._zeros = parts
+        self._axis, self._block = call["axis"] % 2, call["block_size"]
+
+    def after(self, x: Tensor, depth_axis: int) -> Tensor | None:
+        """`x` times it, summed along that axis; None unless the scales suit that."""
+        rows, columns = self.shape[depth_axis], self.shape[1 - depth_axis]
+        bits, whole = 4 if isinstance(self._levels, FourBits) else 8, rows + -rows % 8
+        if self._block:
+            group_size = whole if self._block >= rows else self._block
+            suits = self._axis == depth_axis and group_size % 8 == 0
+        else:
+            group_size, suits = whole, self._scales.size == 1 or self._axis != depth_axis
+        if not suits:
+            return None
+
+        def by_column(part: Tensor) -> Tensor:
+            if part is self._levels or self._block:
+                return part if depth_axis else part.T
+            return ops.broadcast_to(part.reshape(-1, 1), (columns, 1))
+
+        def packed(part: Tensor, multiple: int) -> Tensor:
+            lines = extended(by_column(part), 1, multiple)
+            return lines if bits == 8 else lines[:, ::2] & 15 | lines[:, 1::2] << 4
+
+        zeros = self._zeros
+        if zeros is None and self._levels.dtype.kind == "u":
+            zeros = ops.zeros(self._scales.shape, self._levels.dtype)
+        return times_levels(
+            x,
+            packed(self._levels, group_size),
+            by_column(self._scales),
+            zeros if zeros is None else packed(zeros, 8 // bits),
+            bits=bits,
+            group_size=group_size,
+            rows=rows,
+        )
+
+
+def product(a: Tensor, b: Tensor, transposes_b: bool = False, widens: bool = False) -> Tensor:
+    """`a @ b`, or `a @ b.mT`. `widens` asks for a result of at least 32 bits."""
+    left = a.astype(a.dtype.compute) if widens else a
+    if isinstance(b, Dequantized) and (result := b.after(left, int(transposes_b))) is not None:
+        return result
+    right = b.mT if transposes_b and b.ndim > 1 else b
+    return left @ (right.astype(b.dtype.compute) if widens else right)
+
+
+def byte_product(a: Tensor, b: Tensor, a_zero: Tensor | int, b_zero: Tensor | int) -> Tensor:
+    """`(a - a_zero) @ (b - b_zero)` in int32, for bytes and one matrix `b`."""
+    a_zero, b_zero = ops.astype(a_zero, "int32"), ops.astype(b_zero, "int32")
+    if a.dtype.kind == "i":
+        a, a_zero = ops.view(a, "uint8") ^ 128, a_zero + 128
+    if b.dtype.kind == "u":
+        b, b_zero = ops.view(b ^ 128, "int8"), b_zero - 128
+    of_rows = a.astype("int32").sum(-1, "int32", keepdims=True)
+    of_columns = (b.astype("int32") - b_zero).sum(0, "int32")
+    return record("byte_matmul", [a, b]) - of_rows * b_zero - a_zero * of_columns
+
+
+# `accuracy_level` allows a runtime to round A to fewer bits, which we never do.
+@contributed(
+    "MatMulNBits",
+    "A B scales zero_points !g_idx bias -> Y",
+    K=None,
+    N=None,
+    bits=4,
+    block_size=None,
+    accuracy_level=0,
+)
+def _matmul_n_bits(call: Call, a: Tensor, b: Tensor, scales: Tensor, zeros: Any, bias: Any) -> Any:
+    rows, columns, size = call["K"], call["N"], call["block_size"]
+    bits = call.choose("bits", {4: 4, 8: 8})
+    if not all(type(extent) is int and extent > 0 for extent in (rows, columns, size)):
+        raise ValueError("K, N and block_size must be positive integers")
+    groups, x = -(-rows // size), a.astype(a.dtype.compute)
+    levels = b.reshape(columns, groups * size * bits // 8)
+    scales = scales.reshape(columns, groups).astype("float32")
+    layout = {"bits": bits, "group_size": size, "rows": rows}
+    if zeros is not None and zeros.dtype.kind == "f":
+        # These need not be whole. What they differ by from the default meets each group's sum.
+        shifts = (2 ** (bits - 1) - zeros.reshape(columns, groups).astype("float32")) * scales
+        padded = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -rows % size)])
+        sums = padded.reshape(*x.shape[:-1], groups, size).sum(-1)
+        total = times_levels(x, levels, scales, None, **layout) + sums @ shifts.T
+    else:
+        zeros = zeros if zeros is None else zeros.reshape(columns, -(-groups * bits // 8))
+        total = times_levels(x, levels, scales, zeros, **layout)
+    return (total if bias is None else total + bias).astype(a.dtype)

@@ -1,0 +1,150 @@
+"""Weights of 4 and 8 bits give ONNX Runtime's results, and stay packed."""
+
+import pickle
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+import pytest
+
+import mpsgraph.onnx
+from mpsgraph._check.cases import sample, whole_range
+from onnx import helper, numpy_helper
+
+
+def model_of(nodes, x, **constants):
+    given = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    weights = [numpy_helper.from_array(v, name) for name, v in constants.items() if v is not None]
+    graph = helper.make_graph(
+        nodes, "g", [given], [helper.make_empty_tensor_value_info("y")], weights
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+def names(**values):
+    return [name if value is not None else "" for name, value in values.items()]
+
+
+def check(model, x, device, is_packed=True):
+    options = onnxruntime.SessionOptions()
+    # Its optimiser would round x to 8 bits.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(model, options).run(None, {"x": x})
+    session = mpsgraph.onnx.load(model, device)
+    (found,) = session.run(None, {"x": x})
+    assert found.dtype == expected.dtype
+    tolerance = (2e-3 if x.itemsize == 2 else 2e-6) * np.abs(expected).max()
+    np.testing.assert_allclose(found, expected, 0, tolerance)
+    if session.device.kind == "cpu":
+        assert ("quantized_matmul" in str(session.compile().profile(x))) == is_packed
+        assert np.array_equal(pickle.loads(pickle.dumps(session)).run(None, {"x": x})[0], found)
+
+
+def n_bits(x, columns, size, bits, zeros=None, has_bias=False, **changes):
+    groups = -(-x.shape[-1] // size)
+    parts = {
+        "b": whole_range((columns, groups, size * bits // 8), "uint8"),
+        "s": sample(columns * groups, x.dtype, -0.1, 0.1),
+        "z": {
+            "bytes": whole_range(columns * -(-groups * bits // 8), "uint8"),
+            "floats": sample(columns * groups, x.dtype, 0, 15),
+        }.get(zeros),
+        "g_idx": None,
+        "c": sample(columns, x.dtype) if has_bias else None,
+    }
+    attrs = {"K": x.shape[-1], "N": columns, "bits": bits, "block_size": size} | changes
+    node = helper.make_node(
+        "MatMulNBits", names(x=x, **parts), ["y"], domain="com.microsoft", **attrs
+    )
+    return model_of([node], x, **parts)
+
+
+@pytest.mark.parametrize(
+    ("x", "settings"),
+    [
+        (sample((1, 64)), (32, 32, 4)),
+        (sample((2, 6, 70)), (19, 16, 4, "bytes", True)),
+        (sample((3, 70)), (5, 32, 4, "floats")),
+        (sample((3, 96), "float16"), (17, 32, 4, "bytes", True)),
+        (sample((1, 64)), (16, 32, 8)),
+        (sample((11, 90)), (33, 32, 8, "bytes", True)),
+    ],
+)
+def test_matmul_n_bits(x, settings, device):
+    check(n_bits(x, *settings), x, device)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"bits": 2}, NotImplementedError, "bits=2"),
+        ({"N": 17}, ValueError, "MatMulNBits"),
+        ({"K": 63}, ValueError, "columns of the first operand"),
+        ({"block_size": 0}, ValueError, "positive"),
+    ],
+)
+def test_attributes_that_do_not_fit_are_refused(changes, error, message):
+    x = sample((1, 64))
+    model = n_bits(x, 16, 32, **{"bits": 4} | changes)
+    with pytest.raises(error, match=message):
+        mpsgraph.onnx.load(model, "cpu").run(None, {"x": x})
+
+
+def levels(shape, dtype):
+    return whole_range(shape, "int8").astype(getattr(ml_dtypes, dtype, dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales", "has_zeros", "attrs", "transposes", "is_packed"),
+    [
+        ("int8", (), False, {}, False, True),
+        ("uint8", (), False, {}, True, True),
+        ("int8", (19,), True, {"axis": -1}, False, True),
+        ("uint8", (19,), True, {"axis": 0}, True, True),
+        ("int4", (3, 19), False, {"axis": 0, "block_size": 16}, False, True),
+        ("int4", (19, 3), True, {"axis": 1, "block_size": 16}, True, True),
+        ("uint4", (3, 19), True, {"axis": 0, "block_size": 16}, False, True),
+        ("uint4", (19,), False, {}, False, True),
+        ("int8", (43,), True, {"axis": 0}, False, False),
+        ("int4", (43, 3), True, {"axis": 1, "block_size": 8}, False, False),
+    ],
+)
+def test_dequantized_weights(dtype, scales, has_zeros, attrs, transposes, is_packed, device):
+    x = sample((2, 43))
+    parts = {
+        "w": levels((19, 43) if transposes else (43, 19), dtype),
+        "s": sample(scales, low=0.01, high=0.1),
+        "z": levels(scales, dtype) if has_zeros else None,
+    }
+    nodes = [
+        helper.make_node("DequantizeLinear", names(**parts), ["b"], **attrs),
+        helper.make_node("Gemm", ["x", "b"], ["y"], transB=1, alpha=0.5)
+        if transposes
+        else helper.make_node("MatMul", ["x", "b"], ["y"]),
+    ]
+    check(model_of(nodes, x, **parts), x, device, is_packed)
+
+
+@pytest.mark.parametrize("op", ["QuantizeLinear", "Sum"])
+def test_no_other_op_takes_four_bits_for_a_byte(op):
+    node = helper.make_node(op, ["x", "s", "z"], ["y"])
+    model = model_of([node], sample(2), s=sample(()), z=levels((), "int4"))
+    with pytest.raises(NotImplementedError, match="int4"):
+        mpsgraph.onnx.load(model)
+
+
+@pytest.mark.parametrize(
+    ("shape", "left", "right"),
+    [((1, 64), "uint8", "int8"), ((2, 7, 35), "int8", "uint8"), ((9,), "uint8", "uint8")],
+)
+def test_matmul_integer_is_exact(shape, left, right, device):
+    # NumPy is the reference, since ONNX Runtime saturates on processors without VNNI.
+    x, b = whole_range(shape, left), whole_range((shape[-1], 70), right)
+    zeros = {"x0": whole_range((), left), "b0": whole_range(70, right)}
+    model = model_of(
+        [helper.make_node("MatMulInteger", ["x", "b", *zeros], ["y"])], x, b=b, **zeros
+    )
+    (found,) = mpsgraph.onnx.load(model, device).run(None, {"x": x})
+    expected = (x.astype(np.int32) - zeros["x0"]) @ (b.astype(np.int32) - zeros["b0"])
+    np.testing.assert_array_equal(found, expected, strict=True)
