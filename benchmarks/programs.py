@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 
 def add(ops: Any, a: Any, b: Any) -> Any:
@@ -22,6 +25,29 @@ def softmax(ops: Any, x: Any) -> Any:
 def softmax_written_out(ops: Any, x: Any) -> Any:
     powers = ops.exp(x - x.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def recurrence(ops: Any, xs: Any, weight: Any) -> Any:
+    """The last state of `h = tanh(weight * h + x)`, and the gradients of the states' sum.
+
+    It is written out by hand, as the reference for `scanned_recurrence`.
+    """
+    w, states, slopes = float(weight[0]), [0.0], [0.0]
+    for x in xs.tolist():
+        states.append(math.tanh(w * states[-1] + x))
+    for h in states[:0:-1]:
+        slopes.append((1 + w * slopes[-1]) * (1 - h * h))
+    by_xs = np.array(slopes[:0:-1])
+    return np.array(states[-1:]), by_xs, np.array([by_xs @ np.array(states[:-1])])
+
+
+def scanned_recurrence(ops: Any, xs: Any, weight: Any) -> Any:
+    def step(h: Any, x: Any) -> Any:
+        h = ops.tanh(weight * h + x)
+        return h, h
+
+    last, states = ops.scan(step, weight * 0, xs)
+    return last, *ops.gradients(states.sum(), [xs, weight])
 
 
 def matmul(ops: Any, a: Any, b: Any) -> Any:

@@ -175,6 +175,18 @@ def _scaling(name: str, title: str, make: Callable[[int], tuple[Any, Any]]) -> l
     return [replace(small, checked_rows=61), replace(large, checked_rows=61, tenfold_of=small.name)]
 
 
+def _scans() -> list[Workload]:
+    def inputs(steps: int) -> tuple[Any, ...]:
+        return _normal((steps,), "float32", 0) + 0.5, np.full(1, 0.5, np.float32)
+
+    pair = _scaling(
+        "scan",
+        "A scan and its gradient, from 20,000 steps",
+        lambda n: (partial(inputs, n * 20_000), programs.recurrence),
+    )
+    return [replace(w, checked_rows=1, our_function=programs.scanned_recurrence) for w in pair]
+
+
 def _cpu() -> list[Workload]:
     square, chain, softmax = _arrays(2048, 2048), programs.chain, programs.softmax
     return [
@@ -209,6 +221,7 @@ def _cpu() -> list[Workload]:
         *_scaling(
             "softmax", "Softmax, from 4096 x 2048", lambda n: (_arrays(n * 4096, 2048), softmax)
         ),
+        *_scans(),
         *_scaling(
             "nodes",
             "A graph, from 2,000 ops",

@@ -22,6 +22,8 @@ OPS = SimpleNamespace(
     softmax=partial(mg.softmax, axis=-1),
     stack=partial(mg.stack, axis=-1),
     linalg=mg.linalg,
+    scan=mg.scan,
+    gradients=mg.gradients,
 )
 
 

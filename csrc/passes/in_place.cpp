@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -16,8 +17,68 @@ constexpr int64_t kLeastWholeToPart = 4;
 
 bool is_large(const TensorType& type) { return type.nbytes() >= kLeastBytesInPlace; }
 
+bool is_zero(const Constant& value) {
+  const DType dtype = value.type().dtype;
+  return value.type().size() == 1 && !is_complex(dtype) &&
+         element_value(value.bytes().get(), dtype) == 0;
+}
+
 bool is_small_write(const TensorType& x, const TensorType& updates) {
   return is_large(x) && updates.size() * kLeastWholeToPart <= x.size();
+}
+
+// How often a value is an input or a result.
+size_t uses_of(const Graph& graph, Value value) {
+  size_t uses = std::count(graph.results.begin(), graph.results.end(), value);
+  for (const Node& node : graph.nodes) {
+    uses += std::count(node.inputs.begin(), node.inputs.end(), value);
+  }
+  return uses;
+}
+
+// Whether a value is the last carry of a loop that starts it at zero and only adds to it.
+bool is_running_sum(const Graph& graph, Value value) {
+  const Node& loop = graph.producer(value);
+  if (!loop.is("loop") || value.index >= carry_count(loop)) return false;
+  const Node& start = graph.producer(loop.inputs[value.index]);
+  const ConstantPtr fill = start.is("broadcast_to") ? constant_of(graph, start.inputs[0]) : nullptr;
+  const RegionPtr body = loop.attrs.object<Graph>("body");
+  const Value carry = body->parameters[value.index], next = body->results[value.index];
+  return fill && is_zero(*fill) && body->producer(next).is("add") &&
+         body->producer(next).inputs[0] == carry && uses_of(*body, carry) == 1 &&
+         uses_of(*body, next) == 1;
+}
+
+// The value before it was rounded to 16 bits and widened again, as the gradient of a 16-bit input
+// is.
+Value before_rounding(const Graph& graph, Value value) {
+  const Node& widening = graph.producer(value);
+  if (!widening.is("cast") || uses_of(graph, value) > 1) return value;
+  const Value narrow = widening.inputs[0];
+  const Node& rounding = graph.producer(narrow);
+  const bool is_alone = rounding.is("cast") && uses_of(graph, narrow) == 1;
+  return is_alone && is_half(graph.type(narrow).dtype) ? rounding.inputs[0] : value;
+}
+
+// A running sum that is then added to an array starts from that array. Nested loops so keep one
+// sum for the gradient of what they read. Returns whether there was one.
+bool continue_sums(Graph& graph) {
+  bool found = false;
+  for (Node& node : graph.nodes) {
+    if (!node.is("add") || !is_large(node.outputs[0])) continue;
+    const Value total = node.inputs[0], sum = before_rounding(graph, node.inputs[1]);
+    if (total.node >= sum.node || graph.type(total) != graph.type(sum) ||
+        graph.type(total) != node.outputs[0] || !is_running_sum(graph, sum) ||
+        uses_of(graph, sum) > 1) {
+      continue;
+    }
+    graph.nodes[sum.node].inputs[sum.index] = total;
+    node.op = &op_named("reshape");
+    node.inputs = {sum};
+    node.attrs = {{"shape", node.outputs[0].shape}};
+    found = true;
+  }
+  return found;
 }
 
 // Turns every small write into scatter_along_axis. The gradient of a small read is such a write to
@@ -37,9 +98,8 @@ class ScatterForms {
 
  private:
   Exprs translate(const Node& node, const Exprs& in) {
-    if (node.is("add") && in[0].shape() == in[1].shape() && is_sparse(in[0]) != is_sparse(in[1])) {
-      return {is_sparse(in[1]) ? added_to(in[0], in[1]) : added_to(in[1], in[0])};
-    }
+    if (node.is("add") && in[0].shape() == in[1].shape()) return {sum_of(in[0], in[1])};
+    if (node.is("cast") && is_large(in[0].type())) return {converted(in[0], node.outputs[0].dtype)};
     const bool is_write =
         node.is("scatter_nd") || node.is("dynamic_update_slice") || is_plain_window(node);
     if (!is_write || !is_small_write(in[0].type(), in[1].type())) {
@@ -54,6 +114,32 @@ class ScatterForms {
     const Op& op = node.is("slice_update") ? op_named("dynamic_update_slice") : *node.op;
     Call call{builder_, op, inputs, node.attrs, node.outputs};
     return op.decompose(call);
+  }
+
+  Expr sum_of(Expr a, Expr b) {
+    const bool is_mixed = is_sparse(a) != is_sparse(b);
+    const Expr sum = !is_mixed ? a + b : is_sparse(b) ? added_to(a, b) : added_to(b, a);
+    note(sum);
+    const Expr narrow_a = narrow_form(a), narrow_b = narrow_form(b);
+    if ((is_sparse(a) || is_sparse(b)) && narrow_a && narrow_b &&
+        narrow_a.dtype() == narrow_b.dtype()) {
+      const Expr narrow_sum = sum_of(narrow_a, narrow_b);
+      narrow_[sum.value().key()] = narrow_sum;
+    }
+    return sum;
+  }
+
+  // Gradients of 16 bits are widened, added and rounded again, which would pass over all of them.
+  Expr converted(Expr x, DType dtype) {
+    if (const Expr narrow = narrow_form(x); narrow && narrow.dtype() == dtype) return narrow;
+    const Expr result = cast(x, dtype);
+    if (is_half(x.dtype()) && dtype == DType::Float32) narrow_[result.value().key()] = x;
+    return result;
+  }
+
+  Expr narrow_form(Expr x) const {
+    const auto found = narrow_.find(x.value().key());
+    return found == narrow_.end() ? Expr{} : found->second;
   }
 
   static bool is_plain_window(const Node& node) {
@@ -103,6 +189,7 @@ class ScatterForms {
 
   Builder builder_;
   std::unordered_set<uint32_t> sparse_;
+  std::unordered_map<uint64_t, Expr> narrow_;  // of a float32 value, the same in 16 bits
 };
 
 // Whether a scatter's indices are the same all across its axis.
@@ -186,14 +273,16 @@ bool overwrites(const Node& node) { return overwritten_input(node, 0).has_value(
 RegionPtr body_with_puts(const Node& loop) {
   const auto carried = loop.outputs.begin(), end = carried + carry_count(loop);
   if (std::none_of(carried, end, is_large)) return nullptr;
-  const Graph body = ScatterForms().rewrite(*loop.attrs.object<Graph>("body"));
+  Graph body = *loop.attrs.object<Graph>("body");
+  const bool continues_sums = continue_sums(body);
+  body = ScatterForms().rewrite(body);
   std::unordered_set<const Node*> writes;
   for (size_t i = 0; i < carry_count(loop); ++i) {
     const auto found =
         writes_between(body, body.parameters[i], body.results[first_carry(loop) + i]);
     writes.insert(found.begin(), found.end());
   }
-  if (writes.empty()) return nullptr;
+  if (writes.empty() && !continues_sums) return nullptr;
   Builder builder;
   const auto translate = [&](const Node& node, const Exprs& in) {
     return writes.contains(&node) ? Exprs{as_put(node, in)} : builder.add(*node.op, in, node.attrs);

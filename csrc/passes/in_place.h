@@ -8,7 +8,7 @@
 namespace mg {
 
 // The node's body, with `put` for the small writes that lead from a carry to its next value. Null
-// if it has none.
+// if that changes nothing.
 RegionPtr body_with_puts(const Node& loop);
 
 // The input whose memory this output of a node can take over, if that input is dead afterwards.

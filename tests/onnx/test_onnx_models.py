@@ -408,25 +408,43 @@ def test_external_data_in_the_hugging_face_cache(tmp_path, target, loads):
     assert_matches(session.run(["y"], {"x": np.eye(6).reshape(6, 2, 3)})[0], sample((6, 4)))
 
 
-@pytest.mark.parametrize("outer", ["Loop", "Scan"])
-@pytest.mark.parametrize("inner", ["Loop", "Scan"])
-def test_nested_unrolling_is_refused_before_the_work(outer, inner, monkeypatch):
-    def loop(op, result, nodes, last):
-        if op == "Scan":
-            body = f"b (float e{last}) => (float {last}) {{ {nodes} }}"
-            return f"{result} = Scan(x) <num_scan_inputs=1, body = {body}>"
-        body = f"b (int64 i{last}, bool go{last}) => (bool on{last}, float {last})"
-        return (
-            f"{result} = Loop(n, yes) <body = {body} {{ on{last} = Identity(go{last}) {nodes} }}>"
-        )
+def loop_text(op, result, nodes, last):
+    """A loop of `n` turns, or over `x`, that collects `last`."""
+    if op == "Scan":
+        body = f"b (float e{last}) => (float {last}) {{ {nodes} }}"
+        return f"{result} = Scan(x) <num_scan_inputs=1, body = {body}>"
+    body = f"b (int64 i{last}, bool go{last}) => (bool on{last}, float {last})"
+    return f"{result} = Loop(n, yes) <body = {body} {{ on{last} = Identity(go{last}) {nodes} }}>"
 
-    nodes = loop(outer, "y", loop(inner, "row", "a = Exp(x)", "a"), "row")
+
+@pytest.mark.parametrize(
+    ("op", "nodes"), [("Scan", "a = Neg(ea)"), ("Loop", "e = Gather(x, ia) a = Neg(e)")]
+)
+def test_a_counted_loop_is_compiled_once_for_any_length(op, nodes):
+    counting = "s = Shape(x) n = Squeeze(s)"
     model = parsed(
-        f"(float[N] x) => (float y) <int64 n = {{10000}}, bool yes = {{1}}> {{ {nodes} }}"
+        f"(float[N] x) => (float[N] y) <bool yes = {{1}}> "
+        f"{{ {counting} {loop_text(op, 'y', nodes, 'a')} }}"
     )
-    monkeypatch.setitem(mpsgraph.onnx.ops.CONVERTERS, "Exp", lambda *_: pytest.fail("it began"))
+    session = mpsgraph.onnx.load(model, "cpu")
+    exe = session.compile()
+    for x in map(sample, [0, 3, 50_000]):
+        assert_matches(session.run(None, {"x": x})[0], -x)
+        assert_matches(exe(x)[0], -x)
+
+
+def test_nested_unrolling_is_refused_before_the_work(monkeypatch):
+    growing = "both = Add(irow, ia) shape = Unsqueeze(both, axes) z = ConstantOfShape(shape)"
+    inner = loop_text("Loop", "row", f"e = Exp(x) {growing} t = ReduceSum(z) a = Add(e, t)", "a")
+    model = parsed(
+        "(float[N] x) => (float y) <int64 n = {10000}, bool yes = {1}, int64[1] axes = {0}> "
+        f"{{ {loop_text('Loop', 'y', inner, 'row')} }}"
+    )
+    recorded = []
+    monkeypatch.setitem(mpsgraph.onnx.ops.CONVERTERS, "Exp", lambda _, x: recorded.append(x) or x)
     with pytest.raises(NotImplementedError, match="limit of 1000000 nodes"):
-        mpsgraph.onnx.load(model, "cpu").run(None, {"x": np.ones(10_000, np.float32)})
+        mpsgraph.onnx.load(model, "cpu").run(None, {"x": np.ones(1, np.float32)})
+    assert len(recorded) < 10
 
 
 def test_functions_that_multiply_are_refused_at_load():

@@ -34,7 +34,9 @@ NOT_PROBED = {
         "tri tril_indices triu_indices zeros"
     ),
     "they compute with indices alone": "non_max_suppression ravel_multi_index unravel_index",
-    "they compute nothing themselves": "cond fori_loop gradients scan stop_gradient view while_loop",
+    "they compute nothing themselves": (
+        "cond fori_loop gradients scan stop_gradient view while_loop"
+    ),
 }
 EACH_PROBE = pytest.mark.parametrize("probe", probes.PROBES, ids=lambda probe: probe.name)
 

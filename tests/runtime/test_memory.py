@@ -128,5 +128,5 @@ def test_the_gradient_of_nested_loops_is_refused_if_its_residuals_are_past_the_l
             return mg.sin(value)
         return mg.fori_loop(0, 2000, lambda i, carried: nested(depth - 1, carried), value)
 
-    with pytest.raises(ValueError, match="gradient of fori_loop.*too large"):
+    with pytest.raises(ValueError, match=r"gradient of fori_loop.*too large"):
         g.run({x: 1}, mg.gradients(nested(3, x), [x]), device="cpu", timeout=60)

@@ -63,6 +63,21 @@ def test_the_gpu_waits_for_an_event_only_once_its_signal_is_committed(double):
     assert counts["encodeSignalEvent:value:"] == counts["encodeWaitForEvent:value:"] == 1
 
 
+def test_a_native_command_buffer_holds_a_counted_loop_whole(g):
+    x = g.placeholder((64, 64))
+    rows = mg.fori_loop(0, 200, lambda i, v: v.at[i % 64].add(1), x)
+    buffer = mg.Queue("metal").command_buffer()
+    assert buffer.handle
+    feeds = {x: mg.TensorData(np.zeros((64, 64), np.float32), device="metal")}
+    with control.counting() as counts:
+        result = g.encode(buffer, feeds, rows)
+    assert counts["commits"] == counts["commitAndContinue"]
+    with pytest.raises(RuntimeError, match="a million"):
+        g.encode(buffer, feeds, mg.fori_loop(0, 10**8, lambda i, v: v + 1, x))
+    buffer.commit()
+    assert_array_equal(np.asarray(result)[:, 0], np.bincount(np.arange(200) % 64))
+
+
 def test_a_native_command_buffer_moves_variables_and_refuses_loops(g):
     count, x = g.variable(A), g.placeholder(())
     loop = mg.while_loop(lambda v: v < 3, lambda v: v + 1, x)

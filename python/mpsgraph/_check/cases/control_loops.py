@@ -130,6 +130,12 @@ for label, write in WRITES.items():
         lambda x, write=write: Plain.fori_loop(0, 3, write, x) + x,
         grid,
     )
+torch_case(
+    "loop-writes-row-of-16-bits",
+    lambda x: mg.fori_loop(0, 3, WRITES["row"], x),
+    lambda x: Plain.fori_loop(0, 3, WRITES["row"], x),
+    sample((96, 96), np.float16, low=-1, high=1),
+)
 for dtype in [bool, np.int8, np.float16, np.int64, np.complex64]:
     same(
         f"loop-writes-{np.dtype(dtype)}",
@@ -220,6 +226,13 @@ def columns(lax, xp, x):
     return lax.fori_loop(0, 4, lambda i, c: c * x.T[i] + x[i, :64], x[:, 0])
 
 
+def nested_reads(lax, xp, x):
+    def row(i, total):
+        return lax.fori_loop(0, 2, lambda j, inner: xp.sin(inner * x[i, j]), total)
+
+    return lax.fori_loop(0, 3, row, x[0, 0])
+
+
 def differentiated(label, function, *inputs, order=2):
     torch_case(
         f"gradient-{label}",
@@ -240,6 +253,7 @@ differentiated("scan-of-branches", branching, sample(5), np.array(0.7, np.float3
 differentiated("loop-with-an-unused-carry", unused_carry, sample(3))
 differentiated("loop-that-carries-weights", carried_weights, bias, weights)
 differentiated("loop-over-columns", columns, grid)
+differentiated("loops-that-read-elements", nested_reads, grid)
 differentiated("nested-writes", sweep, grid)
 
 for label, function, error, match in [

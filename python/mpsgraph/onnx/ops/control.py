@@ -8,6 +8,7 @@ from typing import Any
 from ... import ops
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
+from ...ops._compose import is_known
 from .._types import dtype_of
 from ._call import Call, converts, fixed
 
@@ -67,6 +68,20 @@ def _never_breaks(call: Call) -> bool:
     return name == body.inputs[1] or (constant is not None and bool(call.value(constant)))
 
 
+def _scanned(
+    step: Callable[..., tuple[Any, list[Tensor]]], start: Any, xs: Any, length: Any
+) -> tuple[Any, list[Tensor]] | None:
+    """The result of `scan`, or None if the body must be unrolled, as when its shapes change."""
+    try:
+        return ops.scan(step, start, xs, length)
+    except (ValueError, IndexError):
+        return None
+    except NotImplementedError:
+        if is_known(length) and length == 0:
+            return None
+        raise
+
+
 @converts("Loop")
 def _loop(call: Call, limit: Tensor | None, condition: Tensor | None, *carries: Tensor) -> Any:
     count = len(carries)
@@ -88,16 +103,25 @@ def _loop(call: Call, limit: Tensor | None, condition: Tensor | None, *carries: 
     steps, collects = None, call.output_count > count
     if limit is not None and (condition is None or _never_breaks(call)):
         steps = ops.where(goes_on(start), limit.reshape(()), 0)
-    if steps is None or not collects:
+    # A count that is fed is not worth a compile of its own unless it is an output's length.
+    length = None
+    if steps is not None and collects:
+        (length,) = call.sizes(ops.maximum(steps, 0))
+    elif steps is not None and steps.graph is None and call.value_if_known(steps) is not None:
+        length = max(int(call.value(steps)), 0)
+    if length is None:
         try:
             steps, _, ends = ops.while_loop(goes_on, lambda state: advance(state)[0], start)
             if not collects:
                 return ends
+            length = int(call.value(steps))
         except (ValueError, IndexError):  # the carries may change shape
             pass
         except NotImplementedError:
             if (enters := call.value_if_known(goes_on(start))) is None or enters:
                 raise
+    if length is not None and (done := _scanned(lambda s, _: advance(s), start, None, length)):
+        return [*done[0][2], *done[1]]
     known = None if steps is None else int(call.value(steps))
     _check_length(known or 0)
     state, rows = start, list[list[Tensor]]()
@@ -130,17 +154,22 @@ def _scan(call: Call, *inputs: Tensor) -> list[Tensor]:
         ops.moveaxis(x, axis, 0)[order]
         for x, (axis, order) in zip(scanned, settings("input", len(scanned)), strict=True)
     ]
-    (steps,) = fixed(sequences[0].shape[0])
-    _check_length(steps)
-    rows = []
-    for step in range(steps):
-        results = call.run(
-            "body", [*state, *(sequence[step] for sequence in sequences)], steps - step
-        )
-        state = results[:count]
-        rows.append(results[count:])
-    blanks = [ops.zeros(sequence.shape[1:], sequence.dtype) for sequence in sequences]
-    collected = len(call["body"].outputs) - count
-    columns = _stacked(call, rows, collected, lambda: call.run("body", [*state, *blanks])[count:])
+
+    def step(state: list[Tensor], row: list[Tensor], times: int = 1) -> tuple[Any, list[Tensor]]:
+        results = call.run("body", [*state, *row], times)
+        return results[:count], results[count:]
+
+    if done := _scanned(step, state, sequences, sequences[0].shape[0]):
+        state, columns = done
+    else:
+        (steps,) = fixed(sequences[0].shape[0])
+        _check_length(steps)
+        rows = []
+        for i in range(steps):
+            state, row = step(state, [sequence[i] for sequence in sequences], steps - i)
+            rows.append(row)
+        blanks = [ops.zeros(sequence.shape[1:], sequence.dtype) for sequence in sequences]
+        collected = len(call["body"].outputs) - count
+        columns = _stacked(call, rows, collected, lambda: step(state, blanks)[1])
     outputs = zip(columns, settings("output", len(columns)), strict=True)
     return [*state, *(ops.moveaxis(x[order], 0, axis) for x, (axis, order) in outputs)]

@@ -9,7 +9,7 @@ from typing import Any
 from ... import ops
 from ..._graph.tensor import Tensor
 from ...ops._compose import is_known
-from ._call import Call, converts, fixed
+from ._call import Call, converts
 from .indexing import reversed_within
 
 Activation = Callable[[Tensor], Tensor]
@@ -80,17 +80,21 @@ def _step(
     return [gate(0, o + peepholes[1] * c if peepholes else o) * acts[2](c), c]
 
 
-def _unrolled(
+def _looped(
     step: Callable[..., list[Tensor]], seen: Tensor, state: list[Tensor], lengths: Tensor | None
 ) -> tuple[Tensor, list[Tensor]]:
     """Every step's output, and the last state."""
-    rows = []
-    for t in range(seen.shape[0]):
-        new = step(seen[t], state)
-        is_live = True if lengths is None else (t < lengths)[:, None]
-        state = [ops.where(is_live, a, b) for a, b in zip(new, state, strict=True)]
-        rows.append(ops.where(is_live, new[0], 0))
-    return ops.stack(rows) if rows else state[0][None][:0], state
+
+    def advance(old: list[Tensor], row: tuple[Tensor, Any]) -> tuple[list[Tensor], Tensor]:
+        new, is_live = step(row[0], old), row[1]
+        if is_live is None:
+            return new, new[0]
+        kept = [ops.where(is_live, a, b) for a, b in zip(new, old, strict=True)]
+        return kept, ops.where(is_live, new[0], 0)
+
+    live = None if lengths is None else (ops.arange(seen.shape[0])[:, None] < lengths)[..., None]
+    last, rows = ops.scan(advance, state, (seen, live))
+    return rows, last
 
 
 def _is_standard(call: Call) -> bool:
@@ -149,12 +153,11 @@ def _recur(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Any) -> list[
         if is_whole:
             y, state = _whole(call, sequence, [w[d], r[d], x_bias, h_bias], state)
         else:
-            call.reserve(*fixed(x.shape[0]))
             peepholes = None if p is None else ops.split(p[d], 3)
             step = partial(
                 _step, call, acts[d * per_direction :], r=r[d], bias=h_bias, peepholes=peepholes
             )
-            y, state = _unrolled(step, sequence @ w[d].T + x_bias, state, lengths)
+            y, state = _looped(step, sequence @ w[d].T + x_bias, state, lengths)
         outputs.append(flipped(y, is_reverse))
         finals.append(state)
     y, last = ops.stack(outputs, 1), [ops.stack(kind) for kind in zip(*finals, strict=True)]
