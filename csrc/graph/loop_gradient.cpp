@@ -17,8 +17,17 @@ using Flags = std::vector<bool>;
 // A sum over the turns is taken after the loop if its terms fit in so many bytes.
 constexpr double kMostStackedTermBytes = 256 << 20;
 constexpr int64_t kLargestStackedTerm = 16;  // in elements
+constexpr int64_t kDeepestStackedProduct = 2;
 
 bool can_vary(const TensorType& type) { return is_inexact(type.dtype) && type.size() > 0; }
+
+// Whether keeping its input costs about as little as keeping x. Slices often share theirs.
+bool is_view(Expr x) {
+  constexpr int64_t kMostWholeToSlice = 4;
+  if (x.is("slice")) return x.input(0).size() <= kMostWholeToSlice * x.size();
+  return x.is("watch") || x.is("stop_gradient") || x.is("reshape") || x.is("transpose") ||
+         x.is("broadcast_to");
+}
 
 // Per parameter, whether it depends on a marked one in any turn.
 Flags varying_parameters(const Graph& body, size_t carries, Flags marked) {
@@ -157,7 +166,8 @@ class Reversal {
     // One deep product is much quicker than a shallow one in each turn.
     if (term.is("matmul") && term.rank() == 2 && term.input(0).is("transpose")) {
       const Expr a = term.input(0).input(0), b = term.input(1);
-      if (can_stack(a.type().nbytes() + b.type().nbytes())) {
+      if (a.extent(0) <= kDeepestStackedProduct &&
+          can_stack(a.type().nbytes() + b.type().nbytes())) {
         return [a, b, left = stacked(a), right = stacked(b)](const Exprs& outputs) {
           return matmul(transpose(reshape(left(outputs), {-1, a.extent(1)}), {1, 0}),
                         reshape(right(outputs), {-1, b.extent(1)}));
@@ -200,9 +210,7 @@ class Reversal {
       const Expr x = pending.back();
       pending.pop_back();
       if (!changes[x.value().node] || !seen.insert(x.value().key()).second) continue;
-      const bool is_view = x.is("watch") || x.is("stop_gradient") || x.is("reshape") ||
-                           x.is("transpose") || x.is("broadcast_to");
-      if (x.value().node < first_backward_node_ && !is_view) {
+      if (x.value().node < first_backward_node_ && !is_view(x)) {
         residuals.push_back(x);
         continue;
       }

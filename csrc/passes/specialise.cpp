@@ -184,6 +184,37 @@ Exprs resolve_trips(Builder& builder, Node node, const Exprs& inputs) {
   return resolve_counted(builder, std::move(node), {inputs.begin() + 1, inputs.end()});
 }
 
+// Per node, whether it lies between a source and the loss of a gradient.
+std::vector<bool> differentiated_nodes(const Graph& graph) {
+  std::vector<bool> varies(graph.nodes.size());
+  Values losses;
+  for (const Node& node : graph.nodes) {
+    if (!node.is("gradients")) continue;
+    losses.push_back(node.inputs[0]);
+    for (size_t i = 1; i < node.inputs.size(); ++i) varies[node.inputs[i].node] = true;
+  }
+  if (losses.empty()) return varies;
+  const std::vector<bool> is_live = graph.live_nodes(losses);
+  for (size_t id = 0; id < varies.size(); ++id) {
+    for (const Value input : graph.nodes[id].inputs) {
+      if (is_live[id] && varies[input.node]) varies[id] = true;
+    }
+  }
+  return varies;
+}
+
+// The gradient of a recurrent layer needs its loop, so that gives the layer's results too.
+Exprs as_its_loop(const Exprs& outputs) {
+  if (!outputs[0].is("recurrent")) return outputs;
+  const Node& node = outputs[0].node();
+  Exprs inputs;
+  for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(widened(outputs[0].input(i)));
+  Call call{outputs[0].builder(), *node.op, inputs, node.attrs, node.outputs};
+  Exprs results = node.op->decompose(call);
+  for (Expr& result : results) result = cast(result, outputs[0].dtype());
+  return results;
+}
+
 // Resolves sizes and expands gradients. `watch` and `stop_gradient` stay, for outer gradients.
 Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
   Builder builder;
@@ -199,6 +230,7 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
     if (!node.is("gradients")) continue;
     for (size_t i = 1; i < node.inputs.size(); ++i) watched[node.inputs[i].key()];
   }
+  const std::vector<bool> is_differentiated = differentiated_nodes(graph);
 
   return builder.finish(
       rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& all) {
@@ -216,7 +248,9 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
           return (node.is("loop") ? resolve_counted : resolve_trips)(builder, sized, inputs);
         }
         if (!regions_of(node).empty()) return resolve_control(node, inputs, std::move(attrs));
-        return builder.add(*node.op, inputs, std::move(attrs));
+        const Exprs outputs = builder.add(*node.op, inputs, std::move(attrs));
+        const bool opens = node.is("recurrent") && is_differentiated[&node - graph.nodes.data()];
+        return opens ? as_its_loop(outputs) : outputs;
       }));
 }
 

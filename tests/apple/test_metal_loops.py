@@ -76,5 +76,5 @@ def test_a_package_holds_counted_loops_and_their_gradients(g, tmp_path):
 
 def test_a_fed_predicate_is_read_after_the_earlier_work_on_its_queue():
     """Only a command buffer that is committed and waited for can tell that such work has ended."""
-    counts = counted(lambda p: [mg.while_loop(lambda v: v, lambda v: ~v, p)], np.array(False))
+    counts = counted(lambda p: [mg.while_loop(lambda _: p, mg.sin, 1.0)], np.array(False))
     assert counts["commits"] == 2

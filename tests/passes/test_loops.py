@@ -90,3 +90,11 @@ def test_a_fault_ends_a_long_loop_and_its_gradient(g):
     exe = g.compile([x, at], mg.gradients(total, [x]), device="cpu")
     with pytest.raises(IndexError, match="out of range"):
         exe(np.ones(5, np.float32), np.arange(50_000, dtype=np.int32))
+
+
+def test_a_recurrent_layer_that_is_differentiated_runs_forward_once(g, capfd):
+    x = g.placeholder((9, 2))
+    y, _ = mg.rnn(x, [[sample((3, 2)), sample((3, 3))]])
+    targets = [y, *mg.gradients((y * y).sum(), [x])]
+    g.compile([x], targets, device="cpu", options=mg.Options(verbose=True))(sample((9, 2)))
+    assert capfd.readouterr().err.split("lowered:")[1].count(" = loop(") == 2
