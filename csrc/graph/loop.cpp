@@ -1,7 +1,6 @@
 #include "graph/loop.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -65,7 +64,9 @@ class Hoister {
     const Exprs results = results_of(loop_);
     std::vector<uint32_t> staying;
     const OriginPtr origin = loop_.outer.origin;
-    for (const uint32_t id : nodes_between(insides(loop_), results)) {
+    const std::vector<uint32_t> nodes = nodes_between(insides(loop_), results);
+    find_changing_ops(nodes);
+    for (const uint32_t id : nodes) {
       if (!copy_out(id)) staying.push_back(id);
     }
     loop_.outer.origin = origin;
@@ -84,10 +85,28 @@ class Hoister {
   }
 
  private:
+  // The parts of one recorded op stay together. A product by packed weights, for one, unpacks them
+  // in nodes that are meant to be fused with it and never stored.
+  void find_changing_ops(const std::vector<uint32_t>& nodes) {
+    std::unordered_set<uint32_t> fixed;
+    const auto is_fixed = [&](Value v) {
+      return given_.contains(v.key()) || fixed.contains(v.node);
+    };
+    for (const uint32_t id : nodes) {
+      const Node& node = loop_.body.node(id);
+      if (std::all_of(node.inputs.begin(), node.inputs.end(), is_fixed)) {
+        fixed.insert(id);
+      } else if (node.origin) {
+        changing_ops_.insert(node.origin.get());
+      }
+    }
+  }
+
   bool copy_out(uint32_t id) {
     const Node& node = loop_.body.node(id);
     const bool may_not_run = bool(loop_.predicate.inside);
     if (node.is("kernel") || (may_not_run && (node.op->traits & kOpaque))) return false;
+    if (!node.inputs.empty() && changing_ops_.contains(node.origin.get())) return false;
     Exprs inputs;
     for (const Value input : node.inputs) {
       const auto found = outside_.find(input.key());
@@ -116,6 +135,7 @@ class Hoister {
   OpenLoop& loop_;
   std::unordered_map<uint64_t, Expr> outside_;  // of what does not change
   std::unordered_set<uint64_t> given_, passed_, read_;
+  std::unordered_set<const Origin*> changing_ops_;
 };
 
 Exprs add_while(OpenLoop loop) {

@@ -40,6 +40,8 @@ int64_t turns_in_block(const Node& loop) {
     // Each of these is a step of its own, which no block would save.
     if (!regions_of(node).empty() || node.is("kernel") || (node.op->traits & kHostFallback))
       return 1;
+    // Turns in one graph would share the weights, unpacked.
+    if (node.is("quantized_matmul")) return 1;
     if (node.inputs.empty()) continue;
     ++nodes;
     for (const TensorType& type : node.outputs) bytes += type.nbytes();

@@ -78,3 +78,15 @@ def test_a_fed_predicate_is_read_after_the_earlier_work_on_its_queue():
     """Only a command buffer that is committed and waited for can tell that such work has ended."""
     counts = counted(lambda p: [mg.while_loop(lambda _: p, mg.sin, 1.0)], np.array(False))
     assert counts["commits"] == 2
+
+
+@pytest.mark.parametrize("kind", ["counted", "while"])
+def test_packed_weights_are_not_unpacked_ahead_of_a_loop(kind, capfd):
+    g = mg.Graph()
+    x, weights = g.placeholder((1, 64)), mg.QuantizedMatrix(sample((64, 64)))
+    upper = 4 if kind == "counted" else g.constant(4)
+    y = mg.fori_loop(0, upper, lambda i, v: mg.tanh(v @ weights), x)
+    g.compile({x: mg.TensorSpec(x.shape)}, y, device="metal", options=mg.Options(verbose=True))
+    lowered = capfd.readouterr().err.split("lowered:")[1]
+    assert "multiply" in lowered
+    assert "multiply" not in lowered.split("body:")[0]
