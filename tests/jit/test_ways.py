@@ -4,6 +4,8 @@ import hashlib
 import signal
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -272,3 +274,50 @@ def test_a_function_is_replayed_once_its_cache_is_full():
     jitted = mg.jit(lambda x: x * cache.setdefault(6, np.ones(6, np.float32)))
     assert_array_equal([jitted(X), jitted(X)], [X, X])
     assert "one program" in jitted.explain(X) and type(cache[6]) is np.ndarray
+
+
+@pytest.mark.filterwarnings("ignore::mpsgraph.HostWarning")
+def test_an_argument_stays_itself_when_a_run_moves_to_the_host(monkeypatch):
+    monkeypatch.setattr(supervisor, "FREE_OPS", 300)
+
+    def f(state):
+        time.time()
+        state["u"] = scalar_steps(state["u"])
+        state["u"] += 1
+        return state["u"][1:]
+
+    state = {"u": (u := X.copy())}
+    assert np.shares_memory(mg.jit(f)(state), u) and state["u"] is u
+
+
+def test_exceptions_and_other_threads_give_numpys_arrays():
+    def raises(x):
+        time.time()
+        raise ValueError(x * 2)
+
+    def maps(x):
+        with ThreadPoolExecutor(1) as pool:
+            return list(pool.map(lambda n: (x * n).sum(), range(2)))
+
+    with pytest.raises(ValueError) as error:
+        mg.jit(raises)(X)
+    assert type(error.value.args[0]) is np.ndarray
+    assert [(type(v), v) for v in mg.jit(maps)(X)] == [(np.float32, 0), (np.float32, 23)]
+
+
+@pytest.mark.filterwarnings("ignore:.*a step that failed on the device")
+def test_a_global_that_is_changed_and_put_back_is_seen_through_its_view():
+    table = np.zeros(6, np.float32)
+    view = table[:]
+
+    def f(x):
+        table[0] = 5
+        y = x + view
+        table[0] = 0
+        return y
+
+    assert mg.jit(f)(X)[0] == 8
+
+
+def test_a_result_has_numpys_layout():
+    assert mg.jit(lambda a: a.T * 2)(X.reshape(2, 3)).strides == (4, 12)

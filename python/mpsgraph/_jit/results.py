@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -240,7 +241,8 @@ class Results:
         if self._kind is np.ndarray and not array._is_scalar:
             if slot is not None and (view := remaker(array, inputs[slot])):
                 return lambda run: view(run.values[slot])
-            if self.uses[storage] > 1 and storage.spacing is None:
+            is_reordered = array.size == math.prod(storage.shape) and not array.flags.c_contiguous
+            if (self.uses[storage] > 1 or is_reordered) and storage.spacing is None:
                 root = ndarray._on(storage, None)
                 if (take := remaker(array, root)) is not None:
                     if id(storage) not in self._makers:

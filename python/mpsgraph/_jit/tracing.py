@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-import weakref
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,15 +20,13 @@ from ..numpy._dispatch import recorded
 from ..numpy._errors import FloatsNeeded
 from ..numpy._memory import borrow, from_numpy, number
 from ..numpy._recording import Event, Policy, Recording, current, refusal
-from ..numpy._storage import finish
 from .arguments import Call, Rebuilt, overlapping
-from .capture.leftovers import replace_anywhere, replace_within
 from .capture.private import Private
 from .capture.reach import Doubt, Place, Reach
 from .capture.sealed import Sealed
-from .containers import contents, is_plain_class, refill
+from .handing_back import hand_back
 from .replay import Replay, can_write
-from .results import NotRemade, Results, Run
+from .results import NotRemade, Results
 from .supervisor import Supervisor, Warner, Way
 
 # A global array that is larger is fed, rather than compared at each call.
@@ -143,12 +138,15 @@ class Tracer:
         fed = [a for a in reach.arrays if a.nbytes > MAX_COMPARED_BYTES and id(a) not in given]
         fed, outside = fed if feeds else [], []
         self._has_fed = bool(fed)
+        arrays = call.inputs + [array for array in reach.arrays if id(array) not in given]
+        aliased = {id(arrays[at]) for at in overlapping(arrays)} if reach.arrays else set()
 
         def constant(array: Any) -> Any:
             if not self._is_lenient:
                 reach.compare(array)
             copy = array.copy("K")
-            copy.flags.writeable = array.flags.writeable
+            # A write would not reach an array that shares its memory, so it must fail.
+            copy.flags.writeable = array.flags.writeable and id(array) not in aliased
             outside.append((array, from_numpy(copy)))
             return outside[-1][1]
 
@@ -263,72 +261,15 @@ class Tracer:
                     for at in shared
                 ):
                     raise refusal(*overlap)
-                self._hand_back(recording, reach, arguments, box, has_effects)
+                hand_back(call, recording, reach, arguments, box, has_effects)
                 del recording.events[count:]
             return box[0]
 
         return self._record(Way.LIVE, reach, lambda s: Private(reach, s), body)
 
-    def _hand_back(
-        self,
-        recording: Recording,
-        reach: Reach,
-        arguments: Rebuilt,
-        box: list[Any],
-        has_effects: bool,
-    ) -> None:
-        """Changes the arguments, and leaves nothing of ours in the box or anywhere else."""
-        call, arrays = self._call, [array._resolved() for array in recording.arrays()]
-        if recording.open_tape is not None:
-            finish(recording.open_tape)
-        results = Results(call, arguments, {}, self.device, True)
-        run = Run(call.inputs, call.containers, (), {})
-        arrays = [array for array in arrays if not (array._storage.scopes or array._storage.fault)]
-        results.uses.update(array._storage.base for array in arrays)
-        real = {id(array): results.array(array)(run) for array in arrays}
-        alive = {id(array): weakref.ref(array) for array in arrays}
-        pairs = zip(arguments.containers, call.containers, strict=True)
-        copies = [new for new, old in pairs if new is not old and not isinstance(new, tuple)]
-        real |= {
-            id(new): old
-            for new, old in zip(arguments.containers, call.containers, strict=True)
-            if not isinstance(new, tuple)
-        }
-
-        def substitute(value: Any) -> Any:
-            is_gone = id(value) in alive and alive[id(value)]() is not value
-            return value if is_gone else real.get(id(value), value)
-
-        replace_within([box, *(items for _, (_, items) in results.changed)], substitute, len(real))
-        for change in results.changes(lambda item: lambda _: item) if has_effects else ():
-            change(run)
-        reached = [*reach.mutable.values(), *call.containers]
-        replace_within([*reach.variables, reached], substitute, len(real))
-        for at in range(len(copies)):  # in case one cannot be replaced
-            _follow(copies[at], real[id(copies[at])])
-        del arrays, results, pairs
-        vars(arguments).clear()
-        counts = list(map(sys.getrefcount, [*copies, *(last := [object()])]))
-        left = [copy for copy, count in zip(copies, counts, strict=False) if count > counts[-1]]
-        del copies, last
-        left += [array for reference in alive.values() if (array := reference()) is not None]
-        if left:
-            replace_anywhere(left, substitute)
-
 
 def _borrow(source: Any, slot: int) -> Any:
     return recorded(lambda: borrow(source, slot), None)
-
-
-def _follow(copy: Any, original: Any) -> None:
-    if (
-        is_plain_class(copy.__class__)
-        and hasattr(copy, "__dict__")
-        and type(copy) is not SimpleNamespace
-    ):
-        object.__setattr__(copy, "__dict__", vars(original))
-    else:
-        refill(copy, *contents(original))
 
 
 def is_written(original: Any, array: Any) -> bool:

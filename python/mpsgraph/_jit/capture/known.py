@@ -19,7 +19,6 @@ import numpy as np
 from ... import ops
 from ..._base.types import DType
 from ..._graph.tensor import Tensor
-from ..._kernels.kernel import Kernel
 from ..._runtime.device import Device
 from ...numpy import _scipy
 
@@ -84,10 +83,8 @@ def is_op(value: Any) -> bool:
     if not callable(value):
         return False
     name, module = getattr(value, "__name__", ""), package_of(value)
-    return (
-        isinstance(value, Kernel)
-        or module in ("mpsgraph.fft", "mpsgraph.linalg")
-        or (module.startswith("mpsgraph") and vars(ops).get(name) is value)
+    return module in ("mpsgraph.fft", "mpsgraph.linalg") or (
+        module.startswith("mpsgraph") and vars(ops).get(name) is value
     )
 
 

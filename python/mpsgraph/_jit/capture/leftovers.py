@@ -33,6 +33,8 @@ def _replace_in(holder: Any, substitute: Substitute, newest: int = 0) -> Any:
             pairs = list(holder.items())
             holder.clear()
             holder.update((substitute(key), item) for key, item in pairs)
+    elif issubclass(kind, BaseException):
+        holder.args = substitute(holder.args)
     elif kind is set:
         for item in [item for item in holder if substitute(item) is not item]:
             holder.remove(item)
