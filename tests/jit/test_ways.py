@@ -177,6 +177,7 @@ def test_a_branch_that_is_not_taken_does_not_count():
 @pytest.mark.parametrize(("share", "way"), [(1e9, "on the host"), (0, "one program")])
 def test_the_cpu_keeps_whichever_is_faster(share, way, monkeypatch):
     monkeypatch.setattr(plans, "RACED_SECONDS", 0)
+    monkeypatch.setattr(plans, "HOPELESS_SHARE", 1e9)
     monkeypatch.setattr(plans, "WINNING_SHARE", share)
     jitted, x = mg.jit(lambda x: x.__iadd__(1), device="cpu"), X.copy()
     for _ in range(6):

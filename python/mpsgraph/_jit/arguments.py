@@ -18,7 +18,7 @@ from .capture.private import Private
 from .containers import contents, empty_like, has_changed, is_container, refill
 
 # The tags of a signature's nodes.
-INPUT, SAME_INPUT, CONTAINER, SAME_CONTAINER, VALUE, OBJECT = range(6)
+INPUT, CONTAINER, SAME, VALUE, OBJECT = range(5)
 _FLOAT = (INPUT,)
 _OVERLAP_WORK: Any = 10_000
 
@@ -39,7 +39,7 @@ class Call:
         self.inputs: list[Any] = []
         self.containers: list[Any] = []
         self.objects: list[Any] = []  # the rest, which the signature has by identity
-        self._places: dict[int, Any] = {}
+        self._places: dict[int, int] = {}  # of the inputs, and of the containers as ~place
         if static or kwargs:
             nodes = [
                 self._static(value) if name in static else self._describe(value)
@@ -50,8 +50,10 @@ class Call:
             self.signature = ((), *map(self._describe, args))
 
     def _static(self, value: Any) -> Any:
+        if is_container(type(value)) and id(value) not in self._places:
+            return self._container(value, self._static)
         if is_container(type(value)):
-            return self._places.get(id(value)) or self._container(value, self._static)
+            return self._describe(value)
         return self._constant(value)
 
     def _constant(self, value: Any) -> Any:
@@ -68,7 +70,7 @@ class Call:
             inputs.append(value)
             return _FLOAT
         if (place := self._places.get(id(value))) is not None:
-            return place
+            return SAME, place
         if kind is np.ndarray and (value.dtype.kind in "fiubc" or is_numeric(value.dtype)):
             node: Any = INPUT, value.shape, value.dtype, value.strides
         elif kind in ATOMS:
@@ -88,7 +90,7 @@ class Call:
             return self._describe(array)
         else:
             return self._constant(value)
-        self._places[id(value)] = SAME_INPUT, len(inputs)
+        self._places[id(value)] = len(inputs)
         inputs.append(value)
         return node
 
@@ -98,7 +100,7 @@ class Call:
         if kinds and not (ATOMS.issuperset(kinds) or is_immutable(keys)):
             return self._constant(value)
         if not isinstance(value, tuple):
-            self._places[id(value)] = SAME_CONTAINER, len(self.containers)
+            self._places[id(value)] = ~len(self.containers)
         self.containers.append(value)
         return CONTAINER, type(value), keys, tuple(map(describe, items)), kinds
 
@@ -197,8 +199,8 @@ class Rebuilt:
         if tag == OBJECT:
             value, is_named = next(self._objects)
             return private.value(value) if is_named else value
-        if tag in (SAME_INPUT, SAME_CONTAINER):
-            return (self.inputs if tag == SAME_INPUT else self.containers)[node[1]]
+        if tag == SAME:
+            return self.inputs[node[1]] if node[1] >= 0 else self.containers[~node[1]]
         if tag == INPUT:
             source = self._call.inputs[len(self.inputs)]
             self.inputs.append(array := self._convert(source, len(self.inputs)))

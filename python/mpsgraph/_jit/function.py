@@ -147,7 +147,8 @@ class Jitted(Wrapper):
         plan = self._plan(call, tracer)
         tracer.can_use_numpy &= plan.can_use_numpy
         way, is_timed = plan.next_way(has_effects), has_effects and plan.race is not None
-        result, counts, start = _NOT_RUN, (COUNTS.compiles, COUNTS.runs), time.perf_counter()
+        result, counts = _NOT_RUN, (COUNTS.compiles, COUNTS.runs)
+        start, used = time.perf_counter(), time.process_time()
         if way is Way.SEALED:
             result, way = self._sealed(call, plan, tracer, has_effects), plan.way
         if result is _NOT_RUN and way is Way.HOST and tracer.can_use_numpy:
@@ -160,7 +161,9 @@ class Jitted(Wrapper):
             plan.programs = COUNTS.runs - counts[1]
         self._hits += compiles == self._compiles
         if is_timed and compiles == self._compiles:
-            plan.time(time.perf_counter() - start, self._how.place)
+            # On a busy machine, the processor's time is the better measure.
+            seconds = min(time.perf_counter() - start, time.process_time() - used)
+            plan.time(seconds, self._how.place)
         self._warn(plan)
         return result, plan
 

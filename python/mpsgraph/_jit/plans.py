@@ -6,8 +6,7 @@ import contextvars
 import inspect
 import linecache
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,22 +21,20 @@ from .tracing import Tracer
 # A call is raced against NumPy only if it takes this long, and longer than NumPy well might.
 RACED_SECONDS = 2e-3
 FASTEST_ELEMENT = 1e-10
-# NumPy takes over once it has needed less than this share of our time, this many times.
+RACED_CALLS = 4
+# NumPy's time as a share of ours: below the first it takes over, and above the second it is out.
 WINNING_SHARE = 0.9
-WINS = 2
+HOPELESS_SHARE = 2
 # NumPy keeps its settings in a context variable, which is quicker to ask than `np.geterr`.
 (_context := contextvars.Context()).run(np.seterr, all="ignore")
 (_ERROR_STATE,) = _context
 
 
-@dataclass
-class Race:
-    """On the CPU, calls take turns with NumPy until it has lost once, or won `WINS` times."""
+class Race(NamedTuple):
+    """On the CPU, the device and NumPy take turns at a few calls."""
 
     threshold: float
-    ours: float = float("inf")
-    wins: int = 0
-    is_numpys_turn: bool = False
+    times: list[float]
 
 
 class Plan:
@@ -57,7 +54,7 @@ class Plan:
 
     def next_way(self, has_effects: bool) -> Way:
         self._calls += 1
-        if self.race and self.race.is_numpys_turn and has_effects:
+        if self.race and len(self.race.times) % 2 and has_effects:
             return Way.HOST
         # What it changed may have been a cache that is now full, so try again, ever more seldom.
         return Way.SEALED if self.way is Way.LIVE and self._calls.bit_count() == 1 else self.way
@@ -76,26 +73,23 @@ class Plan:
             self.leave(*tracer.left)
         elif self.is_new and self.can_use_numpy and self.device.kind == "cpu":
             threshold = max(RACED_SECONDS, FASTEST_ELEMENT * tracer.elements)
-            self.race = Race(threshold) if may_race else None
+            self.race = Race(threshold, []) if may_race else None
         self.is_new = False
 
     def time(self, seconds: float, place: Place) -> None:
         """Takes in the time of a call that compiled nothing."""
         if (race := self.race) is None:
             return
-        if not race.is_numpys_turn:
-            race.ours = min(race.ours, seconds)
-        is_over = (
-            seconds >= WINNING_SHARE * race.ours
-            if race.is_numpys_turn
-            else race.ours < race.threshold
-        )
-        race.wins += race.is_numpys_turn
-        race.is_numpys_turn = not race.is_numpys_turn
-        if is_over:
+        race.times.append(seconds)
+        ours, numpys = min(race.times[::2]), min(race.times[1::2], default=0.0)
+        if (
+            ours < race.threshold
+            or numpys > HOPELESS_SHARE * ours
+            or len(race.times) == RACED_CALLS
+        ):
             self.race = None
-        elif race.wins == WINS:
-            what = f"NumPy took {seconds * 1e3:.1f} ms, and the device {race.ours * 1e3:.1f} ms"
+        if len(race.times) == RACED_CALLS and numpys < WINNING_SHARE * ours:
+            what = f"NumPy took {numpys * 1e3:.1f} ms, and the device {ours * 1e3:.1f} ms"
             self.leave(Way.HOST, Doubt(what, "pass whole=True to keep it there", place), True)
 
     def text(self, name: str) -> str:

@@ -49,7 +49,8 @@ def kind_of_results(call: Call) -> type:
     return next((kind for kind in (ndarray, TensorData) if kind in kinds), np.ndarray)
 
 
-def write_back(target: Any, new: Any, shape: tuple[int, ...] | None) -> None:
+def _write_back(slot: int, data: Maker, shape: tuple[int, ...] | None, run: Run) -> None:
+    target, new = run.values[slot], data(run)
     if shape is not None:
         target.shape = shape
     if type(target) is TensorData:
@@ -152,7 +153,7 @@ class Results:
         array = self._arguments.inputs[slot]
         data = self._data(array)
         shape = None if array.shape == tuple(self._call.inputs[slot].shape) else array.shape
-        return lambda run: write_back(run.values[slot], data(run), shape)
+        return functools.partial(_write_back, slot, data, shape)
 
     def _data(self, array: ndarray) -> Maker:
         if self._is_done:
