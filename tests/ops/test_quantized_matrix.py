@@ -51,7 +51,7 @@ def test_it_stays_packed_in_files_and_pickles(g, bits, tmp_path):
 def test_an_array_or_a_jitted_function_may_be_on_the_left(device):
     q, x = mg.QuantizedMatrix(sample((40, 7))), sample((2, 40))
     assert type(x @ q) is np.ndarray and (x.astype(float) @ q).dtype == np.float64
-    for found in x @ q, mg.jit(lambda x: x @ q, device=device)(x):
+    for found in x @ q, mg.jit(lambda x: x @ q, device=device, whole=True)(x):
         np.testing.assert_allclose(found, x @ q.dequantize(), atol=2e-5)
 
 

@@ -21,6 +21,7 @@ from ..._base.types import DType
 from ..._graph.tensor import Tensor
 from ..._runtime.device import Device
 from ...numpy import _scipy
+from ...ops._quantized import QuantizedMatrix
 
 ATOMS = frozenset({type(None), bool, int, str, bytes})
 _IMMUTABLE = ATOMS | {float, complex, range, type(...), type(NotImplemented), DType, Device}
@@ -91,7 +92,7 @@ def is_op(value: Any) -> bool:
 def is_pure(value: Any) -> bool:
     """Whether it is a library's function or class whose results follow from its arguments."""
     kind = type(value)
-    if id(value) in _PURE or kind in _HINTS:
+    if id(value) in _PURE or kind in _HINTS or kind is QuantizedMatrix:
         return True
     if kind is BuiltinFunctionType and type(value.__self__) is np.ufunc:
         return is_pure(value.__self__)
