@@ -20,6 +20,7 @@ from .containers import contents, empty_like, has_changed, is_container, refill
 # The tags of a signature's nodes.
 INPUT, CONTAINER, SAME, VALUE, OBJECT = range(5)
 _FLOAT = (INPUT,)
+_WRITEABLE = 0x400  # NumPy's bit, since the attribute warns for some broadcast arrays
 _OVERLAP_WORK: Any = 10_000
 
 
@@ -30,7 +31,16 @@ class HasTensor(TypeError):
 class Call:
     """One call's arguments."""
 
-    __slots__ = ("_places", "args", "containers", "inputs", "kwargs", "objects", "signature")
+    __slots__ = (
+        "_places",
+        "args",
+        "containers",
+        "converted",
+        "inputs",
+        "kwargs",
+        "objects",
+        "signature",
+    )
 
     def __init__(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Container[Any]
@@ -39,6 +49,7 @@ class Call:
         self.inputs: list[Any] = []
         self.containers: list[Any] = []
         self.objects: list[Any] = []  # the rest, which the signature has by identity
+        self.converted: tuple[type, ...] = ()  # the classes of those that were made ndarrays
         self._places: dict[int, int] = {}  # of the inputs, and of the containers as ~place
         if static or kwargs:
             nodes = [
@@ -72,7 +83,7 @@ class Call:
         if (place := self._places.get(id(value))) is not None:
             return SAME, place
         if kind is np.ndarray and (value.dtype.kind in "fiubc" or is_numeric(value.dtype)):
-            node: Any = INPUT, value.shape, value.dtype, value.strides
+            node: Any = INPUT, value.shape, value.dtype, value.strides, value.flags.num & _WRITEABLE
         elif kind in ATOMS:
             return VALUE, value, kind
         elif kind is TensorData or kind is TensorSpec:
@@ -87,6 +98,7 @@ class Call:
         elif issubclass(kind, Tensor):
             raise HasTensor("a symbolic Tensor is not data")
         elif _is_only_an_array(kind) and is_numeric((array := np.asarray(value)).dtype):
+            self.converted += (kind,)
             return self._describe(array)
         else:
             return self._constant(value)
@@ -97,8 +109,10 @@ class Call:
     def _container(self, value: Any, describe: Callable[[Any], Any]) -> Any:
         keys, items = contents(value)
         kinds = keys and isinstance(value, dict) and tuple(map(type, keys))  # 1 is not True
-        if kinds and not (ATOMS.issuperset(kinds) or is_immutable(keys)):
-            return self._constant(value)
+        if kinds and not ATOMS.issuperset(kinds):
+            if not is_immutable(keys):
+                return self._constant(value)
+            kinds = (*kinds, repr(keys))
         if not isinstance(value, tuple):
             self._places[id(value)] = ~len(self.containers)
         self.containers.append(value)
@@ -153,10 +167,12 @@ def are_apart(values: Sequence[Any]) -> bool:
 
 
 def overlapping(values: Sequence[Any]) -> set[int]:
-    """The positions of the arrays that may share memory with another."""
+    """The positions of the arrays that may share memory with another, or among their elements."""
     spans = sorted((span, at) for at, value in enumerate(values) if (span := _span(value)))
     found: set[int] = set()
-    for first, ((memory, _, end), i) in enumerate(spans):
+    for first, ((memory, begin, end), i) in enumerate(spans):
+        if type(array := values[i]) is np.ndarray and array.flags.num & _WRITEABLE:
+            found.update([i] if array.nbytes > end - begin else [])
         for later in range(first + 1, len(spans)):
             (other, start, _), j = spans[later]
             if other != memory or start >= end:

@@ -90,7 +90,7 @@ def empty_like(container: Any, kind: Any = None) -> Any:
         empty.default_factory = container.default_factory
     if kind.__dictoffset__:
         own = vars(container)
-        object.__setattr__(empty, "__dict__", empty if own is container else dict(own))
+        object.__setattr__(empty, "__dict__", empty if own is container else own)
     return empty
 
 

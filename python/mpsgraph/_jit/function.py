@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
@@ -70,7 +71,7 @@ def _static_places(function: Any, static: tuple[str | int, ...]) -> frozenset[st
 def _place_of(function: Any) -> tuple[str, int]:
     while isinstance(function, functools.partial):
         function = function.func
-    code = getattr(function, "__code__", None)
+    code = getattr(inspect.unwrap(function), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
 
 
@@ -115,6 +116,12 @@ class Jitted(Wrapper):
             call = Call(args, kwargs, self._static)
         except HasTensor:
             return self.__wrapped__(*args, **kwargs)
+        except RecursionError:
+            why = Doubt("an argument that is nested deeply", "pass its arrays", self._how.place)
+            if self._is_whole:
+                raise refusal(*why) from None
+            self._how.warner.warn(repr(self), why)
+            return self.__wrapped__(*args, **kwargs)
         plan = self._plans.get(call.signature)
         if plan is not None and plan.race is None and not raises_on_errors():
             replay = plan.replay
@@ -154,8 +161,13 @@ class Jitted(Wrapper):
         if result is _NOT_RUN and way is Way.HOST and tracer.can_use_numpy:
             result = self._in_numpy(call) if has_effects else None
         elif result is _NOT_RUN:
-            result = tracer.live(has_effects, way is Way.HOST)
-            plan.note(tracer, self._may_race)
+            try:
+                result = tracer.live(has_effects, way is Way.HOST)
+                plan.note(tracer, self._may_race)
+            except Leave as leave:
+                plan.leave(way := leave.way, leave.why, leave.is_quiet)
+            if result is _NOT_RUN:
+                result = self._in_numpy(call) if has_effects else None
         if plan.replay is None and way is not Way.HOST:
             self._compiles += COUNTS.compiles - counts[0]
             plan.programs = COUNTS.runs - counts[1]
@@ -288,6 +300,11 @@ class Jitted(Wrapper):
     def __reduce__(self) -> tuple[Any, ...] | str:
         return pickling.reduce(self, restore)
 
+    def __copy__(self, memo: Any = None) -> Any:
+        return self  # as a function does, which thus keeps its globals
+
+    __deepcopy__ = __copy__
+
     def __dask_tokenize__(self) -> Any:
         return pickling.token(self)
 
@@ -299,7 +316,7 @@ class Bound(Jitted):
     """A jitted method of one object. All objects of the class share the cache."""
 
     def __init__(self, method: Jitted, instance: Any) -> None:
-        self._method, self.__self__ = method, instance
+        self._method, self.__self__, self.__doc__ = method, instance, method.__doc__
 
     __wrapped__ = property(lambda self: MethodType(self._method.__wrapped__, self.__self__))
 
@@ -327,6 +344,15 @@ class Bound(Jitted):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bound, (self._method, self.__self__)
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return Bound(self._method, copy.deepcopy(self.__self__, memo))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Bound and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
     def __dask_tokenize__(self) -> Any:
         return pickling.token(self._method, self.__self__)

@@ -14,7 +14,7 @@ from ..numpy._memory import _same_view
 from ..numpy._recording import Recording
 from ..numpy._storage import finish
 from .arguments import Call, Rebuilt
-from .capture.leftovers import replace_anywhere, replace_within
+from .capture.leftovers import replace_anywhere, replace_within, stand_for
 from .capture.reach import Reach
 from .containers import contents, is_plain_class, refill
 from .results import Results, Run, kind_of_results
@@ -80,6 +80,7 @@ def hand_back(
     for change in results.changes(lambda item: lambda _: item) if has_effects else ():
         change(run)
     reached = [*reach.mutable.values(), *call.containers]
+    reached += [value for value in reach.unknown if type(value) is np.ndarray]
     replace_within([*reach.variables, reached], substitute, len(real))
     for at in range(len(copies)):
         _follow(copies[at], real[id(copies[at])])
@@ -92,3 +93,6 @@ def hand_back(
     del copies
     if left:
         replace_anywhere(left, substitute)
+    for array in left:
+        if type(array) is ndarray and type(real[id(array)]) is not ndarray:
+            stand_for(array, real[id(array)])

@@ -13,7 +13,7 @@ import numpy as np
 from .._runtime.device import Device
 from .arguments import Call
 from .capture.known import package_of
-from .capture.reach import Doubt, Place
+from .capture.reach import RAISING, Doubt, Place
 from .replay import Replay
 from .supervisor import Way
 from .tracing import Tracer
@@ -119,7 +119,7 @@ class Plan:
 
 def raises_on_errors() -> bool:
     """Whether the caller has asked NumPy to raise for floating-point errors."""
-    return _ERROR_STATE.get(None) is not None and "raise" in np.geterr().values()
+    return _ERROR_STATE.get(None) is not None and not RAISING.isdisjoint(np.geterr().values())
 
 
 def only_numpy_runs(call: Call, function: Any, place: Place) -> Doubt | None:

@@ -199,6 +199,7 @@ class Results:
             or (callable(value) and is_pure(value))
             or isinstance(value, np.generic | enum.Enum)
         ):
+            value = narrowed_array(value)
             return lambda run: value
         raise NotRemade(f"a result that is a {kind.__name__}")
 
@@ -220,7 +221,7 @@ class Results:
         return make
 
     def _constant(self, value: Any) -> Maker:
-        value, kind = copy.copy(value), self._kind
+        value, kind = copy.copy(narrowed_array(value)), self._kind
         if kind is np.ndarray or type(value) is set or not is_numeric(value.dtype):
             return lambda run: copy.copy(value)
         dtype = tensor_type(value.dtype)
@@ -253,6 +254,12 @@ class Results:
         return self._own(array)
 
     def _own(self, array: ndarray) -> Maker:
+        make = self._writeable(array)
+        if array._is_writeable or array._is_scalar or self._kind is not np.ndarray:
+            return make
+        return lambda run: _read_only(make(run))
+
+    def _writeable(self, array: ndarray) -> Maker:
         finish = functools.partial(_as_result, self._kind, array._is_scalar, array._is_weak)
         if self._is_done and (self._kind is np.ndarray or array._is_concrete):
             found = array._shadow if array._is_concrete else values(array).copy("K")
@@ -264,6 +271,11 @@ class Results:
         if self._kind is np.ndarray and not array._is_scalar:
             return lambda run: np.asarray(data(run))
         return lambda run: finish(data(run))
+
+
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
 
 
 def _refill(index: int, keys: Any, makers: list[Maker]) -> Maker:

@@ -27,11 +27,12 @@ from .capture.sealed import Sealed
 from .handing_back import hand_back
 from .replay import Replay, can_write
 from .results import NotRemade, Results
-from .supervisor import Supervisor, Warner, Way
+from .supervisor import Leave, Supervisor, Warner, Way
 
 # A global array that is larger is fed, rather than compared at each call.
 MAX_COMPARED_BYTES = 2**16
 _NEW_ARRAYS = "return new arrays, and name floats that are keys in static="
+_BYTES = ("byteswap", "data", "tobytes", "tofile", "view")
 _OVERLAP = "arguments that are read-only, or overlap each other or a global", "pass a copy of one"
 
 
@@ -87,7 +88,21 @@ class Tracer:
         call, (function, place, *_) = self._call, self._settings
         reach = Reach(function, call.reachable(), set(map(type, call.containers)), place, is_brief)
         self.can_use_numpy &= not reach.uses_ops
+        if self.can_use_numpy and not self._is_whole and (why := self._unlike_ours(reach)):
+            reach.needs_numpy = why
+            reach.doubts[id(function)] = why
         return reach
+
+    def _unlike_ours(self, reach: Reach) -> Doubt | None:
+        """How the code could tell an argument from the array that we make of it."""
+        place, arrays = self._settings.place, (*self._call.inputs, *reach.arrays)
+        is_swapped = any(type(a) is np.ndarray and not a.dtype.isnative for a in arrays)
+        if is_swapped and reach.names.intersection(_BYTES):
+            return Doubt("the bytes of an array in another order", "convert it with .astype", place)
+        for kind in self._call.converted:
+            for name in reach.names.intersection(dir(kind)).difference(dir(np.ndarray)):
+                return Doubt(f"{kind.__name__}.{name}", "pass np.asarray of it", place)
+        return None
 
     def _record(
         self,
@@ -138,15 +153,12 @@ class Tracer:
         fed = [a for a in reach.arrays if a.nbytes > MAX_COMPARED_BYTES and id(a) not in given]
         fed, outside = fed if feeds else [], []
         self._has_fed = bool(fed)
-        arrays = call.inputs + [array for array in reach.arrays if id(array) not in given]
-        aliased = {id(arrays[at]) for at in overlapping(arrays)} if reach.arrays else set()
 
         def constant(array: Any) -> Any:
             if not self._is_lenient:
                 reach.compare(array)
             copy = array.copy("K")
-            # A write would not reach an array that shares its memory, so it must fail.
-            copy.flags.writeable = array.flags.writeable and id(array) not in aliased
+            copy.flags.writeable = array.flags.writeable
             outside.append((array, from_numpy(copy)))
             return outside[-1][1]
 
@@ -163,6 +175,9 @@ class Tracer:
             result = sealed.value(self._settings.function)(*arguments.args, **arguments.kwargs)
             supervisor.check()
             changed = [old for old, _ in sealed.changed()]
+            # Copies do not overlap, so a change matters even if it has been undone.
+            for old, new in map(outside.__getitem__, overlapping([old for old, _ in outside])):
+                changed += [old] if type(new) is ndarray and new._storage.version else []
             for old in changed + [old for old, new in outside if is_written(old, new)]:
                 what = f"a change to a global {type(old).__name__}"
                 supervisor.stop(Doubt(what, "pass it as an argument", place))
@@ -210,6 +225,7 @@ class Tracer:
                         break
             if not (self._is_lenient or can_write(call, results.written, reach)):
                 traced.supervisor.stop(Doubt(*_OVERLAP, settings.place))
+            results.outputs += recording.tape.unused_checks(results.outputs)
             named = None if settings.device is None else self.device
             replay = Replay(call, reach, traced.fed, recording, results, makers, named)
             outputs = (
@@ -221,10 +237,18 @@ class Tracer:
         return self.sealed(conclude)  # type: ignore[no-any-return]
 
     def live(self, has_effects: bool = True, is_eager: bool = False) -> Any:
-        """The function's result. Without `has_effects`, its arguments' arrays stay unchanged."""
+        """The function's result. Without `has_effects`, its arguments' arrays stay unchanged.
+
+        Raises `Leave`, before the function runs, if that is better left to NumPy.
+        """
         call, reach, place = self._call, self.reach(is_brief=True), self._settings.place
-        others = {id(array): array for array in reach.arrays + reach.hidden_arrays()}
+        if reach.needs_numpy is not None and self.can_use_numpy:
+            raise Leave(Way.HOST, reach.needs_numpy)
+        hidden = [value for value in reach.hidden.values() if issubclass(type(value), np.ndarray)]
+        others = {id(array): array for array in reach.arrays + hidden}
         shared = overlapping([*call.inputs, *others.values()]).intersection(range(len(call.inputs)))
+        met = reach.among(call.inputs + call.containers)
+        shared |= {at for at, v in enumerate(call.inputs) if type(v) is np.ndarray and id(v) in met}
 
         if "shuffle" in reach.names:  # a generator's method would take our array for a list
             shared, is_eager = (
@@ -244,9 +268,7 @@ class Tracer:
             why = shuffle if "shuffle" in reach.names else overlap
             supervisor.on_host = reach.on_host or (why if shared else None)
             recording.input_count = len(call.inputs)
-            arguments = Rebuilt(
-                call, private, convert, reach.names, reach.mutable if has_effects else None
-            )
+            arguments = Rebuilt(call, private, convert, reach.names, met if has_effects else None)
             if is_eager:
                 recording.go_eager()
             try:

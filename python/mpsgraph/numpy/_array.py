@@ -8,6 +8,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +44,14 @@ _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
 
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
     return ndarray._dispatch(function, args, kwargs)
+
+
+def _must_convert(array: ndarray, frame: FrameType) -> bool:
+    """pandas hands what passes for an ndarray to compiled code, but knows masks in no other way."""
+    module = str(frame.f_globals.get("__name__"))
+    if array._is_scalar or not module.startswith("pandas."):
+        return False
+    return array.dtype != bool or module == "pandas.core.construction"
 
 
 class _Flags:
@@ -171,7 +180,7 @@ class ndarray:
         """Makes `isinstance` answer in a jitted function as it would without jit."""
         if self._is_weak:
             return type(self.dtype.type().item())
-        if not current().is_explicit:
+        if not current().is_explicit or _must_convert(self, sys._getframe(1)):
             return ndarray
         return self.dtype.type if self._is_scalar else np.ndarray
 
@@ -203,10 +212,10 @@ class ndarray:
         raise ValueError("cannot delete array elements")
 
     def __divmod__(self, other: Any) -> Any:
-        return _call(np.divmod, self, other)
+        return (self // other, self % other) if self._is_weak else _call(np.divmod, self, other)
 
     def __rdivmod__(self, other: Any) -> Any:
-        return _call(np.divmod, other, self)
+        return (other // self, other % self) if self._is_weak else _call(np.divmod, other, self)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -375,7 +384,7 @@ class ndarray:
     def __iter__(self) -> Iterator[Any]:
         if not self._shape:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(self._shape[0]))
+        return map(functools.partial(operator.getitem, self), range(self._shape[0]))
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
@@ -500,7 +509,11 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if kind is slice:
         return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return kind(*(map_leaves(function, item) for item in tree))
+        made = tuple.__new__(kind, [map_leaves(function, item) for item in tree])
+        getattr(made, "__dict__", {}).update(
+            getattr(tree, "__dict__", {})
+        )  # as SciPy's results have
+        return made
     return function(tree)
 
 

@@ -52,6 +52,7 @@ def on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     changed = _changed(function, args, kwargs)
     for target in changed:
         check_writable(target, by_data=False)
+        target._storage.base.version += 1
     operands = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) in (ndarray, np.ndarray)]
     result = (np.zeros if function is np.empty else function)(*concrete(args), **concrete(kwargs))
     if len(changed) == 1 and "out" in kwargs and type(result) is np.ndarray:

@@ -129,7 +129,8 @@ def _same_view(view: NDArray[Any], root: NDArray[Any]) -> Callable[[Any], NDArra
         place = address(other) + start, not other.flags.writeable
         interface = {"data": place, "shape": shape, "strides": strides, "version": 3}
         holder = _Holder(other, interface | {"typestr": f"|V{dtype.itemsize}"})
-        return np.asarray(holder).view(dtype)
+        is_whole_elements = dtype == other.dtype.newbyteorder("=")
+        return np.asarray(holder).view(other.dtype if is_whole_elements else dtype)
 
     return take
 

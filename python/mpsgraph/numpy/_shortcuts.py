@@ -78,6 +78,8 @@ def learn(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -
     device, kwargs = current().device, kwargs or {}
     if function is np.power and getattr(args[0], "dtype", None) == np.bool_:
         return None  # `**` has types of its own
+    if function is np.multiply and any(type(arg) in (list, tuple) for arg in args):
+        return None  # `*` may repeat it
     with Recording(device, is_whole=True) as scratch:
         scratch.has_shortcuts, tape = False, scratch.tape
 

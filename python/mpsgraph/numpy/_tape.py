@@ -18,6 +18,7 @@ from .._base.options import Options
 from .._base.types import DTYPES, DType
 from .._graph.graph import Graph
 from .._graph.record import OUTPUT_STRIDE
+from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import NativeType, Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device
@@ -49,6 +50,7 @@ class Tape(Graph):
 
     # A tape may last for one small op, so it makes only what it uses.
     may_fault = False
+    _checks: tuple[int, ...] = ()  # the values that may, outside any body
     held_bytes = 0  # of what was copied from the host for it
 
     def __init__(
@@ -125,7 +127,11 @@ class Tape(Graph):
             if self._refuses_doubles:
                 raise Float64Arises(Double(dtype, origin[0], origin[2]))
             self.doubles.add(own)
-        self.may_fault |= op in _FAULTING or attrs.get("mode") == "raise"
+        if op in _FAULTING or attrs.get("mode") == "raise":
+            self.may_fault = True
+            # `lstsq` also refuses what NumPy takes, where its residuals are used.
+            if not (is_hosted or OPEN_SCOPES.get() or origin[0] == "lstsq"):
+                self._checks += (own,)
         self.may_fault |= op == "power" and dtype is not None and dtype.kind == "i"
         if op == "constant":
             self.held_bytes += attrs["value"].nbytes
@@ -173,6 +179,17 @@ class Tape(Graph):
         """The placeholders that the targets depend on."""
         feeds = _core.describe_feeds(_core.Program(self._nodes, candidates, targets, ()))
         return [value for value, (*_, is_used) in zip(candidates, feeds, strict=True) if is_used]
+
+    def unused_checks(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """What may raise and the outputs do not need, as a `cholesky` that only tests a matrix."""
+        pending = [self._adopt(output)._value for output in outputs] if self._checks else []
+        needed: set[int] = set()
+        while pending:
+            if (index := pending.pop() % OUTPUT_STRIDE) not in needed:
+                needed.add(index)
+                pending += self._nodes.node(index).inputs
+        unused = [self.tensor(v) for v in self._checks if v % OUTPUT_STRIDE not in needed]
+        return [tensor for tensor in unused if not tensor.shape.is_dynamic]
 
     def split(self, targets: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
         """The targets' feeds, the prelude's feeds, and its results, which are the last feeds."""

@@ -18,9 +18,18 @@ from ._memory import cast, check_writable, from_number, from_tensor, read, weak,
 from ._order import layout_of
 from ._recording import Number, current, tensor_type
 from ._table import name_of, op_for
-from ._values import PYTHON_NUMBERS, array_of, for_op, operand_of, tensor_of, type_of
+from ._values import PLAIN_ARRAYS, PYTHON_NUMBERS, array_of, for_op, operand_of, tensor_of, type_of
 
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+def _repeats(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """Whether it repeats a sequence, as `[0] * count` does for an integer of NumPy's too."""
+    if ufunc is not np.multiply or not any(type(o) in (list, tuple, str) for o in operands):
+        return False
+    count = next(o for o in operands if type(o) is ndarray)
+    return current().is_explicit and count._is_scalar and count.dtype.kind in "iu"
 
 
 def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
@@ -35,10 +44,18 @@ def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, 
         return ndarray._dispatch(ufunc, (base.astype(dtype), power), {})
     if any(getattr(type(o), "__array_ufunc__", True) is None for o in operands):
         return NotImplemented
+    if _repeats(ufunc, operands):
+        return operator(
+            *(o._value("a size", kind="size") if type(o) is ndarray else o for o in operands)
+        )
+    if any(type(o) not in PLAIN_ARRAYS and issubclass(type(o), np.ndarray) for o in operands):
+        return ndarray._dispatch(operator, operands, {})  # which may mean something else to it
     if not all(type(o) in PYTHON_NUMBERS or (type(o) is ndarray and o._is_weak) for o in operands):
         return ndarray._dispatch(ufunc, operands, {})
     if (result := on_numbers(operator, operands)) is not None:
         return result
+    if ufunc in _DIVISIONS and current().checks_at_once and not OPEN_SCOPES.get() and not power:
+        raise ZeroDivisionError("division by zero")
     recording, own = current(), current().precision
     try:
         recording.precision = FLOAT32 if recording.floats is float32 else own

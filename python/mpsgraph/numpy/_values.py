@@ -16,13 +16,13 @@ from ._memory import cast, from_numpy, from_tensor, read
 from ._recording import LARGE_CONSTANT, current, is_numeric, is_ours
 
 PYTHON_NUMBERS = (bool, int, float, complex)
-_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 def check_plain(value: Any) -> None:
     """Refuses the kinds of array whose operators have meanings of their own."""
     kind = type(value)
-    if kind not in _PLAIN_ARRAYS and (
+    if kind not in PLAIN_ARRAYS and (
         issubclass(kind, np.ndarray) or hasattr(kind, "iloc") or hasattr(kind, "tocsr")
     ):
         raise Unsupported(f"a {kind.__name__}", "convert it with np.asarray outside the function")

@@ -94,8 +94,8 @@ def _len(value: Any, /) -> Any:
     return value.shape[0] if type(value) is ndarray and value.ndim else len(value)
 
 
-def _memoryview(value: Any) -> memoryview:
-    return memoryview(np.asarray(value) if type(value) is ndarray else value)  # type: ignore[arg-type]
+def _as_buffer(value: Any) -> Any:
+    return np.asarray(value) if type(value) is ndarray else value
 
 
 class IndexTrick:
@@ -116,12 +116,13 @@ class IndexTrick:
 
 
 BUILTINS: dict[int, Callable[..., Any]] = {
+    id(bytearray): lambda *args, **options: bytearray(*map(_as_buffer, args), **options),
     id(getattr): _getattr,
     id(hasattr): lambda value, name: hasattr(_example(value), name),
     id(isinstance): lambda value, kinds: isinstance(_example(value), kinds),
     id(len): _len,
     id(max): _extreme(max, np.greater),
-    id(memoryview): _memoryview,
+    id(memoryview): lambda value: memoryview(_as_buffer(value)),
     id(min): _extreme(min, np.less),
     id(type): _type,
 }

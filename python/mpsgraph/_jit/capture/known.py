@@ -102,7 +102,7 @@ def is_pure(value: Any) -> bool:
         return "(vectorized)" not in value.__name__
     if kind is type(np.sum):
         return not value.__name__.startswith(_IMPURE)
-    if isinstance(value, type):
+    if isinstance(value, type) and value is not np.datetime64:  # which can read the clock
         is_error = issubclass(value, BaseException) and value.__module__ != "__main__"
         return (is_error or issubclass(value, np.generic) or hasattr(value, "_abc_impl")) and (
             value.__module__.partition(".")[0]

@@ -23,12 +23,25 @@ from ...numpy._recording import current, is_library
 from .builtins import BUILTINS, IndexTrick
 from .bytecode import IS_KNOWN_PYTHON, Load, Scan, attributes_before_call, scan
 from .known import is_op, is_pure, package_of
-from .reach import MISSING, OUTSIDE, Doubt, Reach, Wrapper, can_be_copied, cell_value, is_users
+from .leftovers import swapped
+from .reach import (
+    MISSING,
+    OUTSIDE,
+    RAISING,
+    Doubt,
+    Reach,
+    Wrapper,
+    can_be_copied,
+    cell_value,
+    is_users,
+)
 
 # Code that mentions one of these may look at its own globals, so it must have the real ones.
 _INTROSPECTION = {"globals", "eval", "exec", "query", "evaluate", "f_globals", "__globals__"}
 _TAKE_ARRAYS = ("choose", "clip", "compress", "dot", "repeat", "searchsorted", "take")
 _COLLECTIONS = (list, dict, set, deque, str)
+_SORTERS = ("_bisect", "_heapq")  # compiled, but they only compare and move what they are given
+_NEED_REAL_NUMBERS = ("datetime", "decimal", "fractions", "json", "statistics")
 
 
 class Listener:
@@ -110,6 +123,10 @@ class Private:
         self.copies.clear()
         self._namespaces.clear()
 
+    def originals(self) -> dict[int, Any]:
+        """By the id of each copy."""
+        return {id(copy): original for original, copy in self.copies.values()}
+
     def value(self, value: Any) -> Any:
         """What a copy gets for an object that it is not about to call."""
         return value
@@ -130,7 +147,13 @@ class Private:
         members = {
             k: v for k, v in members.items() if k not in ("__dict__", "__weakref__", "__slots__")
         }
-        return type(kind.__name__, (), members | {"__class__": property(lambda _: kind)})
+
+        def reduce(copy: Any, protocol: int) -> Any:  # so that its own copies are of the real class
+            object.__setattr__(real := object.__new__(kind), "__dict__", vars(copy))
+            return real.__reduce_ex__(protocol)
+
+        members |= {"__class__": property(lambda _: kind), "__reduce_ex__": reduce}
+        return type(kind.__name__, (), members)
 
     def builtins(self, real: dict[str, Any]) -> dict[str, Any]:
         return real
@@ -156,6 +179,8 @@ class Private:
         kind, owner = type(value), None
         if id(value) in BUILTINS:
             return BUILTINS[id(value)]
+        if value is id:
+            return lambda given: id(self.originals().get(id(given), given))
         if issubclass(kind, Wrapper):
             return self.callee(value.__wrapped__)
         if is_users(value):
@@ -181,11 +206,13 @@ class Private:
         is_compiled = kind is BuiltinFunctionType or hasattr(kind, "func_code")
         if isinstance(owner, _COLLECTIONS) or value is print or (top != "scipy" and is_pure(value)):
             return value
+        if top in _SORTERS:
+            return value
         is_python = all(
             name.partition(".")[0] in sys.stdlib_module_names or not is_library(name)
             for name in (package, kind.__module__)
         )
-        if is_python and (top == "builtins" or not is_compiled):
+        if is_python and (top == "builtins" or not is_compiled) and top not in _NEED_REAL_NUMBERS:
             return value
         return functools.partial(self._call_library, value)
 
@@ -197,13 +224,15 @@ class Private:
 
     def _call_numpy(self, function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
         if function is np.errstate or function is np.seterr:
-            if {"raise", "call", "log"} & {v for v in (*args, *kwargs.values()) if type(v) is str}:
+            if RAISING & {v for v in (*args, *kwargs.values()) if type(v) is str}:
                 self._listener.needs_numpy(
                     "floating-point errors that raise", "test with np.isfinite instead"
                 )
             return function(*args, **kwargs)
         if package.startswith("numpy.random"):
             self._listener.uses_host(f"np.random.{getattr(function, '__name__', '')}", OUTSIDE)
+            return self._call_library(function, *args, **kwargs)
+        if function is np.nditer or type(function).__hash__ is None:  # as a polynomial is
             return self._call_library(function, *args, **kwargs)
         return call(function, args, kwargs)
 
@@ -219,9 +248,9 @@ class Private:
             self._listener.uses_host(name, "make this call outside the jitted function")
         # It may write to them or keep them, so it gets their memory.
         lent = {id(a): a._value("an argument") if a._is_scalar else np.asarray(a) for a in arrays}
-        given, options = map_leaves(lambda leaf: lent.get(id(leaf), leaf), (args, kwargs))
-        result, stamp = function(*given, **options), stamp_after(arrays)
-        theirs = set(map(id, leaves_of((given, options))))
+        theirs = set(map(id, (*leaves_of((args, kwargs)), *lent.values())))
+        with swapped((args, kwargs), [(a, lent[id(a)]) for a in arrays]) as (given, options):
+            result, stamp = function(*given, **options), stamp_after(arrays)
 
         def adopt(leaf: Any) -> Any:
             is_new = type(leaf) is np.ndarray and leaf.flags.owndata and id(leaf) not in theirs

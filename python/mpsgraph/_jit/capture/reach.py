@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import abc
 import enum
-import gc
 import importlib
 import importlib.util
 import operator
@@ -16,7 +15,7 @@ import re
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from types import CellType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ import numpy as np
 from ...numpy._recording import is_library, is_numeric
 from ..containers import contents, is_container, is_plain_class
 from .bytecode import IS_KNOWN_PYTHON, Load, scan
+from .hidden import glance, held_by
 from .known import is_immutable, is_op, is_pure, is_safe_attribute, package_of
 
 MISSING: Any = object()
@@ -32,8 +32,13 @@ OUTSIDE = "do that outside the function, and pass in what it needs as arrays and
 HOST_PACKAGES = ("numpy.random", "numpy.ma", "pandas", "scipy.sparse")
 # A brief search looks at only this many of a list's newest items.
 NEWEST = 64
+_GLANCED = 10_000  # of the oldest, to see whether one has an argument
 _SEARCHED = 2000
 _MAX_OBJECTS = 100_000
+_CACHED = type(cache(abs))
+_READ_OBJECTS = (id(vars), id(operator.attrgetter))
+_READ_MODULES = (id(eval), id(exec), id(globals))
+RAISING = frozenset({"raise", "call", "log"})  # NumPy's ways with an error that the program sees
 # Python calls these unasked, but seldom. The private copy of a class stops in them.
 _SELDOM = ("__repr__", "__str__", "__format__", "__getstate__", "__setstate__", "__replace__")
 _SELDOM += ("__annotate__", "__annotate_func__", "__reduce__", "__copy__", "__deepcopy__")  # type: ignore[assignment]
@@ -104,6 +109,7 @@ class Reach:
     ) -> None:
         self.doubts: dict[int, Doubt] = {}  # by the id of the object
         self.on_host: Doubt | None = None  # an object of a library that computes on the host
+        self.needs_numpy: Doubt | None = None  # what would go wrong among our arrays
         self.random: Doubt | None = None  # a generator
         self.catches = self.uses_ops = False
         self.names: set[str] = set()  # of all the attributes that the code mentions
@@ -112,6 +118,8 @@ class Reach:
         self.arrays: list[Any] = []
         self.mutable: dict[int, Any] = {}  # the arrays and containers
         self.unknown: list[Any] = []  # the objects that cannot be looked into
+        self.hidden: dict[int, Any] = {}  # what a brief search finds in those all the same
+        self._skipped: list[Any] = []  # what it has no time to look into
         self.variables: list[Any] = []  # the cells and modules' dicts that it stores in
         self._same: tuple[list[Callable[[], Any]], list[Any]] = [], []
         self._equal: tuple[list[Callable[[], Any]], list[Any]] = [], []
@@ -124,15 +132,18 @@ class Reach:
         self._add(function, "the function")
         for kind in kinds:
             self._class(kind)
+            self._cached_methods(kind)
         for value, name in constants:
             self._when_named(name, partial(self._add, value, name or "an argument"))
-        # What is left unseen stops a sealed run, like a doubt.
-        while self._pending and len(self.seen) < (_SEARCHED if is_brief else _MAX_OBJECTS):
-            value, what, self._place = self._pending.popleft()
-            if id(value) not in self.seen:
-                self.seen[id(value)] = value
-                self._visit(value, what)
+        self._visit_pending()
+        self.unknown += self._read_by_name() if is_brief else []
+        for value in self.unknown if is_brief else ():  # to which this may add
+            self._search(value)
+            self._visit_pending()
+        self._place = place
+        self._note_idioms()
         self.is_complete = not self._pending
+        self._skipped += [value for value, _, _ in self._pending]
         self._waiting.clear()
         self._pending.clear()
 
@@ -150,13 +161,60 @@ class Reach:
     def may_store(self, cell: CellType) -> bool:
         return not self.is_complete or any(cell is stored for stored in self.variables)
 
-    def hidden_arrays(self) -> list[Any]:
-        """Those that a short search finds inside the objects of libraries."""
-        found = list(self.unknown)
+    def among(self, values: list[Any]) -> set[int]:
+        """The ids of those that the function may also meet outside its arguments."""
+        given = set(map(id, values))
+        found = (self.mutable.keys() & given) | (self.hidden.keys() & given)
+        return found | glance(self._skipped, values) if self._skipped else found
+
+    def _read_by_name(self) -> list[Any]:
+        """The objects of which the code may read more than it names."""
+        found = []
+        if self.names & {"getattr", "__dict__"} or not self.seen.keys().isdisjoint(_READ_OBJECTS):
+            found += [value for value in self.mutable.values() if is_plain_class(type(value))]
+        if not self.seen.keys().isdisjoint(_READ_MODULES):
+            modules = {id(f.__globals__): f.__globals__ for f in self.seen.values() if is_users(f)}
+            found += [v for module in modules.values() for v in module.values() if not callable(v)]
+        return found
+
+    def _visit_pending(self) -> None:
+        """What is left unseen stops a sealed run, like a doubt."""
+        while self._pending and len(self.seen) < (_SEARCHED if self._is_brief else _MAX_OBJECTS):
+            value, what, self._place = self._pending.popleft()
+            if id(value) not in self.seen:
+                self.seen[id(value)] = value
+                self._visit(value, what)
+
+    def _search(self, root: Any) -> None:
+        found = [root]
         for value in found:
-            if len(found) < _SEARCHED and not (callable(value) or isinstance(value, ModuleType)):
-                found += gc.get_referents(value)[:_SEARCHED]
-        return [value for value in found if isinstance(value, np.ndarray)]
+            if id(value) in self.hidden or len(self.hidden) > _SEARCHED:
+                continue
+            self.hidden[id(value)] = value
+            if is_users(value) or issubclass(type(value), Wrapper):
+                self._add(value, "a function")
+                continue
+            found += (held := list(held_by(value))[:_SEARCHED])
+            if type(value) is np.errstate and RAISING & {v for v in held if type(v) is str}:
+                self._needs_numpy("floating-point errors that raise", "test with np.isfinite")
+
+    def _note_idioms(self) -> None:
+        if "error" in self._strings and self.names & {"simplefilter", "filterwarnings"}:
+            self._needs_numpy("warnings that raise", "test with np.isfinite instead")
+        packages = map(package_of, self.unknown)
+        if self.names & {"iat", "iloc"} and any(name.startswith("pandas") for name in packages):
+            self._needs_numpy("positions in a data frame", "index its .to_numpy() instead")
+
+    def _needs_numpy(self, what: str, advice: str) -> None:
+        self.needs_numpy = self.needs_numpy or Doubt(what, advice, self._place)
+
+    def _cached_methods(self, kind: type) -> None:
+        """Their caches know an object by its identity, which a copy lacks."""
+        for base in kind.__mro__[:-1] if is_plain_class(kind) else ():
+            for name, member in vars(base).items():
+                if type(member) is _CACHED:
+                    why = f"the cached method {name}", "use functools.cached_property"
+                    self._when_named(name, partial(self._needs_numpy, *why))
 
     def _check(self, checks: Any, getter: Callable[..., Any], *operands: Any) -> Any:
         checks[0].append(partial(getter, *operands))
@@ -203,6 +261,9 @@ class Reach:
         kind = type(value)
         if issubclass(kind, Wrapper):
             self._add(value.__wrapped__, what)
+            self._check(self._equal, len, vars(value))
+            for name in (name for name in vars(value) if name[0] != "_"):
+                self._when_named(name, partial(self._doubts, value, f"the use of {what}.{name}"))
         elif is_users(value):
             self._function(value)
         elif kind is np.ndarray and is_numeric(value.dtype):
@@ -256,6 +317,7 @@ class Reach:
                 self._kept.append(contents(value))
             return
         if self._is_brief and kind is list:
+            self._skipped += value[: min(_GLANCED, max(0, len(value) - NEWEST))]
             value = value[-NEWEST:]
         keys, items = contents(value)
         self._kept.append((keys, items))
@@ -263,6 +325,7 @@ class Reach:
             self._check(self._equal, _identities, value)
         if not is_immutable(keys):
             self._doubts(value, f"the keys of {what}", "use strings or numbers as keys")
+            self._add(keys, f"a key of {what}")
         for item in items:
             self._add(item, f"an item of {what}" if kind is not tuple else what)
 
@@ -282,6 +345,8 @@ class Reach:
         members = vars(kind)
         self._kept.append(members)
         self.catches |= "__exit__" in members
+        if "__array__" in members:  # which NumPy would not let return one of ours
+            self._needs_numpy("a class with __array__", "use the array that it holds")
         if can_be_copied(kind):
             self._name(
                 name
@@ -294,6 +359,7 @@ class Reach:
             self._shared_class(kind, members)
         else:
             self._doubts(kind, f"the class {kind.__name__}", "use a plain class, or a dict")
+            self.unknown.append(kind)
         self._check(self._same, getattr, kind, "__mro__")
         for base in kind.__bases__:
             if base not in (int, str, float):
@@ -399,6 +465,9 @@ class Reach:
             found = getattr(value, path[0], MISSING)
             if (value := self._look_up(vars(value), path.pop(0))) is not found:
                 self._doubts(function, f"the use of {what}")
+        if self._is_brief and type(value) is list and path == ["append"]:  # so none of it is read
+            self.mutable[id(value)] = value
+            return
         if value is type:
             self._name(["__class__"])
         is_by_name = (value is getattr or value is hasattr) and load.is_global and not path

@@ -38,10 +38,6 @@ class Sealed(Private):
         self._filled.clear()
         self._convert = np.asarray
 
-    def originals(self) -> dict[int, Any]:
-        """By the id of each copy."""
-        return {id(copy): original for original, copy in self.copies.values()}
-
     def changed(self) -> list[tuple[Any, Any]]:
         """The originals and copies of the containers that the run has changed."""
         return [(old, new) for old, new, before in self._filled if has_changed(new, before)]
