@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -17,6 +18,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job starts with Ctrl-C ignored, and the tests of it would hang.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.fuzz_scale = int(os.environ.get("MPSGRAPH_FUZZ", "1"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,11 @@ _SYNONYMS = {
     "positive definite": "pos",
     "symmetric": "sym",
 }
+
+
+def _is_batched_scipy() -> bool:
+    """SciPy 1.18 changed what `cho_factor` and `lstsq` give beside the solution."""
+    return bool(np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0.dev0")
 
 
 def _system(check_finite: bool, *values: Any, is_square: bool = True) -> list[Any]:
@@ -96,8 +102,11 @@ def cho_factor(
 ) -> Any:
     (a,) = _system(check_finite, a)
     require(a.ndim == 2, "a stack")
-    untouched = np.triu(a, 1) if lower else np.tril(a, -1)
-    return linalg.cholesky(a, upper=not lower) + untouched, lower
+    factor: Any = linalg.cholesky(a, upper=not lower)
+    if _is_batched_scipy():
+        require(not overwrite_a, "overwrite_a=")
+        return factor, np.array(lower)
+    return factor + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 
 
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
@@ -120,8 +129,13 @@ def lstsq(
     x, rank, values = solution[0], solution[2], solution[3]
     del solution  # its residuals would raise if the columns depend on each other
     rank = int(rank)
-    has_residuals = a.shape[0] > a.shape[1] == rank
-    return x, (abs(a @ x - b) ** 2).sum(0) if has_residuals else x.ravel()[:0].copy(), rank, values
+    rows, columns = a.shape
+    if rows <= columns or (rank < columns and not _is_batched_scipy()):
+        return x, x.ravel()[:0].copy(), rank, values
+    residuals = (abs(a @ x - b) ** 2).sum(0)
+    if _is_batched_scipy():
+        residuals = residuals.astype(x.dtype) * (1 if rank == columns else float("nan"))
+    return x, residuals, rank, values
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
