@@ -4,9 +4,11 @@ import concurrent.futures
 import contextlib
 import copy
 import datetime
+import enum
 import functools
 import heapq
 import json
+import typing
 import warnings
 import weakref
 
@@ -246,6 +248,13 @@ def columns_of_a_data_frame(jit):
 
 
 @program
+def pickles_of_a_function_with_state(jit):
+    pickler, calls = pytest.importorskip("cloudpickle"), []
+    data = pickler.dumps(jit(lambda x: calls.append(0) or x * len(calls)))
+    yield [pickler.loads(data)(X) for _ in range(2)]
+
+
+@program
 def unusual_arguments(jit):
     chain = functools.reduce(lambda rest, i: (i, rest), range(2000), None)
     by_key = jit(lambda x, table: [type(key[0]) for key in table])
@@ -271,6 +280,44 @@ def test_a_program_gives_the_same(program, device):
     with_jit = program(functools.partial(mg.jit, device=device))
     for pair in zip(with_jit, program(lambda function: function), strict=True):
         assert_same(*pair)
+
+
+def shifted(x):
+    y = np.zeros(6, np.float32)
+    y[1:] = x[:-1]
+    return y
+
+
+class Typed(typing.Generic[typing.AnyStr]):
+    def method(self, x):
+        return shifted(x)
+
+
+class Choice(enum.Enum):
+    ONE = 1
+
+    def method(self, x):
+        return shifted(x)
+
+
+def test_compile_follows_decorators_caches_and_methods():
+    quiet, dispatched = np.errstate(all="ignore")(shifted), functools.singledispatch(shifted)
+    table, typed = functools.cache(lambda: np.arange(10, dtype=np.float32)), Typed()
+
+    def strict(x):
+        with np.errstate(all="raise"):
+            return 1 / x
+
+    for function in (
+        quiet,
+        strict,
+        lambda x: quiet(x) + dispatched(x),
+        lambda x: table()[x.astype(int)],
+        lambda x: Choice.ONE.method(x) + typed.method(x),
+        lambda x: np.compress([1, 0, 1], x),
+    ):
+        assert_allclose(np.asarray(mg.jit(function).compile(X)(X)), function(X), rtol=1e-6)
+    assert_array_equal(mg.jit(typed.method, whole=True)(X), shifted(X))
 
 
 def test_constant_results_are_narrowed_too():

@@ -397,4 +397,8 @@ _received: Cache[Jitted] = Cache(
 
 def restore(data: bytes) -> Jitted:
     """Pickles name this function, so it keeps its name and its arguments."""
-    return _received.put(data, _received.get(data) or Jitted(*pickle.loads(data)))
+    known = _received.get(data)
+    # One that has run on its real variables may have changed them.
+    if known is None or any(plan.way is not Way.SEALED for plan in known._plans.values()):
+        known = Jitted(*pickle.loads(data))
+    return _received.put(data, known)

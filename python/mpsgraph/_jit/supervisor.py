@@ -103,7 +103,8 @@ class Supervisor(Policy, Listener):
         self.on_host = self.on_host or Doubt(what, advice, user_line())
 
     def needs_numpy(self, what: str, advice: str) -> None:
-        self.leave(Way.HOST, Doubt(what, advice, user_line()))
+        if not self._is_lenient:
+            self.leave(Way.HOST, Doubt(what, advice, user_line()))
 
     def before_host_call(self, function: Any, reason: Event) -> None:
         self.on_host = self.on_host or Doubt(reason.what, reason.advice, reason.place)

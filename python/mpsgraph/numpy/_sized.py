@@ -55,7 +55,7 @@ def _repeats(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 def _true(condition: Any, **_: Any) -> Any:
-    return np.count_nonzero(array_of(condition)) if is_symbolic(condition) else None
+    return np.count_nonzero(array_of(condition) if is_symbolic(condition) else condition)
 
 
 def _unique(*args: Any, **kwargs: Any) -> Any:

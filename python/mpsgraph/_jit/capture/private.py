@@ -33,6 +33,7 @@ from .reach import (
     Wrapper,
     can_be_copied,
     cell_value,
+    decorated,
     is_users,
 )
 
@@ -187,6 +188,8 @@ class Private:
             return self.function(value)
         if kind is MethodType and is_users(value.__func__):
             return MethodType(self.function(value.__func__), value.__self__)
+        if decorated(value) is not None:
+            return self._decorated(value)
         if kind is functools.partial:
             return functools.partial(self.callee(value.func), *value.args, **value.keywords)
         if any(value is trick for trick in (np.r_, np.c_, np.mgrid, np.ogrid)):
@@ -215,6 +218,23 @@ class Private:
         if is_python and (top == "builtins" or not is_compiled) and top not in _NEED_REAL_NUMBERS:
             return value
         return functools.partial(self._call_library, value)
+
+    def _decorated(self, wrapper: Any) -> Any:
+        """The same decorator around a copy."""
+        if hasattr(wrapper, "dispatch"):
+            return lambda *args, **kwargs: self.callee(wrapper.dispatch(args[0].__class__))(
+                *args, **kwargs
+            )
+        inner = wrapper.__wrapped__
+        cells = tuple(
+            CellType(self.function(inner)) if cell_value(cell) is inner else cell
+            for cell in wrapper.__closure__ or ()
+        )
+        copy = FunctionType(
+            wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells
+        )
+        copy.__kwdefaults__ = wrapper.__kwdefaults__
+        return copy
 
     def _call_op(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         def convert(leaf: Any) -> Any:

@@ -17,7 +17,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from types import CellType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,8 @@ NEWEST = 64
 _GLANCED = 10_000  # of the oldest, to see whether one has an argument
 _SEARCHED = 2000
 _MAX_OBJECTS = 100_000
-_CACHED = type(cache(abs))
+CACHED = type(cache(abs))
+_STATELESS = (tuple, list, dict, OrderedDict, object, Generic)
 _READ_OBJECTS = (id(vars), id(operator.attrgetter))
 _READ_MODULES = (id(eval), id(exec), id(globals))
 RAISING = frozenset({"raise", "call", "log"})  # NumPy's ways with an error that the program sees
@@ -73,9 +74,18 @@ def is_users(function: Any) -> bool:
     return type(function) is FunctionType and not is_library(function.__globals__.get("__name__"))
 
 
+def decorated(value: Any) -> Any:
+    """The user's function, if this is one under a decorator such as `np.errstate`."""
+    module = type(value) is FunctionType and str(value.__globals__.get("__name__"))
+    is_known = module and module.partition(".")[0] in ("contextlib", "functools", "numpy")
+    return inner if is_known and is_users(inner := vars(value).get("__wrapped__")) else None
+
+
 def can_be_copied(kind: Any) -> bool:
     """Whether a private copy of the class can be made unnoticed."""
-    hooks = any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1])
+    hooks = any(
+        "__init_subclass__" in vars(base) for base in kind.__mro__[:-1] if base is not Generic
+    )
     return (
         type(kind) in (type, abc.ABCMeta)
         and kind.__new__ is object.__new__
@@ -212,7 +222,7 @@ class Reach:
         """Their caches know an object by its identity, which a copy lacks."""
         for base in kind.__mro__[:-1] if is_plain_class(kind) else ():
             for name, member in vars(base).items():
-                if type(member) is _CACHED:
+                if type(member) is CACHED:
                     why = f"the cached method {name}", "use functools.cached_property"
                     self._when_named(name, partial(self._needs_numpy, *why))
 
@@ -299,6 +309,7 @@ class Reach:
         self.uses_ops |= package_of(value).startswith("mpsgraph") and callable(value)
         described = what if callable(value) else f"{what}, which is a {type(value).__name__}"
         self._doubts(value, f"the use of {described}")
+        self._add(decorated(value), what)
         if not callable(value) and package_of(value).startswith(HOST_PACKAGES):
             self.on_host = self.on_host or Doubt(described, OUTSIDE, self._place)
         if not callable(value) and package_of(value).startswith(("numpy.random", "random")):
@@ -332,7 +343,7 @@ class Reach:
     def _class(self, kind: Any, is_called: bool = False) -> None:
         if is_called:
             self._name(_CONSTRUCTORS)
-        if kind in (tuple, list, dict, OrderedDict, object) or (id(kind), "") in self._looked_up:
+        if kind in _STATELESS or (id(kind), "") in self._looked_up:
             return
         self._looked_up.add((id(kind), ""))
         self.passed.add(id(kind))

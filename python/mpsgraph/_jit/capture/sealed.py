@@ -9,17 +9,29 @@ import functools
 import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, ModuleType, new_class
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
 from ...numpy import _scipy
+from ...numpy._array import map_leaves
 from ...numpy._recording import is_library, user_line
 from ..containers import Contents, contents, empty_like, has_changed, is_container, refill, slots_of
 from .bytecode import IMPORT_NAME, Load, Scan
 from .known import is_immutable, is_pure, is_safe_attribute, package_of
 from .private import Listener, Private
-from .reach import MISSING, OUTSIDE, Doubt, Reach, Wrapper, can_be_copied, cell_value, is_users
+from .reach import (
+    CACHED,
+    MISSING,
+    OUTSIDE,
+    Doubt,
+    Reach,
+    Wrapper,
+    can_be_copied,
+    cell_value,
+    decorated,
+    is_users,
+)
 
 # These and SciPy's functions get stand-ins wherever they are loaded, as in `make = np.zeros`.
 _CREATORS = (np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.ones, np.zeros)
@@ -97,7 +109,8 @@ class Sealed(Private):
         elif issubclass(kind, type):
             return self.kind(value)
         elif id(value) in self._reach.doubts:
-            return super().callee(value) if package_of(value).startswith("numpy.random") else value
+            is_followed = package_of(value).startswith("numpy.random") or decorated(value)
+            return super().callee(value) if is_followed else value
         elif kind is np.ndarray:
             return self._keep(value, self._convert(value))
         elif kind is set:
@@ -138,7 +151,7 @@ class Sealed(Private):
             *slots_of(kind),
         ):
             members.pop(name, None)
-        bases = tuple(map(self.kind, kind.__bases__))
+        bases = tuple(self.kind(base) for base in kind.__bases__ if base is not Generic)
         first: dict[str, Any] = {
             name: members.pop(name) for name in ("__module__", "__slots__") if name in members
         }
@@ -186,13 +199,21 @@ class Sealed(Private):
         is_module = type(value) is ModuleType and is_library(value.__name__)
         if not steps or is_module or (type(value) is np.ufunc and is_pure(value)):
             return super()._toward_call(value, steps)
-        return self.value(value)
+        copy, kinds = self.value(value), (value, *type(value).__mro__)
+        # Only `.compile()` gets past a class that has no copy. Its methods still need theirs.
+        is_real = any(id(kind) in self._reach.doubts for kind in kinds if isinstance(kind, type))
+        return super()._toward_call(copy, steps) if is_real else copy
 
     def callee(self, value: Any) -> Any:
         if value is getattr or value is hasattr:
             return functools.partial(self._by_name, super().callee(value))
         copy = self.value(value)
+        if type(value) is CACHED:  # likewise; its arrays are constants, which data may index
+            return lambda *args, **kwargs: map_leaves(self._constant, value(*args, **kwargs))
         return super().callee(value) if copy is value else copy
+
+    def _constant(self, value: Any) -> Any:
+        return self._convert(value) if type(value) is np.ndarray else value
 
     def _by_name(self, function: Any, value: Any, name: str, /, *default: Any) -> Any:
         if name not in self._reach.names or not is_safe_attribute(name):
