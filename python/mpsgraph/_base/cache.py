@@ -21,13 +21,20 @@ _shared: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
 class Cache(Generic[_Value]):
     """Drops what was used longest ago, when an addition takes it past a count or a size in bytes.
 
-    A shared cache belongs to the process. Any other always keeps its newest value, however large.
+    A shared cache belongs to the process. Any other has more room, and always keeps its newest
+    value, however large. So does a shared one whose values are `in_use` by running code.
     Each step here is atomic, so threads need no lock, which a fork could leave held.
     """
 
-    def __init__(self, count: int, size_of: Callable[[_Value], int], shared: bool = False) -> None:
+    def __init__(
+        self,
+        count: int,
+        size_of: Callable[[_Value], int],
+        shared: bool = False,
+        in_use: bool = False,
+    ) -> None:
         self._values: OrderedDict[Hashable, _Value] = OrderedDict()
-        self._count, self._size_of, self._is_shared = count, size_of, shared
+        self._count, self._size_of, self._is_in_use = count, size_of, in_use or not shared
         if shared:
             _shared.add(self)
 
@@ -43,7 +50,7 @@ class Cache(Generic[_Value]):
         """Keeps the value in place of any other for that key, and returns it."""
         self._values.pop(key, None)
         self._values[key] = value
-        room = SHARED_BYTES if self._is_shared else OWN_BYTES + self._size_of(value)
+        room = OWN_BYTES + self._size_of(value) if self._is_in_use else SHARED_BYTES
         for count, (key, kept) in enumerate(reversed(self._values.copy().items())):
             if count < self._count and (size := self._size_of(kept)) <= room:
                 room -= size

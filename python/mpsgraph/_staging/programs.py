@@ -41,7 +41,9 @@ class Counts(threading.local):
 
 
 COUNTS = Counts()
-_entries: Cache[_Entry] = Cache(MAX_STRUCTURES, lambda entry: entry.nbytes, shared=True)
+_entries: Cache[_Entry] = Cache(
+    MAX_STRUCTURES, lambda entry: entry.nbytes, shared=True, in_use=True
+)
 
 
 class Prepared(NamedTuple):
