@@ -317,6 +317,7 @@ std::optional<Value> Recorder::contents(const ArrayView& view) {
       value = nb::int_(add("placeholder", {}, attrs).key());
       nb::borrow<nb::dict>(get(tape_, NAME(feeds)))[value] = data;
       entered[identity] = value;
+      increase(tape_, NAME(held_bytes), array->type.nbytes());
     }
     nb::borrow<nb::dict>(get(tape_, NAME(stamps)))[value] = get(storage, NAME(stamp));
   }

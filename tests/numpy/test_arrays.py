@@ -43,6 +43,7 @@ a.shape = (6, 4); c = v.copy(); c.resize(8); c, a.tolist(), i.item(2), v[0].item
 s = v[0]; t = s; s += 1; v[0] = 7; s, t, sorted(i), round(v[1], 1), v[0].is_integer(), list(a)[1]
 w = sliding_window_view(np.tile(a, (20, 20)), (7, 9)); w.sum((2, 3)), w[::2, ::-3].max((-1, -2), keepdims=True), (w > 0).mean((3, 2))
 w = sliding_window_view(np.tile(u, 50), 101); w.sum(1), w.min(-1), w[:, ::-1].all(1), w.sum(), w[3]
+[0] * i[0], i[0] * (1, 2), "-" * (v > 0).sum(), [1, 2] * i[:2], f"{v[0]}", next(f := a.T.flat), list(f)
 a[:0] + 1, a[:0].sum(0), a[2:2].reshape(0, 3), np.concatenate([v[:0], v]), v[0][...], v[0][None], a[True].shape
 """
 # NumPy refuses these, and they change nothing.
@@ -69,6 +70,8 @@ np.add(a, b, out=v)
 np.linalg.inv(a)
 len(v[0])
 z < None
+[1, 2] * v[0]
+np.vecdot(v, v), np.vecdot(v, v), np.vecdot(v, v[:1])
 """
 
 
@@ -141,7 +144,7 @@ def test_results_stay_on_the_device(device):
 def test_no_later_write_changes_a_result(device):
     source, operand = np.zeros(100_000, np.float32), np.arange(100_000, dtype=np.float32)
     u = xp.asarray(source, device=device)
-    pending, copied, host = u + operand, u.copy(), np.asarray(u)
+    pending, copied, host = u + operand, u.copy(), np.array(u)
     shared = np.asarray(u, copy=device == "cuda")
     exported = np.from_dlpack(u, device="cpu")
     source[:] = operand[:] = 5
@@ -150,6 +153,46 @@ def test_no_later_write_changes_a_result(device):
     host[1] = 9
     assert (pending[:2].tolist(), float(u[1])) == ([0, 1], 0)
     assert not any(np.any(x) for x in (copied, shared, exported, host[0]))
+
+
+def test_no_result_is_a_view_of_numpys_array(device):
+    source, u = np.zeros(4, np.float32), xp.ones(4, np.float32, device=device)
+    results = [np.broadcast_arrays(source, u)[0], xp.reshape(source, (u.sum().astype(int),))]
+    source[:] = 5
+    assert [x.tolist() for x in results] == [[0] * 4] * 2
+
+
+def test_a_view_keeps_the_position_that_it_was_taken_at(device):
+    u = xp.asarray(np.float32([[1, 2], [3, 4]]), device=device)
+    k = u[:, 0].argmax()
+    row = u[k]
+    k[...] = 0
+    assert row.tolist() == (row + 0).tolist() == [3, 4]
+
+
+def test_a_write_through_numpy_is_refused_rather_than_lost(device):
+    u = xp.ones(4, np.float32, device=device)
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(u)[0] = 2
+    with pytest.raises(ValueError, match="read-only"):
+        np.nditer(u, op_flags=["readwrite"])
+    for own in np.array(u), np.asarray(u, np.int32), np.asarray(u[0]):
+        own[...] = 2
+    assert u.tolist() == [1] * 4
+
+
+def test_a_body_makes_arrays_and_reads_an_outer_selection(device):
+    u = xp.asarray(np.float32([1, -2, 3, 4]), device=device)
+    positive, made = u[u > 0], []
+
+    def body(i, total):
+        made.append(xp.asarray([1, 2], np.float32, device=device))
+        steps = xp.arange(2, dtype=np.float32, device=device)
+        steps[0] = positive[i]
+        return total + steps * made[0]
+
+    assert mg.fori_loop(0, 3, body, u[:2]).tolist() == [9, 4]
+    assert (made[0].tolist(), positive.tolist()) == ([1, 2], [1, 3, 4])
 
 
 def test_a_copy_or_a_pickle_is_an_array_of_its_own(device):

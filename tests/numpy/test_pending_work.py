@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import pickle
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import mpsgraph as mg
 import mpsgraph.numpy as xp
+from mpsgraph._base import cache
 from mpsgraph._staging import programs
 from mpsgraph.numpy import _recording, _tape
 
@@ -33,6 +35,13 @@ def test_a_fault_names_its_line_and_spoils_nothing_else(device):
                 spoilt.tolist()
 
 
+def test_a_view_at_a_bad_position_names_its_line(device):
+    x = ones((2, 2), device)
+    bad, line = x[x.sum().astype(int)], inspect.currentframe().f_lineno
+    with pytest.raises(IndexError, match=f"test_pending_work.py:{line}"):
+        bad.tolist()
+
+
 def test_pending_ops_are_bounded_and_a_loop_repeats_its_program(device, monkeypatch):
     monkeypatch.setattr(_recording.current(), "max_nodes", 50)
     monkeypatch.setattr(_recording.current(), "patience", 2)
@@ -44,6 +53,15 @@ def test_pending_ops_are_bounded_and_a_loop_repeats_its_program(device, monkeypa
     assert programs.COUNTS.compiles - compiles <= 6
 
 
+def test_a_loop_keeps_its_program_however_large(device, monkeypatch):
+    monkeypatch.setattr(cache, "SHARED_BYTES", 1)
+    monkeypatch.setattr(cache, "OWN_BYTES", 1)
+    x, compiles = ones(5, device), programs.COUNTS.compiles
+    for step in range(1, 7):
+        assert float((x * step).sum()) == 5 * step
+    assert programs.COUNTS.compiles - compiles <= 2
+
+
 def test_pending_bytes_are_bounded(device, monkeypatch):
     monkeypatch.setattr(_recording.current(), "max_bytes", 100_000)
     total, block = ones(10_000, device), np.arange(10_000, dtype=np.float32)
@@ -51,6 +69,24 @@ def test_pending_bytes_are_bounded(device, monkeypatch):
         total += xp.asarray(block, device=device) if step < 10 else block
         assert len(total._storage.tape.feeds) <= 5
     assert float(total[1]) == 21
+
+
+def test_data_from_another_thread_counts_as_pending(device, monkeypatch):
+    monkeypatch.setattr(_recording.current(), "max_bytes", 100_000)
+    total = ones(10_000, device)
+    with ThreadPoolExecutor(1) as loader:
+        for _ in range(12):
+            total += loader.submit(ones, 10_000, device).result()
+            assert len(total._storage.tape.feeds) <= 5
+    assert float(total[1]) == 13
+
+
+def test_data_that_is_still_in_use_causes_no_cut(device, monkeypatch):
+    monkeypatch.setattr(_recording.current(), "max_bytes", 100_000)
+    w = ones(1, device)
+    scaled, blocks = w * 2, [ones(10_000, device) for _ in range(4)]
+    loss = sum((block * scaled).sum() for block in blocks)
+    assert mg.gradients(loss, [w])[0].tolist() == [80_000]
 
 
 def test_a_stencil_compiles_a_few_times_and_commits_once_a_step(device):
@@ -174,11 +210,11 @@ def test_an_interrupt_leaves_the_work_pending(device, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_computes_what_was_pending():
-    x = ones(4, "cpu") + 1
+def test_a_forked_child_computes_what_was_pending_or_pickled(device):
+    x, sent = ones(4, "cpu") + 1, pickle.dumps(ones(4, device) * 2)
     if (child := os.fork()) == 0:
         try:
-            os._exit(int((x * 2).sum()))
+            os._exit(int((x * pickle.loads(sent)).sum()))
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 16

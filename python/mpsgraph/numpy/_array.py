@@ -408,10 +408,13 @@ class ndarray:
         return bool(self._element("a branch on data, bool()", _NO_BRANCH))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """In a jitted function it has the array's memory. Elsewhere no write reaches either way."""
+        """In a jitted function it has the array's memory. Elsewhere it has its present values."""
         what, storage = "a conversion to an ndarray", self._resolved()._storage
         if not current().is_explicit and copy is not False and self._number is None:
-            return np.array(self._within(storage.values()), dtype)
+            present = np.array(self._within(storage.values()), dtype)
+            # NumPy would share the memory here, so a write is meant for us, and must not be lost.
+            present.flags.writeable = bool(copy or self._is_scalar or present.dtype != self.dtype)
+            return present
         is_same = not copy and (dtype is None or dtype == self.dtype)
         if current().is_explicit and is_same and self._is_writeable and not self._is_scalar:
             current().met_ndarray |= not self._is_concrete
@@ -460,11 +463,15 @@ class ndarray:
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._value("round()", "use np.round"), digits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
     def __bytes__(self) -> bytes:
         return bytes(self._value("bytes()"))
 
     def __format__(self, spec: str) -> str:
-        return format(self._value("the formatting"), spec) if spec else str(self)
+        is_shown = spec or self._has_values
+        return format(self._value("the formatting"), spec) if is_shown else repr(self)
 
     def _on_host(self, name: str) -> Any:
         """One of the attributes of NumPy's arrays and scalars that have no form on a device."""
@@ -480,7 +487,7 @@ class ndarray:
     @property
     def _has_values(self) -> bool:
         is_known = self._is_concrete or self._number is not None
-        return is_known or not (self._storage.scopes or current().is_whole)
+        return is_known or not (self._storage.is_bound_to_body or current().is_whole)
 
     def __str__(self) -> str:
         return str(self._value("the printing")) if self._has_values else repr(self)
@@ -496,7 +503,7 @@ class ndarray:
 
 def restored(values: NDArray[Any], device: str, is_scalar: bool) -> Any:
     """Pickles name this function, so it keeps its name and its arguments."""
-    return ndarray._dispatch(restored, (values, device, is_scalar), {})
+    return ndarray._dispatch(restored, (values, device, is_scalar), {"device": "cpu"})
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

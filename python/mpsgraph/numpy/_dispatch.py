@@ -29,7 +29,7 @@ from ._functions import CREATORS, SPECIAL, array, generic
 from ._host import eagerly, moved, on_constants, on_host
 from ._items import Flat, get_item, set_item
 from ._masked_statistics import COMPOSED
-from ._memory import data_of, read, values
+from ._memory import data_of, read, uploaded, values
 from ._recording import GROWTH, STAYING, Recording, current, refusal
 from ._sized import SIZED
 from ._storage import cut
@@ -128,6 +128,8 @@ def bound_pending_work(recording: Recording) -> None:
         if len(recording.made) > recording.most_made:
             recording.most_made = 2 * len(recording.arrays()) + 4 * GROWTH
         recording.policy.on_growth()
+    if tape.held_bytes >= recording.max_bytes:
+        tape.recount()
     if not recording.is_bounded:
         return
     count = max(len(tape._nodes), len(tape.live))
@@ -197,6 +199,18 @@ def _check_now(recording: Recording, results: Any) -> None:
                 leaf._storage.check_readable()
 
 
+def _independent(result: Any, operands: list[Any]) -> Any:
+    """Outside jit no result stays on the host, and none follows later writes to NumPy's arrays."""
+    if type(result) is not ndarray or (storage := result._storage.base).host is None:
+        return result
+    if storage.is_lent and not any(
+        type(o) is ndarray and o._storage.base is storage for o in operands
+    ):
+        return uploaded(result._shadow.copy("K"), storage.device)
+    storage.is_constant = False  # it goes to the device when it is next used
+    return result
+
+
 def is_foreign(leaf: Any) -> bool:
     """Whether it is a tensor of one of the user's graphs."""
     return isinstance(leaf, Tensor) and leaf._graph is not None and type(leaf._graph) is not Tape
@@ -238,7 +252,7 @@ def call(
             result = recorded(lambda: _record(function, args, kwargs), where, is_named)
         except Unsupported as error:
             why = error.what, error.advice
-            if any(leaf._storage.scopes for leaf in leaves if type(leaf) is ndarray):
+            if any(leaf._storage.is_bound_to_body for leaf in leaves if type(leaf) is ndarray):
                 raise refusal(*why) from None
         except (TraceError, Float64Arises, Warning, MemoryError):
             raise
@@ -247,8 +261,8 @@ def call(
             if recording.is_whole or OPEN_SCOPES.get() or function in _CALL_BACK:
                 raise
         else:
-            if type(result) is ndarray and not (recording.is_explicit or recording.depth):
-                result._storage.is_constant = False  # it goes to the device when it is next used
+            if not (recording.is_explicit or recording.depth):
+                result = map_leaves(lambda leaf: _independent(leaf, leaves), result)
             if recording.checks_at_once and not recording.depth:
                 _check_now(recording, (result, args[:1], kwargs.get("out")))
             return result

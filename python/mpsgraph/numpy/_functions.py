@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from .. import ops
 from .._base.limits import refuse_masked
 from .._base.types import FLOAT32, narrowed, nearest, precision
+from .._core import DeviceError
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
-from .._runtime.device import Device, DeviceLike, devices
+from .._runtime.device import Device, DeviceLike
 from .._runtime.placement import device_for_data, has_float64
 from . import _masked
 from ._array import concrete, is_symbolic, map_leaves, ndarray, restored
@@ -291,11 +293,12 @@ def asarray(
 
 
 def _restored(values: Any, device: str, is_scalar: bool) -> Any:
-    """On the default device, if this machine lacks the one that it was on."""
-    known = {str(present) for present in devices()} if device != "cpu" else {device}
-    return uploaded(
-        values[()] if is_scalar else np.array(values), Device(device if device in known else None)
-    )
+    """If this process lacks the device that it was on, on the default one, or else on the CPU."""
+    for home in device, None, "cpu":
+        with contextlib.suppress(DeviceError):
+            found = Device(home)
+            break
+    return uploaded(values[()] if is_scalar else np.array(values), found)
 
 
 # Recorded even without an array among their arguments, except in a jitted function.

@@ -12,10 +12,9 @@ from .. import _core
 from .._graph.tensor import Tensor
 from . import _layout, _masked
 from ._array import concrete, is_symbolic, map_leaves, ndarray
-from ._layout import Window
 from ._memory import check_writable, from_tensor, read, values, view_of, write
 from ._order import layout_of
-from ._recording import current
+from ._recording import current, user_line
 from ._storage import Derived
 from ._values import array_of, tensor_of
 from ._views import viewed
@@ -69,13 +68,28 @@ def _as_view(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items if any(item is ... for item in items) else (*items, ...)
 
 
+def _pinned(scalar: ndarray) -> ndarray:
+    """Its present value, since `scalar[...] = value` gives it another storage."""
+    twin = object.__new__(ndarray)
+    vars(twin).update(vars(scalar))
+    return twin
+
+
 def _at_data(a: ndarray, items: tuple[Any, ...]) -> ndarray:
     """The view at a position that depends on data."""
-    place: Window = a._place
+    place, line = a._place, user_line()
+    items = tuple(_pinned(item) if type(item) is ndarray else item for item in items)
 
     def with_each(index: Any) -> Any:
         key = tuple(index(item) if type(item) is ndarray else item for item in _as_view(items))
         return lambda root: _layout.windowed(root, place)[key]
+
+    def on_numpy(root: Any) -> Any:
+        take = with_each(operator.index)
+        try:
+            return take(root)
+        except IndexError as error:
+            raise IndexError(f"index ({line[0]}:{line[1]}): {error}") from None
 
     def put(whole: Tensor, part: Tensor) -> Tensor:
         return _layout.put(
@@ -84,7 +98,7 @@ def _at_data(a: ndarray, items: tuple[Any, ...]) -> ndarray:
 
     storage = Derived(
         a._storage,
-        lambda root: with_each(operator.index)(root),
+        on_numpy,
         lambda whole: _layout.get(whole, place)[_with_tensors(items)],
         put,
         with_each(lambda _: 0),
@@ -145,12 +159,19 @@ class Flat:
 
     def __init__(self, array: ndarray) -> None:
         self._array = array
+        self._next = 0
 
     def __len__(self) -> int:
         return int(self._array.size)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self._array[index] for index in np.ndindex(self._array.shape))
+        return self
+
+    def __next__(self) -> Any:
+        if self._next >= len(self):
+            raise StopIteration
+        self._next += 1
+        return self._array[np.unravel_index(self._next - 1, self._array.shape)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self._array.flatten(), dtype)

@@ -19,7 +19,7 @@ from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from ._array import is_symbolic, leaves_of, map_leaves, ndarray
 from ._errors import Unsupported
-from ._memory import check_writable, from_tensor, read, values, weak, write
+from ._memory import check_writable, from_tensor, read, stamp_after, uploaded, values, weak, write
 from ._recording import complaint, current, refusal, user_line
 from ._table import name_of, named
 from ._values import array_of, tensor_of
@@ -71,6 +71,12 @@ class Selection:
         what = "this use of x[mask] or np.nonzero(mask)"
         if current().is_whole or self.mask._storage.scopes:
             raise refusal(what, _ADVICE, self.place)
+        if OPEN_SCOPES.get():  # an op that is recorded now would belong to the body
+            full, mask = (values(x, what, _ADVICE, "size") for x in (self.full, self.mask))
+            compacted = uploaded(full[mask], array.device, stamp_after([self.full]))
+            compacted._storage.scopes = ()
+            self._hand_over(array, compacted)
+            return
         count = int(values(self.mask.sum(), what, _ADVICE, "size"))
         self._hand_over(array, ndarray._dispatch(_compacted, (self.full, self.mask, count), {}))
 

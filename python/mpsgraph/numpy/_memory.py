@@ -56,8 +56,6 @@ def from_data(data: TensorData) -> ndarray:
     """A new array on data that nothing else will change."""
     storage = Storage(data.shape, data.dtype.dtype, data.device)
     storage.data = data
-    if (tape := current().open_tape) is not None:
-        tape.held_bytes += data.nbytes
     return ndarray._on(storage, None)
 
 

@@ -45,6 +45,7 @@ _OTHER_OPERATORS = {
     "abs": np.absolute,
     "invert": np.invert,
 }
+_REPEATED = (list, tuple, str, bytes)
 
 
 def _add_methods() -> None:
@@ -55,7 +56,14 @@ def _add_methods() -> None:
             found = _core.record_call(ufunc, operands[::step], None, None)
             return ndarray._operate(python, ufunc, operands[::step]) if found is None else found
 
-        return method
+        def multiply(self: ndarray, other: Any) -> Any:
+            """Python repeats a list or a string that meets a scalar."""
+            if self._is_scalar and isinstance(other, _REPEATED):
+                return NotImplemented
+            found = _core.record_call(ufunc, operands := (self, other)[::step], None, None)
+            return ndarray._operate(python, ufunc, operands) if found is None else found
+
+        return multiply if ufunc is np.multiply else method
 
     def in_place(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
         anew = forward(name, ufunc)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,9 +50,7 @@ def patches_of(tape: Tape, value: int) -> Patches | None:
         value, part = node.inputs
         keys.append(tuple(key))
         values.append(part)
-    if not keys or type(tape.feeds.get(value)) is not TensorData or value in tape.slots:
-        return None
-    if sys.getrefcount(tape.feeds[value]) > 2:  # the tape's reference, and this call's
+    if not keys or value in tape.slots or not tape.alone_holds(value):
         return None
     data = tape.feeds[value]
     is_ours = data._is_on_host and data._is_sole_user and not data.readonly

@@ -26,7 +26,7 @@ from .._runtime.placement import Placement
 from ._errors import TraceError, Unsupported
 from ._tape import Tape
 
-# Pending work runs once it has this many nodes, or holds this much that came from the host.
+# Pending work runs once it has this many nodes, or keeps this much data alive.
 MAX_PENDING_NODES = 1024
 MAX_PENDING_BYTES = 128 << 20
 MAX_NODES = 200_000  # in a jitted function
@@ -265,7 +265,6 @@ class Recording:
         if not self.is_explicit:
             tape, home = self.tape, "cpu" if dtype.is_double else self.device
             data = TensorData(array, dtype=dtype, device=home, copy=True)
-            tape.held_bytes += data.nbytes
             return tape.tensor(tape.input(data, array.shape, dtype))
         content, key = array.tobytes(), (array.ctypes.data, array.shape, array.dtype, dtype)
         if key not in self._constants or self._constants[key][0] != content:

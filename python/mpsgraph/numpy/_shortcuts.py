@@ -56,6 +56,8 @@ def _is_general(function: Any, args: Any, kwargs: Any, nodes: list[_core.Node]) 
     arrays = [arg for arg in args if type(arg) is ndarray]
     if not (isinstance(function, np.ufunc) or function in _FOR_ANY_EXTENTS):
         return False
+    if getattr(function, "signature", None) and function is not np.matmul:
+        return False  # Python checks its extents
     if any("shape" in node.attrs or "starts" in node.attrs for node in nodes):
         return False
     if any(not array.size for array in arrays) or any(type(a) in (list, tuple) for a in args):

@@ -95,10 +95,16 @@ class Storage:
         """Whether it was made in the branch or loop body that is being recorded."""
         return len(OPEN_SCOPES.get()) == len(self.scopes)
 
+    @property
+    def is_bound_to_body(self) -> bool:
+        """Whether it has values only while a branch or a loop's turn runs."""
+        has_own = self.host is not None or (self.data is not None and self.tape is None)
+        return bool(self.scopes) and not has_own
+
     def check_readable(self) -> None:
         if self.fault is not None:
             raise self.fault[0](*self.fault[1])
-        if self.scopes and self.host is None:
+        if self.scopes and self.is_bound_to_body:
             scopes = OPEN_SCOPES.get()
             if len(scopes) < len(self.scopes) or not all(map(operator.is_, self.scopes, scopes)):
                 raise escaped()
@@ -137,7 +143,7 @@ class Storage:
 
     def settle(self, kind: str = "value", what: str = "a value", advice: str = IN_BODY) -> Any:
         """Its data, for which what is pending runs. The rest says why, for a policy."""
-        if self.scopes:
+        if self.scopes and self.is_bound_to_body:
             self.check_readable()
             raise refusal(f"{what} inside mg.cond or a loop's body", advice)
         recording = current()

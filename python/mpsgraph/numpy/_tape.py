@@ -8,6 +8,7 @@ alone goes into a prelude, which runs on the CPU first.
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,7 +52,8 @@ class Tape(Graph):
     # A tape may last for one small op, so it makes only what it uses.
     may_fault = False
     _checks: tuple[int, ...] = ()  # the values that may, outside any body
-    held_bytes = 0  # of what was copied from the host for it
+    constant_bytes = 0
+    held_bytes = 0  # what `recount` last found, and all that has entered since
 
     def __init__(
         self,
@@ -94,11 +96,22 @@ class Tape(Graph):
         if slot is not None or (value := self._entered.get(id(data))) is None:
             value = self._entered[id(data)] = self.placeholder(shape, dtype)._value
             self.feeds[value] = data
+            self.held_bytes += data.nbytes if type(data) is TensorData else 0
             if slot is not None:
                 self.slots[value] = slot
             if self._has_prelude and dtype.is_double:
                 self._convertible[value] = dtype
         return value
+
+    def alone_holds(self, feed: int) -> bool:
+        """Whether the placeholder is fed data that nothing else refers to."""
+        # The two references are the tape's and this call's.
+        return type(self.feeds.get(feed)) is TensorData and sys.getrefcount(self.feeds[feed]) <= 2
+
+    def recount(self) -> None:
+        """Finds what a cut would free. The largest feed is likely to make way for its successor."""
+        sizes = [self.feeds[feed].nbytes for feed in self.feeds if self.alone_holds(feed)]
+        self.held_bytes = self.constant_bytes + sum(sizes) - max(sizes, default=0)
 
     def number(self, number: Any, slot: int, dtype: DType) -> int:
         """The placeholder of a Python number. It has no line, so a warning names its use."""
@@ -134,6 +147,7 @@ class Tape(Graph):
                 self._checks += (own,)
         self.may_fault |= op == "power" and dtype is not None and dtype.kind == "i"
         if op == "constant":
+            self.constant_bytes += attrs["value"].nbytes
             self.held_bytes += attrs["value"].nbytes
         if dtype is None or len(types) > 1 or sizes:
             return own, types
