@@ -32,7 +32,7 @@ OUTSIDE = "do that outside the function, and pass in what it needs as arrays and
 HOST_PACKAGES = ("numpy.random", "numpy.ma", "pandas", "scipy.sparse")
 # A brief search looks at only this many of a list's newest items.
 NEWEST = 64
-_GLANCED = 10_000  # of the oldest, to see whether one has an argument
+_GLANCED = 2000  # of the oldest, to see whether one has an argument
 _SEARCHED = 2000
 _MAX_OBJECTS = 100_000
 CACHED = type(cache(abs))
