@@ -1,7 +1,10 @@
 // Compiled graphs: checking their arguments, encoding them, and saving them.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <mutex>
+#include <set>
+#include <tuple>
 
 #include "graph/graph.h"
 
@@ -26,13 +29,26 @@ std::vector<ArrayView> checked_views(DataArray data, const std::vector<ArrayType
   return views;
 }
 
-void require_no_aliasing(std::vector<ArrayView> others, const std::vector<ArrayView>& results) {
+void require_no_aliasing(const std::vector<ArrayView>& inputs,
+                         const std::vector<ArrayView>& results) {
+  const char* what = "a result shares a buffer with an input or a result";
+  std::set<const void*> buffers;
+  std::vector<std::tuple<const char*, const char*, bool>> spans;
+  for (const ArrayView& input : inputs) {
+    buffers.insert((__bridge void*)input.buffer());
+    spans.emplace_back(input.begin(), input.end(), false);
+  }
   for (const ArrayView& result : results) {
-    for (const ArrayView& other : others) {
-      REQUIRE(result.buffer() != other.buffer() && !result.overlaps(other), "B74",
-              "a result shares a buffer with an input or a result");
-    }
-    others.push_back(result);
+    REQUIRE(buffers.insert((__bridge void*)result.buffer()).second, "B74", what);
+    spans.emplace_back(result.begin(), result.end(), true);
+  }
+  // Two buffers may wrap the same memory.
+  std::sort(spans.begin(), spans.end());
+  const char *end_of_all = nullptr, *end_of_results = nullptr;
+  for (auto [begin, end, is_result] : spans) {
+    REQUIRE(begin >= (is_result ? end_of_all : end_of_results), "B74", what);
+    end_of_all = std::max(end_of_all, end);
+    if (is_result) end_of_results = std::max(end_of_results, end);
   }
 }
 

@@ -36,7 +36,8 @@ class ArrayView {
   const ArrayType& type() const { return type_; }
   id<MTLBuffer> buffer() const { return buffer_; }
   size_t packed_bytes() const { return type_.rows() * type_.row_bytes(); }
-  bool overlaps(const ArrayView& other) const;
+  const char* begin() const { return data_; }
+  const char* end() const { return data_ + span(); }
   std::string read() const;
   void write(const void* packed) const;
   void spoil() const;

@@ -57,10 +57,6 @@ ArrayView::ArrayView(ArrayType type, id<MTLBuffer> buffer, size_t offset, size_t
                                                                         length:span()];
 }
 
-bool ArrayView::overlaps(const ArrayView& other) const {
-  return data_ < other.data_ + other.span() && other.data_ < data_ + span();
-}
-
 std::string ArrayView::read() const {
   std::string packed(packed_bytes(), 0);
   size_t row = type_.row_bytes();
