@@ -7,6 +7,7 @@ import datetime
 import enum
 import functools
 import heapq
+import io
 import json
 import typing
 import warnings
@@ -252,6 +253,76 @@ def pickles_of_a_function_with_state(jit):
     pickler, calls = pytest.importorskip("cloudpickle"), []
     data = pickler.dumps(jit(lambda x: calls.append(0) or x * len(calls)))
     yield [pickler.loads(data)(X) for _ in range(2)]
+    yield [function(X) for function in [pickler.loads(data) for _ in range(2)]]
+
+
+@program
+def what_a_signature_does_not_show(jit):
+    for ask in (lambda x: x.base is None, lambda x: x.flags.owndata, lambda x: x.flags["O"]):
+        function = jit(ask)
+        yield [function(x) for x in (X, X[:], X)]
+    shown = jit(lambda x: x * len(str(np.ones(1) / 3)))
+    for precision in (8, 2):
+        with np.printoptions(precision=precision):
+            result = shown(X)
+        yield result
+    pair, twin = (1, 2), tuple(range(1, 3))
+    for ask in (lambda x, a, b: x * (a is b), lambda x, a, b: x * (b is pair)):
+        function = jit(ask)
+        yield [function(X, *tuples) for tuples in ((twin, (3, 4)), (pair, twin), (pair, pair))]
+
+    class Layer:
+        def __call__(self, x):
+            return x + 1
+
+    layer = jit(Layer())
+    outer = jit(lambda x: layer(x) * 2)
+    yield layer(X), outer(X)
+    Layer.__call__ = lambda self, x: x - 1
+    yield outer(X), layer(X)
+
+
+@program
+def writes_before_an_exit(jit):
+    def leave(x):
+        x += 1
+        raise SystemExit
+
+    with pytest.raises(SystemExit):
+        jit(leave)(x := X.copy())
+    yield x
+
+
+@program
+def scalars_that_python_refuses(jit):
+    for share in (lambda x: 7 // len(x[x > 2]), lambda x: (7 % len(x[x > 2]), bool(x[0]))[1]):
+        function = jit(share)
+        yield [outcome(function, x) for x in (X, -X, X)]
+    log = []
+
+    def store(out, x, key):
+        out[1] = 7
+        out[key] = x if isinstance(x, float) else x[0]
+
+    for function in (jit(store), jit(lambda *args: log.append(0) or store(*args))):
+        for good, bad in ((X, X * np.nan), (np.int64([5]), np.int64([2**40])), (2.5, np.inf)):
+            for key in (0, slice(1)):
+                for x in (good, bad):
+                    yield outcome(function, out := np.zeros(2, np.int32), x, key), out
+
+
+@program
+def binary_files(jit):
+    def through(x):
+        file, y = io.BytesIO(), np.empty_like(x)
+        file.write(x + 1)
+        file.seek(0)
+        file.readinto(y)
+        return y
+
+    yield jit(through)(X)
+    jit(lambda x, file: file.write(x * 2))(X, file := io.BytesIO())
+    yield np.frombuffer(file.getvalue(), np.float32)
 
 
 @program
@@ -318,6 +389,19 @@ def test_compile_follows_decorators_caches_and_methods():
     ):
         assert_allclose(np.asarray(mg.jit(function).compile(X)(X)), function(X), rtol=1e-6)
     assert_array_equal(mg.jit(typed.method, whole=True)(X), shifted(X))
+
+
+def test_a_division_by_an_empty_selections_length_raises():
+    with pytest.raises(ZeroDivisionError):
+        mg.jit(lambda x: 1 / len(x[x > 2]), device="cpu", whole=True)(-X)
+
+
+def test_explain_leaves_a_static_array_alone():
+    def step(w):
+        w += 1
+
+    mg.jit(step, static="w").explain(w := X.copy())
+    assert_array_equal(w, X)
 
 
 def test_constant_results_are_narrowed_too():

@@ -186,7 +186,8 @@ class Rebuilt:
     """A call's arguments with our arrays for its inputs, in copies of its containers.
 
     `convert` gives what stands for an input. With `shared`, those containers and any in which
-    nothing was converted are passed as they are.
+    nothing was converted are passed as they are. With `is_trial`, the arrays that are not inputs
+    are copied.
     """
 
     def __init__(
@@ -196,10 +197,13 @@ class Rebuilt:
         convert: Callable[[Any, int], Any],
         named: Container[str],
         shared: Container[int] | None = None,
+        is_trial: bool = False,
     ) -> None:
         self._call, self._private, self._convert, self._shared = call, private, convert, shared
+        kinds = (np.ndarray, ndarray, TensorData) if is_trial else ()
+        copies = {id(v): v.copy() for v in call.objects if issubclass(type(v), kinds)}
         self._objects = iter(
-            [(value, name is None or name in named) for value, name in call.reachable()]
+            [(copies.get(id(v), v), name is None or name in named) for v, name in call.reachable()]
         )
         self.inputs: list[Any] = []
         self.containers: list[Any] = []

@@ -343,19 +343,34 @@ class Bound(Jitted):
         return self._method.profile(self.__self__, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bound, (self._method, self.__self__)
+        return type(self), (self._method, self.__self__)
 
     def __deepcopy__(self, memo: Any = None) -> Any:
-        return Bound(self._method, copy.deepcopy(self.__self__, memo))
+        return type(self)(self._method, copy.deepcopy(self.__self__, memo))
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Bound and self.__wrapped__ == other.__wrapped__
+        return isinstance(other, Bound) and self.__wrapped__ == other.__wrapped__
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
 
     def __dask_tokenize__(self) -> Any:
         return pickling.token(self._method, self.__self__)
+
+
+class CallableObject(Bound):
+    """A jitted object, which follows whatever `__call__` its class has now."""
+
+    @property
+    def _method(self) -> Jitted:
+        method: Jitted = vars(self)["_method"]
+        if (present := type(self.__self__).__call__) is not method.__wrapped__:
+            method = vars(self)["_method"] = Jitted(present, *method._settings)
+        return method
+
+    @_method.setter
+    def _method(self, method: Jitted) -> None:
+        vars(self)["_method"] = method
 
 
 def jitted(
@@ -369,12 +384,13 @@ def jitted(
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     places = (static,) if isinstance(static, str | int) else tuple(static)
-    if is_plain_class(function.__class__):
+    if is_object := is_plain_class(function.__class__):
         function = function.__call__
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         shifted = tuple(place + 1 if isinstance(place, int) else place for place in places)
         method = Jitted(function.__func__, device, shifted, options, precision, whole)
-        return Bound(method, function.__self__)
+        follows = is_object and type(function.__self__).__call__ is function.__func__
+        return (CallableObject if follows else Bound)(method, function.__self__)
     return Jitted(function, device, places, options, precision, whole)
 
 
@@ -398,7 +414,7 @@ _received: Cache[Jitted] = Cache(
 def restore(data: bytes) -> Jitted:
     """Pickles name this function, so it keeps its name and its arguments."""
     known = _received.get(data)
-    # One that has run on its real variables may have changed them.
-    if known is None or any(plan.way is not Way.SEALED for plan in known._plans.values()):
+    # Only one that has run, and never on its real variables, has shown that it keeps no state.
+    if known is None or {plan.way for plan in known._plans.values()} != {Way.SEALED}:
         known = Jitted(*pickle.loads(data))
     return _received.put(data, known)

@@ -97,6 +97,7 @@ class Replay:
         return (
             reach.holds()
             and (not reach.mutable or self._shared_in(call) == self._shared)
+            and not (reach.tests_identity and reach.meets_a_tuple_twice(call.containers))
             and not (self._pins and any(repr(call.inputs[at]) != pin for at, pin in self._pins))
             and (not self._written or can_write(call, self._written, reach))
         )

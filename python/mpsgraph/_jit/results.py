@@ -250,7 +250,7 @@ class Results:
                     if id(storage) not in self._makers:
                         self._makers[id(storage)] = _once(id(storage), self._own(root))
                     whole = self._makers[id(storage)]
-                    return whole if array.base is None else lambda run: take(whole(run))
+                    return whole if array._is_whole else lambda run: take(whole(run))
         return self._own(array)
 
     def _own(self, array: ndarray) -> Maker:

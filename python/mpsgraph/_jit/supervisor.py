@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import enum
 import warnings
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from .._base.options import HostWarning
 from .._runtime.device import Device
 from .._runtime.placement import Double, Placement
 from .._staging.programs import COUNTS
+from ..numpy._dispatch import call
 from ..numpy._recording import Event, Policy, Recording, current, refusal, user_line
 from .capture.private import Listener
 from .capture.reach import Doubt
@@ -71,6 +75,7 @@ class Supervisor(Policy, Listener):
     def __init__(self, way: Way, can_use_numpy: bool, is_lenient: bool = False) -> None:
         self._way, self._can_use_numpy, self._is_lenient = way, can_use_numpy, is_lenient
         self._compiles = COUNTS.compiles
+        self._guards: list[Any] = []
         self.on_host: Doubt | None = None  # the first thing that left the device
         self.left: tuple[Way, Doubt, bool] | None = None  # as a `Leave`, which may have been caught
 
@@ -105,6 +110,17 @@ class Supervisor(Policy, Listener):
     def needs_numpy(self, what: str, advice: str) -> None:
         if not self._is_lenient:
             self.leave(Way.HOST, Doubt(what, advice, user_line()))
+
+    def may_raise(self, is_bad: Callable[[], Any]) -> None:
+        if not self._is_lenient:
+            # The index is then out of range, and NumPy makes the call of a program that fails.
+            index = call(np.where, (is_bad(), 1, 0), {})
+            self._guards.append(call(np.take, (np.zeros(1, np.int32), index), {}))
+
+    def read_guards(self) -> None:
+        """A run of several programs raises only for what it reads."""
+        while self._guards:
+            int(self._guards.pop())
 
     def before_host_call(self, function: Any, reason: Event) -> None:
         self.on_host = self.on_host or Doubt(reason.what, reason.advice, reason.place)

@@ -88,7 +88,10 @@ class Tracer:
         call, (function, place, *_) = self._call, self._settings
         reach = Reach(function, call.reachable(), set(map(type, call.containers)), place, is_brief)
         self.can_use_numpy &= not reach.uses_ops
-        if self.can_use_numpy and not self._is_whole and (why := self._unlike_ours(reach)):
+        why = self._unlike_ours(reach) if self.can_use_numpy and not self._is_whole else None
+        if reach.tests_identity and reach.meets_a_tuple_twice(call.containers):
+            why = Doubt("`is`, with a tuple that it meets twice", "compare with ==", place)
+        if why is not None:
             reach.needs_numpy = why
             reach.doubts[id(function)] = why
         return reach
@@ -216,6 +219,8 @@ class Tracer:
         def conclude(traced: Traced) -> tuple[Replay, bool, Any]:
             recording, reach = traced.supervisor.recording, traced.reach
             for is_done in (False, True):  # reading the result may itself need a cut
+                if is_done:
+                    traced.supervisor.read_guards()
                 if is_done or not recording.events:
                     results = Results(
                         call, traced.arguments, traced.sealed.originals(), self.device, is_done
@@ -268,7 +273,8 @@ class Tracer:
             why = shuffle if "shuffle" in reach.names else overlap
             supervisor.on_host = reach.on_host or (why if shared else None)
             recording.input_count = len(call.inputs)
-            arguments = Rebuilt(call, private, convert, reach.names, met if has_effects else None)
+            kept = met if has_effects else None
+            arguments = Rebuilt(call, private, convert, reach.names, kept, not has_effects)
             if is_eager:
                 recording.go_eager()
             try:

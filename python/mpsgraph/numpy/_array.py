@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from .._runtime.data import TensorData
 from .._runtime.device import Device, DeviceLike
@@ -39,6 +40,7 @@ _NO_FLOAT = (
     "keep it an array: use .astype(...) and np.* functions, not float or math.*; to store it in a "
     "global array, pass that as an argument"
 )
+_OWNER = "the owner of an array's memory", "ask for that outside the function"
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
 
 
@@ -54,6 +56,43 @@ def _must_convert(array: ndarray, frame: FrameType) -> bool:
     return array.dtype != bool or module == "pandas.core.construction"
 
 
+def _check_fits(scalar: ndarray, dtype: np.dtype[Any], key: Any) -> None:
+    """NumPy wraps an array that is stored among integers, but may refuse a scalar."""
+    recording, own = current(), scalar.dtype
+    if not recording.is_explicit or OPEN_SCOPES.get() or recording.is_in_op:
+        return
+    if own.kind not in "iuf" or (np.can_cast(own, dtype) and not scalar._is_weak):
+        return
+    items = key if type(key) is tuple else (key,)
+    is_fancy = any(type(item) is list or getattr(item, "ndim", 0) for item in items)
+
+    def store(value: Any) -> Any:
+        with np.errstate(invalid="ignore"):
+            np.empty(1, dtype)[[0] if is_fancy else 0] = value
+        return value
+
+    def is_bad() -> Any:
+        info = np.iinfo(dtype)
+        if own.kind != "f":
+            return np.logical_or(scalar < info.min, scalar > info.max)
+        wide = scalar.astype(np.float32) if own.itemsize < 4 else scalar
+        return np.logical_not(np.logical_and(wide >= float(info.min), wide < float(info.max + 1)))
+
+    try:
+        for worst in [np.nan] if own.kind == "f" else [np.iinfo(own).min, np.iinfo(own).max]:
+            store(worst if scalar._is_weak else own.type(worst))
+    except (ValueError, OverflowError):
+        pass
+    else:
+        return
+    if scalar._number is not None:
+        recording.compute(store, [scalar._number])
+    elif recording.checks_at_once:
+        store(scalar._value("a store among integers"))
+    else:
+        recording.policy.may_raise(is_bad)
+
+
 class _Flags:
     """`array.flags`, of which `writeable` can be set."""
 
@@ -61,9 +100,13 @@ class _Flags:
         vars(self)["_array"] = array
 
     def __getattr__(self, name: str) -> Any:
+        if name == "owndata":
+            current().policy.needs_numpy(*_OWNER)
         return getattr(self._array._shadow.flags, name)
 
     def __getitem__(self, key: str) -> Any:
+        if key in ("O", "OWNDATA"):
+            current().policy.needs_numpy(*_OWNER)
         return self._array._shadow.flags[key]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -201,6 +244,8 @@ class ndarray:
         return _call(operator.getitem, self, key) if found is None else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(value) is ndarray and value._is_scalar and self._storage.dtype.kind in "iu":
+            _check_fits(value, self.dtype, key)
         if self._is_scalar and not current().is_explicit:  # the standard has only 0-d arrays
             changed = _call(np.array, self)
             changed[key] = value
@@ -287,8 +332,12 @@ class ndarray:
     @property
     def base(self) -> ndarray | None:
         """An array of all the memory that it is a view of, if it has only a part."""
-        is_whole = self._window is None and self._storage.base is self._storage
-        return None if is_whole else ndarray._on(self._storage.base, None)
+        current().policy.needs_numpy(*_OWNER)
+        return None if self._is_whole else ndarray._on(self._storage.base, None)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._window is None and self._storage.base is self._storage
 
     def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
         if write is not None:
@@ -357,7 +406,7 @@ class ndarray:
         resized.resize(*shape, refcheck=False)
         if resized.size == self.size:
             self.shape = resized.shape
-        elif self.base is not None:
+        elif not self._is_whole:
             raise ValueError("cannot resize this array: it does not own its data")
         else:
             self._become(restored(resized, str(self.device), False))

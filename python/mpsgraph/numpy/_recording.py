@@ -103,6 +103,12 @@ class Policy:
     def on_growth(self) -> None:
         """Another `GROWTH` ops have been recorded."""
 
+    def needs_numpy(self, what: str, advice: str) -> None:
+        """Only NumPy itself can run the rest."""
+
+    def may_raise(self, is_bad: Callable[[], Any]) -> None:
+        """NumPy would raise here if the scalar that this gives is true."""
+
     def before_host_call(self, function: Any, reason: Event) -> None:
         """NumPy is about to make a call on the values of data."""
 

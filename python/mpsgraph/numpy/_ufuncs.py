@@ -54,8 +54,11 @@ def operate(operator: Callable[..., Any], ufunc: np.ufunc, operands: tuple[Any, 
         return ndarray._dispatch(ufunc, operands, {})
     if (result := on_numbers(operator, operands)) is not None:
         return result
-    if ufunc in _DIVISIONS and current().checks_at_once and not OPEN_SCOPES.get() and not power:
-        raise ZeroDivisionError("division by zero")
+    if ufunc in _DIVISIONS and not OPEN_SCOPES.get():
+        if current().checks_at_once and not power:
+            raise ZeroDivisionError("division by zero")
+        if not current().checks_at_once and (type(power) is ndarray or not power):
+            current().policy.may_raise(lambda: power == 0)
     recording, own = current(), current().precision
     try:
         recording.precision = FLOAT32 if recording.floats is float32 else own

@@ -65,6 +65,7 @@ class Scan(NamedTuple):
     imports: list[tuple[str, int]]  # a relative one begins with its dots
     unknown: dict[str, int]  # the instructions that are not allowed
     catches: list[int]  # its `except` and `finally` clauses
+    identities: list[int]  # its uses of `is`, other than with a constant
 
 
 def _steps(code: CodeType) -> list[dis.Instruction]:
@@ -117,7 +118,7 @@ def attributes_before_call(code: CodeType, offset: int) -> int | None:
 @functools.lru_cache(maxsize=1024)
 def scan(code: CodeType) -> Scan:
     """Closure variables are those of the outermost code; the others are its locals."""
-    found = Scan([], {}, {}, set(), [], {}, [])
+    found = Scan([], {}, {}, set(), [], {}, [], [])
     pending = [code]
     while pending:
         inner = pending.pop()
@@ -145,3 +146,5 @@ def _scan(steps: list[dis.Instruction], free: tuple[str, ...], line: int, found:
             found.imports.append(("." * steps[at - 2].argval + step.argval, line))
         elif op == "PUSH_EXC_INFO" and steps[at + 1].opname != "WITH_EXCEPT_START":
             found.catches.append(line)
+        elif op == "IS_OP" and steps[at - 1].opname != "LOAD_CONST":
+            found.identities.append(line)

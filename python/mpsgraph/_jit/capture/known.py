@@ -103,7 +103,8 @@ def is_pure(value: Any) -> bool:
     if kind is type(np.sum):
         return not value.__name__.startswith(_IMPURE)
     if isinstance(value, type) and value is not np.datetime64:  # which can read the clock
-        is_error = issubclass(value, BaseException) and value.__module__ != "__main__"
+        # Only a live run keeps the writes that come before the likes of SystemExit.
+        is_error = issubclass(value, Exception) and value.__module__ != "__main__"
         return (is_error or issubclass(value, np.generic) or hasattr(value, "_abc_impl")) and (
             value.__module__.partition(".")[0]
             in ("builtins", "collections", "dataclasses", "ml_dtypes", "numbers", "numpy")

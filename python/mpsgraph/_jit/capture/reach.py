@@ -7,9 +7,11 @@ and from calls. So a run that meets no object with a `Doubt` has read and change
 from __future__ import annotations
 
 import abc
+import contextvars
 import enum
 import importlib
 import importlib.util
+import io
 import operator
 import re
 import sys
@@ -45,6 +47,13 @@ _SELDOM = ("__repr__", "__str__", "__format__", "__getstate__", "__setstate__", 
 _SELDOM += ("__annotate__", "__annotate_func__", "__reduce__", "__copy__", "__deepcopy__")  # type: ignore[assignment]
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _FIELDS = (GetSetDescriptorType, type(slice.start), type(Load.name))
+_BINARY_FILES = (io.BufferedIOBase, io.RawIOBase)
+_BINARY_MODE = re.compile(r"[rwax]\+?b\+?")
+# From NumPy 2.1 these are in a context variable, which is quicker to ask.
+(_context := contextvars.Context()).run(
+    np.set_printoptions, formatter=np.get_printoptions()["formatter"]
+)
+_PRINT_OPTIONS = next((variable.get for variable in _context), np.get_printoptions)
 
 Place = tuple[str, int]
 
@@ -121,7 +130,7 @@ class Reach:
         self.on_host: Doubt | None = None  # an object of a library that computes on the host
         self.needs_numpy: Doubt | None = None  # what would go wrong among our arrays
         self.random: Doubt | None = None  # a generator
-        self.catches = self.uses_ops = False
+        self.catches = self.uses_ops = self.tests_identity = False
         self.names: set[str] = set()  # of all the attributes that the code mentions
         self.seen: dict[int, Any] = {}
         self.passed: set[int] = set()  # the modules and classes on the way to what it has seen
@@ -138,7 +147,9 @@ class Reach:
         self._pending: deque[tuple[Any, str, Place]] = deque()
         self._waiting: dict[str, list[Callable[[], None]]] = {}
         self._strings: set[str] = set()
+        self._tuples: dict[int, Any] = {}
         self._place, self._is_brief = place, is_brief
+        self._check(self._equal, _PRINT_OPTIONS)
         self._add(function, "the function")
         for kind in kinds:
             self._class(kind)
@@ -177,6 +188,11 @@ class Reach:
         found = (self.mutable.keys() & given) | (self.hidden.keys() & given)
         return found | glance(self._skipped, values) if self._skipped else found
 
+    def meets_a_tuple_twice(self, containers: list[Any]) -> bool:
+        """Whether one of the arguments' tuples is also another, or is reached from outside."""
+        given = [id(value) for value in containers if isinstance(value, tuple) and value]
+        return len(set(given)) < len(given) or not self._tuples.keys().isdisjoint(given)
+
     def _read_by_name(self) -> list[Any]:
         """The objects of which the code may read more than it names."""
         found = []
@@ -214,6 +230,11 @@ class Reach:
         packages = map(package_of, self.unknown)
         if self.names & {"iat", "iloc"} and any(name.startswith("pandas") for name in packages):
             self._needs_numpy("positions in a data frame", "index its .to_numpy() instead")
+        if self.names & {"write", "readinto"} and (
+            any(map(_BINARY_MODE.fullmatch, self._strings))
+            or any(v is io.BytesIO or issubclass(type(v), _BINARY_FILES) for v in self.unknown)
+        ):
+            self._needs_numpy("a binary file", "read and write it outside the function")
 
     def _needs_numpy(self, what: str, advice: str) -> None:
         self.needs_numpy = self.needs_numpy or Doubt(what, advice, self._place)
@@ -235,6 +256,8 @@ class Reach:
         self.doubts.setdefault(id(value), Doubt(what, advice, self._place))
 
     def _add(self, value: Any, what: str) -> None:
+        if issubclass(type(value), tuple):
+            self._tuples[id(value)] = value
         if value is not MISSING and not is_immutable(value):
             self._pending.append((value, what, self._place))
 
@@ -270,7 +293,7 @@ class Reach:
     def _visit(self, value: Any, what: str) -> None:
         kind = type(value)
         if issubclass(kind, Wrapper):
-            self._add(value.__wrapped__, what)
+            self._add(self._check(self._equal, getattr, value, "__wrapped__"), what)
             self._check(self._equal, len, vars(value))
             for name in (name for name in vars(value) if name[0] != "_"):
                 self._when_named(name, partial(self._doubts, value, f"the use of {what}.{name}"))
@@ -437,6 +460,7 @@ class Reach:
             self._place = file, load.line
             self._load(load, function, cells)
         self.catches |= bool(found.catches)
+        self.tests_identity |= bool(found.identities)
         self._strings |= found.strings
         self._name(found.attributes)
         if "getattr" in self.names:
