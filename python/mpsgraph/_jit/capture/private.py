@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class _Namespace(dict[str, Any]):
 
     def __init__(self, function: FunctionType, private: Private) -> None:
         self._module, self._private = function.__globals__, private
-        self._builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined]
+        self._builtins: dict[str, Any] = cast(Any, function).__builtins__
         names = ("__name__", "__package__", "__spec__", "__loader__", "__warningregistry__")
         super().__init__({name: self._module[name] for name in names if name in self._module})
         self["__builtins__"] = private.builtins(self._builtins)

@@ -19,7 +19,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from types import CellType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, cast
 
 import numpy as np
 
@@ -493,7 +493,7 @@ class Reach:
             if is_new:
                 self._check(self._same, cell_value, cells[what])
         elif (value := self._look_up(function.__globals__, what)) is MISSING:
-            value = self._look_up(function.__builtins__, what)  # type: ignore[attr-defined]
+            value = self._look_up(cast(Any, function).__builtins__, what)
         while path and type(value) is ModuleType and is_library(value.__name__):
             what += f".{path[0]}"
             self.passed.add(id(value))
