@@ -62,9 +62,9 @@ class Prepared(NamedTuple):
         return _start(self.executable, self.arguments(feeds))
 
 
-def _start(executable: Runnable, arguments: list[Any]) -> list[TensorData]:
+def _start(executable: Runnable, arguments: list[Any], waits: bool = False) -> list[TensorData]:
     COUNTS.runs += 1
-    if executable._is_on_host:
+    if waits or executable._is_on_host:
         results: Any = executable(*arguments)
     else:
         results = executable._start(tuple(arguments), None, None, [], [])[0]
@@ -92,21 +92,24 @@ def _variant_for(
 
 
 def run(
-    graph: Graph, feeds: Mapping[int, Any], targets: Sequence[int], device: Device, options: Options
+    graph: Graph,
+    feeds: Mapping[int, Any],
+    targets: Sequence[int],
+    device: Device,
+    options: Options,
+    waits: bool = False,
 ) -> list[TensorData]:
     """The targets' data. `feeds` and `targets` have the keys of values, and all shapes are known.
 
-    On a GPU this waits only if the program can fail, so that a fault is always raised here.
+    On a GPU this waits if the program can fail, so that a fault is always raised here. A caller who
+    is about to read a result asks it to wait too, which saves two hand-overs between threads.
     """
     structure = _core.Structure(graph._nodes, targets)
     key = structure.key, device._context, settings_of(options)
     form, executable, origins = _variant_for(structure, key, device, options)
     arguments = [feeds[value] for value in structure.placeholders]
-    results = _start(executable, arguments + structure.own_feeds(form, device._context))
-    if origins is not None:
-        for result in results:
-            result._wait()
-    return results
+    arguments += structure.own_feeds(form, device._context)
+    return _start(executable, arguments, waits or origins is not None)
 
 
 def prepare(

@@ -449,8 +449,11 @@ class ndarray:
     def _element(self, what: str, advice: str) -> Any:
         """Its values, or straight away the Python number that they are, if that is simple."""
         storage = self._storage
-        is_data = self._is_scalar and self._number is None and storage.host is None
-        number = _core.as_number(storage.settle("value", what, advice)) if is_data else None
+        if not self._is_scalar or self._number is not None or storage.host is not None:
+            return self._read(what, advice)
+        if (tape := storage.tape) is not None:
+            tape.is_awaited = True
+        number = _core.as_number(storage.settle("value", what, advice))
         return self._read(what, advice) if number is None else number
 
     def __bool__(self) -> bool:

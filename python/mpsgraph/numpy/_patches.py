@@ -33,6 +33,8 @@ class Patches(NamedTuple):
 
 def patches_of(tape: Tape, value: int) -> Patches | None:
     """None unless the value is a few updates of host-visible data that only the tape holds."""
+    if tape.device.kind == "cuda":
+        return None
     keys: list[tuple[slice, ...]] = []
     values, size = [], 0
     while value < OUTPUT_STRIDE and (node := tape._nodes.node(value)).op == "index_update":

@@ -169,6 +169,8 @@ class Storage:
         """The contents on the host, which the caller must not change."""
         if (host := self.host) is not None:
             return host
+        if (tape := self.tape) is not None:
+            tape.is_awaited = True
         return np.asarray(self.settle(*why), self.dtype)
 
     def model(self) -> NDArray[Any]:

@@ -51,6 +51,7 @@ class Tape(Graph):
 
     # A tape may last for one small op, so it makes only what it uses.
     may_fault = False
+    is_awaited = False  # whether the host has asked for one of its values
     _checks: tuple[int, ...] = ()  # the values that may, outside any body
     constant_bytes = 0
     held_bytes = 0  # what `recount` last found, and all that has entered since
@@ -226,7 +227,7 @@ class Tape(Graph):
             feeds = {value: self._fed(value) for value in list(feeds)}
         if self.doubles and not has_float64(device):
             return self._run_with_doubles(feeds, targets)
-        return programs.run(self, feeds, targets, device, self.options)
+        return programs.run(self, feeds, targets, device, self.options, self.is_awaited)
 
     def _run_with_doubles(self, feeds: dict[int, Any], targets: list[int]) -> list[TensorData]:
         hosted = [t for t in targets if t in self.doubles and t in self._in_prelude]
