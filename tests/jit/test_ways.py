@@ -322,3 +322,26 @@ def test_a_global_that_is_changed_and_put_back_is_seen_through_its_view():
 
 def test_a_result_has_numpys_layout():
     assert mg.jit(lambda a: a.T * 2)(X.reshape(2, 3)).strides == (4, 12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda k: np.bincount(k, minlength=3),
+        lambda k: len(np.bincount(k, minlength=3)),
+        lambda k: np.bincount(k, minlength=3)[-1] + np.unique(k),
+        lambda k: np.bincount(k, minlength=3) + np.ones(int(k.max() // 3) * 3 + 3, int),
+    ],
+)
+@pytest.mark.parametrize("largest", [[2, 1, 5, 2], [5, 2]])
+def test_bincount_grows_past_its_minlength(device, function, largest):
+    jitted = mg.jit(function, device=device)
+    for value in largest:
+        labels = np.array([0, 1, value])
+        assert_array_equal(jitted(labels), function(labels), strict=True)
+
+
+def test_bincount_within_its_minlength_is_replayed(device):
+    count = mg.jit(lambda k: np.bincount(k, minlength=3), device=device)
+    assert "one program" in count.explain(np.array([0, 2, 2]))

@@ -210,7 +210,7 @@ class Jitted(Wrapper):
         repeats = self._last_traced[1] + 1 if shapes == self._last_traced[0] else 0
         self._last_traced, compiles = (shapes, repeats), COUNTS.compiles
         # Where a constant changes at every call, the cache feeds it to one plan.
-        replay, is_kept, outputs = tracer.trace(is_prepared=repeats < _CHANGING)
+        replay, is_kept, outputs = plan.trace(tracer, is_prepared=repeats < _CHANGING)
         plan.way, plan.why, plan.replay = Way.SEALED, None, replay if is_kept else None
         plan.note(tracer, self._may_race)
         if is_kept:
@@ -229,6 +229,9 @@ class Jitted(Wrapper):
             values = replay.values(call)
             outputs = replay.run(values) if outputs is None else outputs
         except _FAULTS as error:
+            if replay.has_guessed:
+                plan.may_guess, plan.replay = False, None
+                return self._call(call, True)[0]
             if self._is_whole and not plan.can_use_numpy:
                 raise
             what = f"data that the program cannot take ({error})"

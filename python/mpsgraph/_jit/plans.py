@@ -15,7 +15,7 @@ from .arguments import Call
 from .capture.known import package_of
 from .capture.reach import RAISING, Doubt, Place
 from .replay import Replay
-from .supervisor import Way
+from .supervisor import Leave, Way
 from .tracing import Tracer
 
 # A call is raced against NumPy only if it takes this long, and longer than NumPy well might.
@@ -45,7 +45,7 @@ class Plan:
         self.device, self.way, self.why, self.on_host = device, way, why, why
         self.replay: Replay | None = None
         self.race: Race | None = None
-        self.is_new = self.can_use_numpy = True
+        self.is_new = self.can_use_numpy = self.may_guess = True
         self.programs = self._calls = 0
         self._events: Counter[tuple[bool, Doubt]] = Counter()
 
@@ -58,6 +58,19 @@ class Plan:
             return Way.HOST
         # What it changed may have been a cache that is now full, so try again, ever more seldom.
         return Way.SEALED if self.way is Way.LIVE and self._calls.bit_count() == 1 else self.way
+
+    def trace(self, tracer: Tracer, is_prepared: bool) -> tuple[Replay, bool, Any]:
+        """A guessed size stands only in a replay, where it is checked before anything happens."""
+        tracer.may_guess = self.may_guess
+        try:
+            traced = tracer.trace(is_prepared)
+            if traced[1] or not tracer.has_guessed:
+                return traced
+        except (Exception, Leave):
+            if not tracer.has_guessed:
+                raise
+        self.may_guess = False
+        return self.trace(tracer, is_prepared)
 
     def leave(self, way: Way, why: Doubt, is_quiet: bool) -> None:
         self.way, self.why, self.replay = way, why, None

@@ -61,6 +61,7 @@ class Replay:
     ) -> None:
         self._reach, self._fed, self._written = reach, fed, results.written
         self._make, self._changes = makers
+        self.has_guessed = recording.has_guessed
         self._shared, self._takes_ours = self._shared_in(call), ndarray in map(type, call.inputs)
         self._pins = [(slot, repr(call.inputs[slot])) for slot in recording.pinned]
         self._arithmetic = [

@@ -82,6 +82,7 @@ class Tracer:
         self.left: tuple[Way, Doubt, bool] | None = None
         self.is_refused = False  # as opposed to an exception of the function's own
         self.elements = 0
+        self.may_guess = self.has_guessed = False  # as in a `Recording`
         self._has_fed = False
 
     def reach(self, is_brief: bool) -> Reach:
@@ -127,6 +128,7 @@ class Tracer:
             floats=floats,
         )
         recording.checks_at_once = (way is Way.LIVE or reach.catches) and not self._is_lenient
+        recording.may_guess = self.may_guess and not recording.checks_at_once
         recording.keeps_graph = id(ops.gradients) in reach.seen
         copies, outer, precision = private(supervisor), current(), PRECISION.get()
         try:
@@ -144,6 +146,7 @@ class Tracer:
             PRECISION.set(precision)
             copies.close()
             self.events, self.elements = recording.events, recording.elements
+            self.has_guessed = recording.has_guessed
             self.on_host, self.left = supervisor.on_host, supervisor.left
             recording.policy, recording.refusal, THREAD.private = Policy(), None, None
 

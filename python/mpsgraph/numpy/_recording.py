@@ -146,6 +146,8 @@ class Recording:
         self.patience = 2
         self.is_bounded = True  # whether it cuts once enough is pending
         self.checks_at_once = False  # whether an op that can fail runs as soon as it is recorded
+        # Whether a likely size may be taken without reading it. If it is wrong, the program fails.
+        self.may_guess = self.has_guessed = False
         # The results recorded, those of rank 0, and the sum of each one's largest array.
         self.ops = self.scalar_ops = self.elements = 0
         self.next_report = GROWTH

@@ -44,6 +44,12 @@ def _bins(x: Any, minlength: Any = 0, **_: Any) -> Any:
     # Where nothing can be read, `minlength` is the size, and a larger value is an error.
     if not is_symbolic(x) or (minlength and (current().is_whole or OPEN_SCOPES.get())):
         return None
+    dtype = array_of(x).dtype
+    if dtype.kind in "iu" and np.iinfo(dtype).max < minlength:
+        return None
+    if minlength and (recording := current()).may_guess:
+        recording.has_guessed = True
+        return None
     return np.maximum(np.max(array_of(x).astype(np.int64), initial=-1) + 1, minlength)
 
 
