@@ -36,6 +36,7 @@ DERIVED = {
     "householder_product": "qr",
     "max_pool_grad": "max_pool",
     "put": "scatter_along_axis",
+    "sigmoid_derivative": "sigmoid",
     "slice": "index",
     "slice_update": "index_update",
     "watch": "gradients",

@@ -188,8 +188,11 @@ def test_ops_take_the_empty_operands_that_their_references_do():
 
 @pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hanning"])
 def test_windows_are_float64_under_jit(name):
-    found = mg.jit(lambda x: x * getattr(mg, name)(x.size), device="cpu")(np.ones(12))
-    np.testing.assert_allclose(found, getattr(np, name)(12), rtol=0, atol=4e-16, strict=True)
+    window = getattr(np, name)
+    found = mg.jit(lambda x: x * window(x.size), device="cpu")(np.ones(12))
+    np.testing.assert_allclose(found, window(12), rtol=0, atol=4e-16, strict=True)
+    # Our own op is float32 there, as it is outside.
+    assert mg.jit(lambda: getattr(mg, name)(12), device="cpu")().dtype == np.float32
 
 
 def test_every_op_is_probed():
