@@ -128,7 +128,7 @@ std::optional<Slices> slices_of(const Shape& whole, const Window& window) {
 
 // The part's value if the latest update that touches it wrote just it. Otherwise `whole` becomes
 // the feed that the updates began from, if none touches it. A cut then need not make the updated
-// whole.
+// whole. A large part is read from the whole, since both would otherwise be written to memory.
 std::optional<Value> skip_updates(const Graph& graph, Value& whole, const Slices& part) {
   Value earlier = whole;
   for (int i = 0; i < kMaxUpdatesSkipped && graph.producer(earlier).is("index_update"); ++i) {
@@ -148,7 +148,8 @@ std::optional<Value> skip_updates(const Graph& graph, Value& whole, const Slices
       const bool is_sliced = std::ranges::count(axes, static_cast<int64_t>(axis)) > 0;
       is_same &= is_sliced || part.counts[axis] == graph.type(whole).shape[axis];
     }
-    if (is_same) return update.inputs[1];
+    const bool is_small = graph.type(update.inputs[1]).size() * 4 <= graph.type(whole).size();
+    if (is_same && is_small) return update.inputs[1];
     if (!is_apart) return {};
     earlier = update.inputs[0];
   }
