@@ -90,7 +90,7 @@ def scores(run: Run) -> list[Score]:
             title = "First call of ResNet-18"
             found.append(_score(row, title, FIRST_CALL_TARGET, "first_call", "torch-graphs"))
         if row["kind"] in ("resnet18", "onnx"):
-            title = f"Peak memory of {row['title'].split()[0].rstrip(',')}"
+            title = f"Peak memory of {row['title']}"
             found.append(_score(row, title, 1.0, "peak_bytes", "onnxruntime", _memory))
     return [score for score in found if score]
 
