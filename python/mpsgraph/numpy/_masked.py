@@ -171,14 +171,14 @@ def with_positions(a: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:
     if not any(type(item) is ndarray and item.dtype == bool for item in items):
         return items
     # Only NumPy's own checks tell a mask of the wrong shape.
-    stand_ins = [
+    examples = [
         np.zeros(i._shape, i.dtype) if type(i) is ndarray and i.dtype == bool else i for i in items
     ]
-    if any(type(item) is ndarray for item in stand_ins) or any(
+    if any(type(item) is ndarray for item in examples) or any(
         type(i) is ndarray and not i.ndim for i in items
     ):
         raise Unsupported("x[mask] with other indices of data", _ADVICE)
-    np.broadcast_to(False, a._shape)[tuple(stand_ins)]
+    np.broadcast_to(False, a._shape)[tuple(examples)]
     parts = [nonzero(item) if type(item) is ndarray else (item,) for item in items]
     return tuple(item for part in parts for item in part)
 

@@ -85,7 +85,7 @@ def learn(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -
     with Recording(device, is_whole=True) as scratch:
         scratch.has_shortcuts, tape = False, scratch.tape
 
-        def stand_in(leaf: Any) -> Any:
+        def as_placeholder(leaf: Any) -> Any:
             if type(leaf) is not ndarray:
                 return leaf
             tensor = tape.placeholder(leaf._shape, tensor_type(leaf.dtype))
@@ -94,7 +94,7 @@ def learn(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -
             return from_tensor(tensor, leaf.dtype, is_scalar=leaf._is_scalar)
 
         try:
-            args, kwargs = map_leaves(stand_in, (args, kwargs))
+            args, kwargs = map_leaves(as_placeholder, (args, kwargs))
             result = call(function, args, kwargs)
         except Exception:  # the call itself will meet it, or get round it
             return None

@@ -22,13 +22,13 @@ def _example(value: Any) -> Any:
     return value.__class__() if type(value) is ndarray and value._is_scalar else value
 
 
-def _is_stand_in(kind: type) -> bool:
+def _is_proxy(kind: type) -> bool:
     found = vars(kind).get("__class__")
     return type(found) is property and found.fget.__module__.startswith(f"{__package__}.")
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and (type(args[0]) is ndarray or _is_stand_in(type(args[0]))):
+    if len(args) == 1 and (type(args[0]) is ndarray or _is_proxy(type(args[0]))):
         return args[0].__class__
     if len(args) == 3:  # the class would otherwise say that it is this module's
         args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})

@@ -1,7 +1,7 @@
 """Private copies of a function and its helpers, which see their variables through us.
 
-NumPy's dispatch misses such calls as `np.zeros(3)` and `np.sum([a, b])`. A copy gets a stand-in for
-what it is about to call, and the real object everywhere else. So no stand-in escapes, and nothing
+NumPy's dispatch misses such calls as `np.zeros(3)` and `np.sum([a, b])`. A copy gets a proxy for
+what it is about to call, and the real object everywhere else. So no proxy escapes, and nothing
 that other code can see is changed.
 """
 

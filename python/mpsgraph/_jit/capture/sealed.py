@@ -33,7 +33,7 @@ from .reach import (
     is_users,
 )
 
-# These and SciPy's functions get stand-ins wherever they are loaded, as in `make = np.zeros`.
+# These and SciPy's functions get proxies wherever they are loaded, as in `make = np.zeros`.
 _CREATORS = (np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.ones, np.zeros)
 
 
