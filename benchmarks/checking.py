@@ -23,9 +23,12 @@ def outcome(result: Any, arguments: list[Any], fetch: Callable[[Any], NDArray[An
     return [fetch(x) for x in (result if isinstance(result, list | tuple) else [result])]
 
 
-def reference(workload: Workload, folder: Path) -> Arrays:
-    """The checked rows of the results, from NumPy in float32 or wider, or from ONNX Runtime."""
+def reference(workload: Workload, folder: Path, device: str) -> Arrays:
+    """The checked rows of the results: NumPy's in float32 or wider, or else a peer's."""
     arguments = list(workload.inputs())
+    if workload.kind == "training":
+        engine = open_engine("torch", device, folder)
+        return engine.prepare(workload, arguments)()
     if workload.checked_rows > 1:
         by_rows = 1 if workload.function is programs.matmul else len(arguments)
         arguments[:by_rows] = [x[:: workload.checked_rows] for x in arguments[:by_rows]]

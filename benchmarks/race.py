@@ -89,7 +89,7 @@ class Race:
                 self._export(workload)
             except ImportError as error:
                 self._note(f"onnxruntime has no file for {workload.name}: {error}")
-        return workload.invariants(*checking.reference(workload, self.folder))
+        return workload.invariants(*checking.reference(workload, self.folder, self.device))
 
     def _check(self, name: str, workload: Workload, expected: checking.Arrays) -> Figures:
         figures: Figures = {}

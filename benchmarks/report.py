@@ -92,6 +92,9 @@ def scores(run: Run) -> list[Score]:
         if row["kind"] in ("resnet18", "onnx"):
             title = f"Peak memory of {row['title']}"
             found.append(_score(row, title, 1.0, "peak_bytes", "onnxruntime", _memory))
+        if row["kind"] == "training" and "torch-compile" not in row["engines"]:
+            title = f"Peak memory of {row['title'][0].lower()}{row['title'][1:]}"
+            found.append(_score(row, title, 1.0, "peak_bytes", "torch", _memory))
     return [score for score in found if score]
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import array_programs, linalg, models, programs
+from . import array_programs, linalg, models, programs, training
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -40,7 +40,7 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays"] = "program"
+    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training"] = "program"
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -202,6 +202,15 @@ def _scans() -> list[Workload]:
     return [replace(w, checked_rows=1, our_function=programs.scanned_recurrence) for w in pair]
 
 
+def _training(device: str, target: float, tolerance: float, *peers: str) -> list[Workload]:
+    def workload(name: str, model: training.Model) -> Workload:
+        title = f"An Adam step of {model.title}, {model.dtype}"
+        fields = name, title, model.inputs, model.loss, target, "training", peers
+        return Workload(*fields, tolerance=tolerance, own_process=True)
+
+    return [workload(name, model) for name, model in training.MODELS[device].items()]
+
+
 def _cpu() -> list[Workload]:
     square, chain, softmax = _arrays(2048, 2048), programs.chain, programs.softmax
     return [
@@ -229,6 +238,7 @@ def _cpu() -> list[Workload]:
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "torch-compile", "jax", "onnxruntime"),
         _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
         *_quantized(),
+        *_training("cpu", 1.2, 5e-3, "torch"),
         *_small_ops(),
         *(_stencil(dtype, 2.0, "numpy") for dtype in ("float32", "float64")),
         *map(_kernel, KERNELS),
@@ -275,6 +285,7 @@ def _gpu(device: str) -> list[Workload]:
         return [
             *workloads,
             *(_stencil(dtype, 1.0, "cupy") for dtype in ("float32", "float64")),
+            *_training(device, 1.1, 0.1, "torch", "torch-compile"),
             *_factorisations("torch"),
             *(_float64_kernel(k, "torch") for k in KERNELS),
         ]

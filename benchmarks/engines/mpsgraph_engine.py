@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import mpsgraph as mg
 
-from .. import models
+from .. import models, training
 from ..workloads import Workload
 from . import Call, Engine
 
@@ -66,6 +66,20 @@ class Ours(Engine):
         session = mpsgraph.onnx.load(self.folder / f"{workload.name}.onnx", device=self.device)
         names = [value.name for value in session.get_inputs()]
         return partial(session.run, None, dict(zip(names, arguments, strict=True)))
+
+    def training(self, workload: Workload, arguments: list[Any]) -> Call:
+        graph, dtype = mg.Graph(), training.MODELS[self.device][workload.name].dtype
+        net = training.Layers(
+            mg,
+            lambda array, is_trained: graph.variable(array),
+            lambda x: x.astype(dtype),
+            lambda x: x.astype(mg.float32),
+        )
+        feeds = [graph.placeholder(tuple(x.shape), x.dtype) for x in arguments]
+        loss = workload.function(net, *feeds)
+        updates = mg.optim.Adam(training.LEARNING_RATE).minimize(loss, net.trained)
+        step = graph.compile(feeds, loss, operations=updates, device=self.device)
+        return training.checked(lambda: float(step(*arguments)))
 
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return partial(mg.jit(workload.function, device=self.device), *arguments)

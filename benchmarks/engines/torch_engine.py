@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import models
+from .. import models, training
 from ..workloads import Workload
 from . import Call, Engine, torch_kernels
 
@@ -87,7 +87,7 @@ class Eager(Engine):
         return torch.from_numpy(array).to(self.place_name)
 
     def fetch(self, result: Any) -> NDArray[Any]:
-        if self.device == "cpu":
+        if self.device == "cpu" or isinstance(result, np.ndarray):
             return result
         return (
             (result.float() if result.is_floating_point() and result.itemsize < 4 else result)
@@ -115,6 +115,38 @@ class Eager(Engine):
         function = self.function(workload, self._ops(weights, arguments[0].dtype), arguments)
         return self._awaited(function, arguments)
 
+    def differentiable(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return function
+
+    def training(self, workload: Workload, arguments: list[Any]) -> Call:
+        """With channels last and the fused optimiser, which are its fastest."""
+
+        def placed(array: Any) -> Tensor:
+            x = torch.as_tensor(array, device=self.place_name)
+            return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+        dtype = getattr(torch, training.MODELS[self.device][workload.name].dtype)
+        net = training.Layers(
+            F,
+            lambda array, is_trained: placed(array).requires_grad_(is_trained),
+            lambda x: x.to(dtype),
+            lambda x: x.float(),
+        )
+        batch = [placed(x) for x in arguments]
+        workload.function(net, *batch)  # makes the parameters
+        optimiser = torch.optim.Adam(net.trained.values(), training.LEARNING_RATE, fused=True)
+        forward = self.differentiable(lambda *inputs: workload.function(net, *inputs))
+
+        @torch.enable_grad()
+        def step() -> float:
+            loss = forward(*batch)
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            return loss.item()
+
+        return training.checked(step)
+
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return self._awaited(torch_kernels.port(workload.function), arguments)
 
@@ -131,6 +163,10 @@ class Eager(Engine):
 
 
 class Compiled(Eager):
+    def differentiable(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        torch.compiler.reset()
+        return torch.compile(function, dynamic=False, fullgraph=True)
+
     def function(self, workload: Workload, ops: Ops, arguments: list[Any]) -> Callable[..., Tensor]:
         torch.compiler.reset()
         if not ops.weights:
