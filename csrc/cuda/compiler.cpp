@@ -30,6 +30,7 @@ std::shared_ptr<Module> Module::of(const Gpu& gpu, std::string source, bool cont
 Module::Module(const Gpu& gpu, std::string source, bool contracts)
     : source(std::move(source)),
       options(text("--gpu-architecture=sm_", target_for(gpu.architecture),
+                   gpu.architecture == 90 ? "a" : "",  // with the instructions that only Hopper has
                    " --std=c++17 --device-as-default-execution-space --minimal --fmad=",
                    contracts ? "true" : "false")),
       gpu_(gpu) {}

@@ -8,8 +8,9 @@ namespace {
 constexpr int kMultiprocessorCount = 16;     // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 constexpr int kComputeCapabilityMajor = 75;  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 constexpr int kComputeCapabilityMinor = 76;  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-constexpr int kDevicePointer = 3;            // CU_POINTER_ATTRIBUTE_DEVICE_POINTER
-constexpr int kNotInitialized = 3;           // CUDA_ERROR_NOT_INITIALIZED
+constexpr int kSharedMemory = 97;   // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+constexpr int kDevicePointer = 3;   // CU_POINTER_ATTRIBUTE_DEVICE_POINTER
+constexpr int kNotInitialized = 3;  // CUDA_ERROR_NOT_INITIALIZED
 
 uint32_t forks_at_opening = 0;
 
@@ -51,7 +52,8 @@ int architecture_of(int index) {
 Gpu::Gpu(int index)
     : index(index),
       processor_count(attribute_of(index, kMultiprocessorCount)),
-      architecture(architecture_of(index)) {
+      architecture(architecture_of(index)),
+      shared_bytes(attribute_of(index, kSharedMemory)) {
   driver().device(&device, index);
   char model[256] = {};
   driver().device_name(model, sizeof model - 1, device);

@@ -21,6 +21,7 @@ constexpr unsigned kStreamNonBlocking = 1;   // CU_STREAM_NON_BLOCKING
 constexpr unsigned kEventWithoutTiming = 2;  // CU_EVENT_DISABLE_TIMING
 constexpr unsigned kPortableMapped = 3;      // CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 constexpr int kCaptureRelaxed = 2;           // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr int kMostSharedBytes = 8;          // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 constexpr uintptr_t kThreadStream = 2;       // CU_STREAM_PER_THREAD
 
 [[noreturn]] void raise_driver_error(const char* function, int status);
@@ -67,6 +68,7 @@ struct Driver {
   Entry<ModuleHandle*, const void*> load_module{library, "cuModuleLoadData"};
   Entry<ModuleHandle> unload_module{library, "cuModuleUnload"};
   Entry<Function*, ModuleHandle, const char*> module_function{library, "cuModuleGetFunction"};
+  Entry<Function, int, int> set_function_attribute{library, "cuFuncSetAttribute"};
   Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
         StreamHandle, void**, void**>
       launch{library, "cuLaunchKernel"};
@@ -115,6 +117,7 @@ struct Gpu {
   size_t memory_bytes = 0;
   int processor_count = 0;
   int architecture;
+  int shared_bytes;  // the most that a block can ask for
 };
 
 // Makes a GPU's context current on this thread, and then puts back the one that was. Meanwhile the

@@ -7,8 +7,10 @@ namespace mg::cuda {
 
 int64_t Ref::alignment() const { return std::gcd<int64_t>(offset % kVectorBytes, kVectorBytes); }
 
-Grid Grid::of_blocks(int64_t blocks, int64_t threads) {
-  return {{static_cast<unsigned>(blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1}};
+Grid Grid::of_blocks(int64_t blocks, int64_t threads, int64_t shared_bytes) {
+  return {{static_cast<unsigned>(blocks), 1, 1},
+          {static_cast<unsigned>(threads), 1, 1},
+          static_cast<unsigned>(shared_bytes)};
 }
 
 Grid Grid::covering(int64_t threads) {
@@ -22,7 +24,8 @@ void launch_kernel(Function function, const Grid& grid, StreamHandle stream,
   pointers.clear();
   for (Address& argument : arguments) pointers.push_back(&argument);
   driver().launch(function, grid.blocks[0], grid.blocks[1], grid.blocks[2], grid.threads[0],
-                  grid.threads[1], grid.threads[2], 0, stream, pointers.data(), nullptr);
+                  grid.threads[1], grid.threads[2], grid.shared_bytes, stream, pointers.data(),
+                  nullptr);
 }
 
 Planner::Planner(const Gpu& gpu, const CompileOptions& options, size_t scratch_bytes)
@@ -92,8 +95,12 @@ LaunchList Planner::finish() {
   loader_.finish();
   for (const PendingKernel& kernel : kernels_) {
     Launch& launch = list_.launches[kernel.launch];
-    launch.run = [function = kernel.module->function(kernel.entry), grid = kernel.grid,
-                  count = launch.arguments.size()](StreamHandle stream, Address* arguments) {
+    const Function function = kernel.module->function(kernel.entry);
+    if (const int bytes = static_cast<int>(kernel.grid.shared_bytes)) {
+      driver().set_function_attribute(function, kMostSharedBytes, bytes);
+    }
+    launch.run = [function, grid = kernel.grid, count = launch.arguments.size()](
+                     StreamHandle stream, Address* arguments) {
       launch_kernel(function, grid, stream, {arguments, count});
     };
   }

@@ -40,8 +40,9 @@ struct Launch {
 struct Grid {
   std::array<unsigned, 3> blocks = {1, 1, 1};
   std::array<unsigned, 3> threads = {1, 1, 1};
+  unsigned shared_bytes = 0;  // for each block, besides the arrays that the kernel declares
 
-  static Grid of_blocks(int64_t blocks, int64_t threads);
+  static Grid of_blocks(int64_t blocks, int64_t threads, int64_t shared_bytes = 0);
   // At least this many threads.
   static Grid covering(int64_t threads);
 };
