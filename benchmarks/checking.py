@@ -26,6 +26,8 @@ def outcome(result: Any, arguments: list[Any], fetch: Callable[[Any], NDArray[An
 def reference(workload: Workload, folder: Path, device: str) -> Arrays:
     """The checked rows of the results: NumPy's in float32 or wider, or else a peer's."""
     arguments = list(workload.inputs())
+    if workload.kind == "chat":
+        return [arguments[0].expected_logits()]
     if workload.kind == "training":
         engine = open_engine("torch", device, folder)
         return engine.prepare(workload, arguments)()

@@ -136,5 +136,5 @@ class Race:
         self._time(entries)
         if workload.own_process:
             self.close()
-        fields = ("name", "title", "kind", "target", "tenfold_of")
+        fields = ("name", "title", "kind", "target", "tenfold_of", "baseline", "bytes_read")
         return {field: getattr(workload, field) for field in fields} | {"engines": entries}

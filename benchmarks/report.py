@@ -63,6 +63,19 @@ def _score(
     return Score(title, show(ours), f"{peer}, {show(values[peer])}", values[peer] / ours, target)
 
 
+def _own_score(row: Row, rows: list[Row]) -> Score | None:
+    """Of a workload that has no peer: against another of ours, or as a rate of reading."""
+    ours = {other["name"]: _timed(other).get(OURS, {}).get("median") for other in rows}
+    seconds, baseline = ours[row["name"]], ours.get(row.get("baseline"))
+    if seconds and baseline:
+        peer = f"{row['baseline']}, {duration(baseline)}"
+        return Score(row["title"], duration(seconds), peer, baseline / seconds, row["target"])
+    if seconds and row.get("bytes_read"):
+        rate = row["bytes_read"] / seconds / 1e12
+        return Score(row["title"], duration(seconds), "", rate, row["target"])
+    return None
+
+
 def _kernels(rows: list[Row], double: bool) -> list[Row]:
     kernels = [row for row in rows if row["kind"] == "kernel"]
     return [row for row in kernels if row["name"].startswith(FLOAT64_KERNELS) == double]
@@ -81,7 +94,7 @@ def scores(run: Run) -> list[Score]:
     """The lines of the table of targets."""
     kernels = _kernels(run["rows"], double=False)
     rows = [row for row in run["rows"] if row["kind"] != "kernel"]
-    found = [_score(row, row["title"], row["target"]) for row in rows]
+    found = [_score(row, row["title"], row["target"]) or _own_score(row, rows) for row in rows]
     found += [_kernel_score(kernels, peer) for peer in ("numpy", "jax", "numba")]
     doubles = _kernels(run["rows"], double=True)
     found += [_kernel_score(doubles, peer, "`jit` kernels in float64") for peer in KERNEL_TARGETS]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import array_programs, linalg, models, programs, training
+from . import array_programs, decoding, linalg, models, programs, training
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -40,7 +40,7 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training"] = "program"
+    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training", "chat"] = "program"
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -53,6 +53,9 @@ class Workload:
     # The workload that this one is ten times the size of.
     tenfold_of: str | None = None
     own_process: bool = False
+    # With no peers, the target is over another workload of ours, or in TB/s of these bytes.
+    baseline: str | None = None
+    bytes_read: int | None = None
 
 
 def _normal(shape: tuple[int, ...], dtype: str, seed: int) -> NDArray[Any]:
@@ -211,6 +214,33 @@ def _training(device: str, target: float, tolerance: float, *peers: str) -> list
     return [workload(name, model) for name, model in training.MODELS[device].items()]
 
 
+def _chat(name: str, title: str, model: decoding.Chat, **rest: Any) -> Workload:
+    rest |= {"kind": "chat", "peers": (), "tolerance": 1e-4 if model.dtype == "float32" else 0.1}
+    return Workload(f"chat-{name}", title, lambda: (model,), None, **rest)
+
+
+def _chats(device: str) -> list[Workload]:
+    small, title = (
+        decoding.Chat(decoding.SMALL_LLAMA, 256),
+        "A token of a small Llama that holds 100",
+    )
+    over_small = partial(_chat, baseline="chat-256")
+    found = [
+        _chat("256", f"{title}, in a cache of 256", small),
+        over_small(
+            "8192", "The same in a cache of 8,192", replace(small, capacity=8192), target=0.84
+        ),
+    ]
+    if device == "cpu":
+        return [
+            *found,
+            over_small("4-bits", "The same in 4 bits", replace(small, bits=4), target=2.0),
+        ]
+    large = decoding.Chat(decoding.BILLION_LLAMA, 2048, "bfloat16")
+    title = "A token of a Llama of 1B in bfloat16, TB/s of weights"
+    return [*found, _chat("1b", title, large, target=2.0, bytes_read=large.weight_bytes)]
+
+
 def _cpu() -> list[Workload]:
     square, chain, softmax = _arrays(2048, 2048), programs.chain, programs.softmax
     return [
@@ -238,6 +268,7 @@ def _cpu() -> list[Workload]:
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "torch-compile", "jax", "onnxruntime"),
         _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
         *_quantized(),
+        *_chats("cpu"),
         *_training("cpu", 1.2, 5e-3, "torch"),
         *_small_ops(),
         *(_stencil(dtype, 2.0, "numpy") for dtype in ("float32", "float64")),
@@ -286,6 +317,7 @@ def _gpu(device: str) -> list[Workload]:
             *workloads,
             *(_stencil(dtype, 1.0, "cupy") for dtype in ("float32", "float64")),
             *_training(device, 1.1, 0.1, "torch", "torch-compile"),
+            *_chats(device),
             *_factorisations("torch"),
             *(_float64_kernel(k, "torch") for k in KERNELS),
         ]

@@ -81,6 +81,9 @@ class Ours(Engine):
         step = graph.compile(feeds, loss, operations=updates, device=self.device)
         return training.checked(lambda: float(step(*arguments)))
 
+    def chat(self, workload: Workload, arguments: list[Any]) -> Call:
+        return arguments[0].our_step(self.device)
+
     def kernel(self, workload: Workload, arguments: list[Any]) -> Call:
         return partial(mg.jit(workload.function, device=self.device), *arguments)
 
