@@ -1,6 +1,8 @@
 // The part of CUDA's driver API that the backend uses, and one GPU's context and memory.
 #pragma once
 
+#include <array>
+
 #include "cuda/library.h"
 #include "runtime/backend.h"
 
@@ -23,6 +25,25 @@ constexpr unsigned kPortableMapped = 3;      // CU_MEMHOSTALLOC_PORTABLE | CU_ME
 constexpr int kCaptureRelaxed = 2;           // CU_STREAM_CAPTURE_MODE_RELAXED
 constexpr int kMostSharedBytes = 8;          // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 constexpr uintptr_t kThreadStream = 2;       // CU_STREAM_PER_THREAD
+
+constexpr int kStartsEarly = 6;  // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+
+struct LaunchAttribute {  // CUlaunchAttribute
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {  // CUlaunchConfig
+  std::array<unsigned, 3> blocks, threads;
+  unsigned shared_bytes;
+  StreamHandle stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct alignas(64) TensorMap {  // CUtensorMap
+  uint64_t opaque[16];
+};
 
 [[noreturn]] void raise_driver_error(const char* function, int status);
 
@@ -69,9 +90,14 @@ struct Driver {
   Entry<ModuleHandle> unload_module{library, "cuModuleUnload"};
   Entry<Function*, ModuleHandle, const char*> module_function{library, "cuModuleGetFunction"};
   Entry<Function, int, int> set_function_attribute{library, "cuFuncSetAttribute"};
-  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-        StreamHandle, void**, void**>
-      launch{library, "cuLaunchKernel"};
+  Entry<const LaunchConfig*, Function, void**, void**> launch{library, "cuLaunchKernelEx"};
+
+  Entry<TensorMap*, int, uint32_t, Address, const uint64_t*, const uint64_t*, const uint32_t*,
+        const uint32_t*, int, int, int, int>
+      map_tiles{library, "cuTensorMapEncodeTiled"};
+  Entry<TensorMap*, int, uint32_t, Address, const uint64_t*, const uint64_t*, const int*,
+        const int*, uint32_t, uint32_t, const uint32_t*, int, int, int, int>
+      map_windows{library, "cuTensorMapEncodeIm2col"};
 
   Entry<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Entry<StreamHandle, int> begin_capture{library, "cuStreamBeginCapture_v2"};

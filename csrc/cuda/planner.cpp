@@ -19,13 +19,19 @@ Grid Grid::covering(int64_t threads) {
 }
 
 void launch_kernel(Function function, const Grid& grid, StreamHandle stream,
-                   std::span<Address> arguments) {
+                   std::span<Address> arguments, const WriteRecord& write_record) {
   thread_local std::vector<void*> pointers;
   pointers.clear();
   for (Address& argument : arguments) pointers.push_back(&argument);
-  driver().launch(function, grid.blocks[0], grid.blocks[1], grid.blocks[2], grid.threads[0],
-                  grid.threads[1], grid.threads[2], grid.shared_bytes, stream, pointers.data(),
-                  nullptr);
+  alignas(TensorMap) std::byte record[kMostRecordBytes];
+  if (write_record) {
+    write_record(record, arguments.data());
+    pointers.push_back(record);
+  }
+  LaunchAttribute early{kStartsEarly, {1}};
+  const LaunchConfig config{grid.blocks, grid.threads, grid.shared_bytes,
+                            stream,      &early,       grid.starts_early};
+  driver().launch(&config, function, pointers.data(), nullptr);
 }
 
 Planner::Planner(const Gpu& gpu, const CompileOptions& options, size_t scratch_bytes)
@@ -67,7 +73,8 @@ void Planner::add_unreplayable(std::vector<Ref> arguments, decltype(Launch::run)
 }
 
 void Planner::add_kernel(const Source& source, std::string entry, Grid grid,
-                         std::vector<Ref> arguments) {
+                         std::vector<Ref> arguments, WriteRecord write_record) {
+  grid.starts_early &= gpu.architecture >= 90;
   // Without contraction, a value that two kernels compute is the same in both, and is NumPy's.
   std::shared_ptr<Module> module = Module::of(gpu, source.code, options.fast_math);
   if (kernels_.empty() || kernels_.back().module != module) {
@@ -75,7 +82,8 @@ void Planner::add_kernel(const Source& source, std::string entry, Grid grid,
     list_.resources.push_back(module);
   }
   add(std::move(arguments), nullptr, entry);
-  kernels_.push_back({list_.launches.size() - 1, std::move(module), std::move(entry), grid});
+  kernels_.push_back({list_.launches.size() - 1, std::move(module), std::move(entry), grid,
+                      std::move(write_record)});
 }
 
 void Planner::add_copy(Ref to, Ref from, size_t nbytes) {
@@ -99,9 +107,9 @@ LaunchList Planner::finish() {
     if (const int bytes = static_cast<int>(kernel.grid.shared_bytes)) {
       driver().set_function_attribute(function, kMostSharedBytes, bytes);
     }
-    launch.run = [function, grid = kernel.grid, count = launch.arguments.size()](
-                     StreamHandle stream, Address* arguments) {
-      launch_kernel(function, grid, stream, {arguments, count});
+    launch.run = [function, grid = kernel.grid, write_record = kernel.write_record,
+                  count = launch.arguments.size()](StreamHandle stream, Address* arguments) {
+      launch_kernel(function, grid, stream, {arguments, count}, write_record);
     };
   }
   return std::move(list_);

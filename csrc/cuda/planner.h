@@ -26,6 +26,7 @@ struct Ref {
 
   static Ref number(uint64_t value) { return {kZero, value}; }
   Ref operator+(int64_t bytes) const { return {base, offset + bytes}; }
+  bool is_constant() const { return base == kZero; }
   int64_t alignment() const;  // up to kVectorBytes
 };
 
@@ -41,14 +42,21 @@ struct Grid {
   std::array<unsigned, 3> blocks = {1, 1, 1};
   std::array<unsigned, 3> threads = {1, 1, 1};
   unsigned shared_bytes = 0;  // for each block, besides the arrays that the kernel declares
+  bool starts_early = false;
 
   static Grid of_blocks(int64_t blocks, int64_t threads, int64_t shared_bytes = 0);
   // At least this many threads.
   static Grid covering(int64_t threads);
+  // The same, for a kernel that calls await_inputs, and so may start before the last one has ended.
+  Grid early() const { return {blocks, threads, shared_bytes, true}; }
 };
 
+// Writes a struct that a kernel takes by value after its other arguments, given their addresses.
+using WriteRecord = std::function<void(void* record, const Address* arguments)>;
+constexpr size_t kMostRecordBytes = 512;
+
 void launch_kernel(Function function, const Grid& grid, StreamHandle stream,
-                   std::span<Address> arguments);
+                   std::span<Address> arguments, const WriteRecord& write_record = {});
 
 struct LaunchList {
   std::vector<Launch> launches;
@@ -71,7 +79,8 @@ class Planner {
   // For a call that waits for the GPU, or for other streams.
   void add_unreplayable(std::vector<Ref> arguments, decltype(Launch::run) run,
                         std::string_view detail);
-  void add_kernel(const Source& source, std::string entry, Grid grid, std::vector<Ref> arguments);
+  void add_kernel(const Source& source, std::string entry, Grid grid, std::vector<Ref> arguments,
+                  WriteRecord write_record = {});
   void add_copy(Ref to, Ref from, size_t nbytes);
   void add_clear(Ref to, size_t nbytes);
 
@@ -87,6 +96,7 @@ class Planner {
     std::shared_ptr<Module> module;
     std::string entry;
     Grid grid;
+    WriteRecord write_record;
   };
 
   LaunchList list_;

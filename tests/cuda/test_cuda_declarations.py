@@ -28,12 +28,18 @@ LIBRARIES = {
     ),
 }
 STRUCTS = {
+    "cuda.h": [
+        "sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute)",
+        "offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value)",
+        "offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs)",
+        "sizeof(TensorMap) == sizeof(CUtensorMap)",
+    ],
     "cublasLt.h": [
         "sizeof(Heuristic) == sizeof(cublasLtMatmulHeuristicResult_t)",
         "sizeof(Algorithm) == sizeof(cublasLtMatmulAlgo_t)",
         "offsetof(Heuristic, workspace_bytes) == "
         "offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize)",
-    ]
+    ],
 }
 
 PRELUDE = """

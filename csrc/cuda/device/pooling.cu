@@ -16,10 +16,11 @@ struct Pooled {
 };
 
 // Each thread takes kWidth channels of one window.
-KERNEL pool(T* __restrict__ out, const T* __restrict__ x) {
+KERNEL pool(T* out, const T* x) {
   constexpr u32 kThreadsPerPixel = kChannels / kWidth, kBytes = kWidth * sizeof(T);
   const u32 pixel = thread_index() / kThreadsPerPixel;
   const u32 channel = thread_index() % kThreadsPerPixel * kWidth;
+  await_inputs();
   if (pixel >= kBatch * Window::outputs) return;
   Pooled states[kWidth];
   T values[kWidth];

@@ -131,6 +131,16 @@ inline void store(T* to, const T* from) {
   }
 }
 
+// A kernel that is launched early calls this before it writes, or reads anything but constants. It
+// waits for the kernels before, and lets the next one start. Such a kernel has no `__restrict__`
+// inputs, because the compiler may move their loads ahead of the wait.
+inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 inline u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 inline u32 at_most(u32 value, u32 limit) { return value < limit ? value : limit; }
 

@@ -51,11 +51,12 @@ void LoopWriter::begin_kernel(std::string_view name, int64_t threads,
     if (std::find(pointers_.begin(), pointers_.end(), value) != pointers_.end()) continue;
     parameters +=
         text(pointers_.empty() ? "" : ", ", instruction.kind == Kind::Load ? "const " : "",
-             device_type(instruction.dtype), "* __restrict__ p", pointers_.size());
+             device_type(instruction.dtype), "* p", pointers_.size());
     pointers_.push_back(value);
   }
   source.line("KERNEL __launch_bounds__(", threads, ") ", name, "(", parameters, more_parameters,
               ") {");
+  source.line("await_inputs();");
 }
 
 void LoopWriter::declare_outer(std::string_view index) {

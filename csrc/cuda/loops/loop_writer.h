@@ -25,6 +25,7 @@ class LoopWriter {
   // The values behind the pointers that begin_kernel declares, in order.
   const Values& pointers() const { return pointers_; }
 
+  // The kernel may be launched early.
   void begin_kernel(std::string_view name, int64_t threads, std::string_view more_parameters = {});
   // Splits `index` into the coordinates of these axes, which are not inner ones.
   void declare_outer(std::string_view index);

@@ -46,7 +46,8 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   writer.declare_items(text("blockIdx.x * ", per_block, "u + threadIdx.x"), threads,
                        runs % per_block != 0);
   write_all_stores(writer, loop);
-  planner.add_kernel(writer.source, "map", Grid::of_blocks(divide_up(runs, per_block), threads),
+  planner.add_kernel(writer.source, "map",
+                     Grid::of_blocks(divide_up(runs, per_block), threads).early(),
                      arguments_of(writer, locate));
 }
 
@@ -106,7 +107,7 @@ void add_tiled_loop(Planner& planner, const Loop& loop, const Locate& locate,
     writer.mark_defined(id);
   }
   write_all_stores(writer, loop);
-  planner.add_kernel(source, "transpose", Grid::of_blocks(blocks, kBlockThreads),
+  planner.add_kernel(source, "transpose", Grid::of_blocks(blocks, kBlockThreads).early(),
                      arguments_of(writer, locate));
 }
 

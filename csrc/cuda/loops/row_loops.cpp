@@ -108,7 +108,7 @@ class RowLoop {
     const int64_t lanes = layout.lanes, rows = layout.rows_per_block;
     const int64_t row_blocks = divide_up(rows_, rows);
     Source& source = writer.source;
-    writer.begin_kernel(name, layout.threads(), has_states ? ", char* __restrict__ states" : "");
+    writer.begin_kernel(name, layout.threads(), has_states ? ", char* states" : "");
     source.line("const u32 lane = threadIdx.x ",
                 layout.lanes_are_apart ? text("/ ", rows) : text("% ", lanes), ";");
     source.line("const u32 wanted_row = blockIdx.x % ", row_blocks, "u * ", rows, " + threadIdx.x ",
@@ -131,8 +131,8 @@ class RowLoop {
     std::vector<Ref> arguments = arguments_of(writer, locate_);
     arguments.insert(arguments.end(), more.begin(), more.end());
     const int64_t blocks = divide_up(rows_, layout.rows_per_block) * layout.splits;
-    planner_.add_kernel(writer.source, std::move(name), Grid::of_blocks(blocks, layout.threads()),
-                        std::move(arguments));
+    planner_.add_kernel(writer.source, std::move(name),
+                        Grid::of_blocks(blocks, layout.threads()).early(), std::move(arguments));
   }
 
   void write_pass(LoopWriter& writer, const Layout& layout, int level) const {

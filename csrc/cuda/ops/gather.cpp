@@ -23,7 +23,7 @@ void add_gather(const Job& job, bool along_axis) {
   source.line("using T = Word<", word, ">;").type("Index", indices.type.dtype);
   source.number("kExtent", extent).include("gather");
   job.planner.add_kernel(source, along_axis ? "take_along_axis" : "take",
-                         Grid::covering(lines.size()),
+                         Grid::covering(lines.size()).early(),
                          {job.outputs[0].start, x.start, indices.start});
 }
 

@@ -14,8 +14,8 @@ void add_pool(const Job& job, bool averages) {
   Source source = Window(attrs, x.type.shape, out.type.shape, attrs.ints("kernel")).source();
   source.type("T", x.type.dtype).number("kChannels", channels).number("kWidth", width);
   source.number("kAverages", averages).number("kCountsPadding", attrs.flag("count_padding"));
-  job.planner.add_kernel(source.include("pooling"), "pool", Grid::covering(out.type.size() / width),
-                         {out.start, x.start});
+  job.planner.add_kernel(source.include("pooling"), "pool",
+                         Grid::covering(out.type.size() / width).early(), {out.start, x.start});
 }
 
 }  // namespace
