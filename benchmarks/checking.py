@@ -31,12 +31,17 @@ def reference(workload: Workload, folder: Path, device: str) -> Arrays:
     if workload.kind == "training":
         engine = open_engine("torch", device, folder)
         return engine.prepare(workload, arguments)()
+    if workload.kind == "zoo" and device != "cpu":
+        engine = open_engine("torch", device, folder)
+        widened = [engine.place(x.astype("f4") if x.dtype.kind == "f" else x) for x in arguments]
+        return outcome(engine.prepare(workload, widened)(), [], engine.fetch)
     if workload.checked_rows > 1:
         by_rows = 1 if workload.function is programs.matmul else len(arguments)
         arguments[:by_rows] = [x[:: workload.checked_rows] for x in arguments[:by_rows]]
     if workload.kind in ("program", "resnet18"):
         arguments = [x.astype(np.float32) if x.itemsize < 4 else x for x in arguments]
-    engine = open_engine("onnxruntime" if workload.kind == "onnx" else "numpy", "cpu", folder)
+    is_file = workload.kind in ("onnx", "zoo")
+    engine = open_engine("onnxruntime" if is_file else "numpy", "cpu", folder)
     return outcome(engine.prepare(workload, arguments)(), arguments, engine.fetch)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from . import zoo
 from .workloads import FIRST_CALL_TARGET, FLOAT64_KERNELS, KERNEL_TARGETS, OURS
 
 Run = dict[str, Any]  # one device's results
@@ -90,11 +91,21 @@ def _kernel_score(rows: list[Row], peer: str, subject: str = "`jit` kernels") ->
     return Score(title, "", peer, mean, KERNEL_TARGETS.get(peer))
 
 
+def _zoo_score(run: Run) -> Score | None:
+    rows = [row for row in run["rows"] if row["kind"] == "zoo"]
+    ratios = [score.ratio for row in rows if (score := _score(row, "", None))]
+    if not ratios:
+        return None
+    setting, title = zoo.SETTINGS[run["device"]], f"The zoo, geometric mean of {len(ratios)}"
+    return Score(title, "", setting.peer, statistics.geometric_mean(ratios), setting.mean_ratio)
+
+
 def scores(run: Run) -> list[Score]:
     """The lines of the table of targets."""
     kernels = _kernels(run["rows"], double=False)
     rows = [row for row in run["rows"] if row["kind"] != "kernel"]
     found = [_score(row, row["title"], row["target"]) or _own_score(row, rows) for row in rows]
+    found.append(_zoo_score(run))
     found += [_kernel_score(kernels, peer) for peer in ("numpy", "jax", "numba")]
     doubles = _kernels(run["rows"], double=True)
     found += [_kernel_score(doubles, peer, "`jit` kernels in float64") for peer in KERNEL_TARGETS]

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import array_programs, decoding, linalg, models, programs, training
+from . import array_programs, decoding, linalg, models, programs, training, zoo
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -40,7 +40,9 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training", "chat"] = "program"
+    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training", "chat", "zoo"] = (
+        "program"
+    )
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -241,6 +243,29 @@ def _chats(device: str) -> list[Workload]:
     return [*found, _chat("1b", title, large, target=2.0, bytes_read=large.weight_bytes)]
 
 
+def _zoo(device: str) -> list[Workload]:
+    setting = zoo.SETTINGS[device]
+
+    def workload(name: str, model: zoo.Model) -> Workload:
+        def link(folder: Path) -> None:
+            path = zoo.exported(name, setting.batch, setting.dtype)
+            (folder / f"{zoo.PREFIX}{name}.onnx").symlink_to(path)
+
+        return Workload(
+            f"{zoo.PREFIX}{name}",
+            f"{model.title}, {setting.dtype}, batch {setting.batch}",
+            partial(model.inputs, setting.batch, setting.dtype),
+            None,
+            setting.least_ratio,
+            "zoo",
+            (setting.peer,),
+            tolerance=setting.tolerance,
+            write_files=link,
+        )
+
+    return [workload(name, model) for name, model in zoo.MODELS.items()]
+
+
 def _cpu() -> list[Workload]:
     square, chain, softmax = _arrays(2048, 2048), programs.chain, programs.softmax
     return [
@@ -269,6 +294,7 @@ def _cpu() -> list[Workload]:
         _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
         *_quantized(),
         *_chats("cpu"),
+        *_zoo("cpu"),
         *_training("cpu", 1.2, 5e-3, "torch"),
         *_small_ops(),
         *(_stencil(dtype, 2.0, "numpy") for dtype in ("float32", "float64")),
@@ -315,6 +341,7 @@ def _gpu(device: str) -> list[Workload]:
     if device == "cuda":
         return [
             *workloads,
+            *_zoo(device),
             *(_stencil(dtype, 1.0, "cupy") for dtype in ("float32", "float64")),
             *_training(device, 1.1, 0.1, "torch", "torch-compile"),
             *_chats(device),

@@ -67,6 +67,14 @@ class Ours(Engine):
         names = [value.name for value in session.get_inputs()]
         return partial(session.run, None, dict(zip(names, arguments, strict=True)))
 
+    def zoo(self, workload: Workload, arguments: list[Any]) -> Call:
+        import mpsgraph.onnx
+
+        if self.device == "cpu":
+            return self.onnx(workload, arguments)
+        session = mpsgraph.onnx.load(self.folder / f"{workload.name}.onnx", device=self.device)
+        return partial(session.compile(), *arguments)
+
     def training(self, workload: Workload, arguments: list[Any]) -> Call:
         graph, dtype = mg.Graph(), training.MODELS[self.device][workload.name].dtype
         net = training.Layers(

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import models, training
+from .. import models, training, zoo
 from ..workloads import Workload
 from . import Call, Engine, torch_kernels
 
@@ -115,6 +115,18 @@ class Eager(Engine):
         function = self.function(workload, self._ops(weights, arguments[0].dtype), arguments)
         return self._awaited(function, arguments)
 
+    def module(self, model: torch.nn.Module, arguments: list[Any]) -> Callable[..., Tensor]:
+        return model
+
+    def zoo(self, workload: Workload, arguments: list[Any]) -> Call:
+        """With channels last, which is its fastest. Given tokens, it computes in float16."""
+        from .. import zoo_models
+
+        model = zoo_models.build(workload.name.removeprefix(zoo.PREFIX))
+        dtype = arguments[0].dtype if arguments[0].is_floating_point() else torch.float16
+        model.to(self.place_name, dtype, memory_format=torch.channels_last)
+        return self._awaited(self.module(model, arguments), arguments)
+
     def differentiable(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return function
 
@@ -163,6 +175,10 @@ class Eager(Engine):
 
 
 class Compiled(Eager):
+    def module(self, model: torch.nn.Module, arguments: list[Any]) -> Callable[..., Tensor]:
+        torch.compiler.reset()
+        return torch.compile(model, dynamic=False)
+
     def differentiable(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         torch.compiler.reset()
         return torch.compile(function, dynamic=False, fullgraph=True)
@@ -181,7 +197,13 @@ class Captured(Compiled):
     """A bare replay, which is spared the guards and input copies of `mode="reduce-overhead"`."""
 
     def function(self, workload: Workload, ops: Ops, arguments: list[Any]) -> Callable[..., Tensor]:
-        self.compiled = super().function(workload, ops, arguments)  # it owns the weights
+        return self._captured(super().function(workload, ops, arguments), arguments)
+
+    def module(self, model: torch.nn.Module, arguments: list[Any]) -> Callable[..., Tensor]:
+        return self._captured(super().module(model, arguments), arguments)
+
+    def _captured(self, compiled: Any, arguments: list[Any]) -> Callable[..., Tensor]:
+        self.compiled = compiled  # it owns the weights
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
