@@ -6,6 +6,7 @@
 
 #include "graph/region.h"
 #include "graph/rule.h"
+#include "ops/attention.h"
 
 namespace mg::metal {
 namespace {
@@ -207,7 +208,7 @@ bool is_safe_attention(const Query& query) {
   const Shape &q = query.inputs[0].shape, &k = query.inputs[1].shape, &v = query.inputs[2].shape;
   const MacOS macos = query.target.macos;
   return macos >= MacOS::From15 && !may_leak_when_fused(query.inputs[0].dtype, macos) && k == v &&
-         q[0] == k[0] && q[1] == k[1] && !is_faulty_attention_length(q[2]) &&
+         AttentionForm(query.node, query.inputs).is_plain() && !is_faulty_attention_length(q[2]) &&
          !is_faulty_attention_length(k[2]) && k[2] <= kLongestProductSide &&
          fits_one_array(q[0] * q[1] * q[2], k[2]);
 }

@@ -1,6 +1,6 @@
 mpsgraph_planning_layer(ops)
-mpsgraph_batch(mpsgraph_ops activations.cpp arrangement.cpp attention.cpp autodiff.cpp control.cpp
-  convolutions.cpp convolutions_unfold.cpp creation.cpp elementwise.cpp)
+mpsgraph_batch(mpsgraph_ops activations.cpp arrangement.cpp attention.cpp attention_general.cpp
+  attention_grad.cpp autodiff.cpp control.cpp convolutions.cpp convolutions_unfold.cpp creation.cpp elementwise.cpp)
 mpsgraph_batch(mpsgraph_ops elementwise_cast.cpp elementwise_complex.cpp
   elementwise_transcendental.cpp encoding.cpp fft.cpp gather.cpp gather_coordinates.cpp indexing.cpp
   kernels.cpp)

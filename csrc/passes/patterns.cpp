@@ -1,5 +1,7 @@
 #include "passes/patterns.h"
 
+#include "graph/expr.h"
+
 namespace mg {
 
 #define MG_FAMILY(function) Patterns function();
@@ -20,15 +22,14 @@ const Patterns& all_patterns() {
   return *instance;
 }
 
-Exprs translate(Builder& builder, const Match& match, bool& has_matched) {
+Expr first_rewrite(const Match& match) {
   for (const Pattern& pattern : all_patterns()) {
     if (!match.node.is(pattern.op)) continue;
+    if (match.is_differentiated && !pattern.has_better_gradient) continue;
     const Expr found = pattern.rewrite(match);
-    if (!found || found.type() != match.node.outputs[0]) continue;
-    has_matched = true;
-    return {found};
+    if (found && found.type() == match.node.outputs[0]) return found;
   }
-  return builder.add(*match.node.op, match.inputs, match.node.attrs);
+  return {};
 }
 
 Graph rewritten(const Graph& graph, bool& has_matched) {
@@ -37,14 +38,30 @@ Graph rewritten(const Graph& graph, bool& has_matched) {
   Builder builder;
   const Exprs parameters = parameters_like(builder, graph);
   return builder.finish(rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& in) {
-    Exprs outputs = translate(builder, {node, in, uses}, has_matched);
+    const Expr found = first_rewrite({node, in, uses});
+    has_matched |= bool(found);
+    const Exprs outputs = found ? Exprs{found} : builder.add(*node.op, in, node.attrs);
     uses.resize(builder.node_count());
-    uses[outputs[0].value().node] += source_uses[&node - graph.nodes.data()];
+    uint32_t& count = uses[outputs[0].value().node];
+    // An op that changes nothing hands its one use of its input to its own readers.
+    if (count > 0 && !in.empty() && outputs[0].same_as(in[0])) --count;
+    count += source_uses[&node - graph.nodes.data()];
     return outputs;
   }));
 }
 
 }  // namespace
+
+Exprs recognised_for_gradient(const Exprs& outputs) {
+  if (outputs.size() != 1) return outputs;
+  const Expr x = outputs[0];
+  if (x.is("reshape")) return {reshape(recognised_for_gradient({x.input(0)})[0], x.shape())};
+  Exprs inputs;
+  for (size_t i = 0; i < x.node().inputs.size(); ++i) inputs.push_back(x.input(i));
+  // Nothing counts as shared: the gradient that is spared costs more than ops that are done twice.
+  const Expr found = first_rewrite({x.node(), inputs, {}, true});
+  return {found ? found : x};
+}
 
 Graph apply_patterns(Graph graph) {
   bool has_matched = false;

@@ -248,9 +248,10 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
           return (node.is("loop") ? resolve_counted : resolve_trips)(builder, sized, inputs);
         }
         if (!regions_of(node).empty()) return resolve_control(node, inputs, std::move(attrs));
+        const bool varies = is_differentiated[&node - graph.nodes.data()];
         const Exprs outputs = builder.add(*node.op, inputs, std::move(attrs));
-        const bool opens = node.is("recurrent") && is_differentiated[&node - graph.nodes.data()];
-        return opens ? as_its_loop(outputs) : outputs;
+        if (!varies) return outputs;
+        return node.is("recurrent") ? as_its_loop(outputs) : recognised_for_gradient(outputs);
       }));
 }
 

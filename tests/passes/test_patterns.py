@@ -48,7 +48,8 @@ WRITTEN = [
     ("gelu_tanh", False, lambda xp, x: gelu_tanh(xp, x, 0.0447)),
     ("attention", True, lambda xp, x: softmax(xp, x @ x.mT / 3 + x[0, 0, :, 0]) @ x),
     ("attention", True, lambda xp, x: softmax(xp, x @ x.mT) @ x),
-    ("attention", False, lambda xp, x: softmax(xp, x @ x[:1].mT) @ x),
+    ("attention", True, lambda xp, x: softmax(xp, x @ x[:1].mT) @ x),
+    ("attention", False, lambda xp, x: softmax(xp, xp.tanh(x @ x.mT)) @ x),
 ]
 X = sample((2, 3, 5, 8), low=-1, high=1)
 

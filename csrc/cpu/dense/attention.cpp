@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/dense/dense_kernel.h"
+#include "ops/attention.h"
 
 namespace mg::cpu {
 namespace {
@@ -107,7 +108,7 @@ bool attention_reads_strided(const Graph& graph, const Node& node, size_t input,
 }
 
 bool supports_attention(const Node& node, const std::vector<TensorType>& inputs) {
-  if (!has_four_float_axes(node, inputs)) return false;
+  if (!has_four_float_axes(node, inputs) || !AttentionForm(node, inputs).is_plain()) return false;
   if (inputs.size() < 4) return true;
   const TensorType& mask = inputs[3];
   return mask.rank() > 0 && mask.shape.back() == inputs[1].shape[2];

@@ -1,3 +1,4 @@
+#include "ops/attention.h"
 #include "cuda/ops/ops.h"
 
 namespace mg::cuda {
@@ -16,11 +17,12 @@ Operand in_vectors(Planner& planner, const Operand& operand) {
 
 }  // namespace
 
-bool supports_attention(const Gpu& gpu, const Node&, const std::vector<TensorType>& inputs) {
+bool supports_attention(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs) {
   const auto fits = [](const TensorType& type) {
     return type.shape.back() % 16 == 0 && type.shape.back() <= kWidest;
   };
-  return gpu.has_bfloat16_cores() && fits(inputs[0]) && fits(inputs[2]);
+  return gpu.has_bfloat16_cores() && AttentionForm(node, inputs).is_plain() && fits(inputs[0]) &&
+         fits(inputs[2]);
 }
 
 // All but the mask.

@@ -36,6 +36,6 @@ Expr as_gelu(const Match& m) {
 
 }  // namespace
 
-Patterns gelu_patterns() { return {{"multiply", as_gelu}}; }
+Patterns gelu_patterns() { return {{"multiply", as_gelu, true}}; }
 
 }  // namespace mg

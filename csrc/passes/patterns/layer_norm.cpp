@@ -60,10 +60,10 @@ Expr absorbed(const Match& m) {
 }  // namespace
 
 Patterns layer_norm_patterns() {
-  return {{"divide", divided},
-          {"multiply", multiplied},
-          {"multiply", absorbed<1>},
-          {"add", absorbed<2>}};
+  return {{"divide", divided, true},
+          {"multiply", multiplied, true},
+          {"multiply", absorbed<1>, true},
+          {"add", absorbed<2>, true}};
 }
 
 }  // namespace mg

@@ -12,9 +12,11 @@ bool applies(Expr result, std::string_view op, Expr x) {
 // `op` of x, if `shifted` is x - max(x) and `total` is sum(exp(shifted)).
 Expr along_one_axis(const Match& m, std::string_view op, Expr shifted, Expr total) {
   if (!total.is("sum") || m.is_shared(total) || !applies(total.input(0), "exp", shifted)) return {};
-  if (!shifted.is("subtract") || !applies(shifted.input(1), "max", shifted.input(0))) return {};
+  if (!shifted.is("subtract")) return {};
+  const Expr shift = shifted.input(1), peak = shift.is("stop_gradient") ? shift.input(0) : shift;
+  if (!applies(peak, "max", shifted.input(0))) return {};
   const Ints& axes = total.node().attrs.ints("axes");
-  if (axes.size() != 1 || axes != shifted.input(1).node().attrs.ints("axes")) return {};
+  if (axes.size() != 1 || axes != peak.node().attrs.ints("axes")) return {};
   return apply(op, Exprs{shifted.input(0)}, {{"axis", axes[0]}});
 }
 
@@ -28,6 +30,8 @@ Expr as_log_softmax(const Match& m) {
 
 }  // namespace
 
-Patterns softmax_patterns() { return {{"divide", as_softmax}, {"subtract", as_log_softmax}}; }
+Patterns softmax_patterns() {
+  return {{"divide", as_softmax, true}, {"subtract", as_log_softmax, true}};
+}
 
 }  // namespace mg
