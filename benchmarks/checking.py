@@ -40,7 +40,7 @@ def reference(workload: Workload, folder: Path, device: str) -> Arrays:
         arguments[:by_rows] = [x[:: workload.checked_rows] for x in arguments[:by_rows]]
     if workload.kind in ("program", "resnet18"):
         arguments = [x.astype(np.float32) if x.itemsize < 4 else x for x in arguments]
-    is_file = workload.kind in ("onnx", "zoo")
+    is_file = workload.kind in ("onnx", "zoo", "serving")
     engine = open_engine("onnxruntime" if is_file else "numpy", "cpu", folder)
     return outcome(engine.prepare(workload, arguments)(), arguments, engine.fetch)
 

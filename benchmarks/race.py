@@ -84,7 +84,11 @@ class Race:
     def _set_up(self, workload: Workload) -> checking.Arrays:
         if workload.write_files:
             self._note(workload.write_files(self.folder))
-        if workload.function and "onnxruntime" in self._entrants(workload):
+        if (
+            workload.function
+            and workload.kind != "serving"
+            and "onnxruntime" in self._entrants(workload)
+        ):
             try:
                 self._export(workload)
             except ImportError as error:

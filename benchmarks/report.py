@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import zoo
+from .serving import MEMORY_TARGET
 from .workloads import FIRST_CALL_TARGET, FLOAT64_KERNELS, KERNEL_TARGETS, OURS
 
 Run = dict[str, Any]  # one device's results
@@ -116,6 +117,9 @@ def scores(run: Run) -> list[Score]:
         if row["kind"] in ("resnet18", "onnx"):
             title = f"Peak memory of {row['title']}"
             found.append(_score(row, title, 1.0, "peak_bytes", "onnxruntime", _memory))
+        if row["kind"] == "serving":
+            title = f"Peak memory of {row['title']}"
+            found.append(_score(row, title, MEMORY_TARGET, "peak_bytes", "onnxruntime", _memory))
         if row["kind"] == "training" and "torch-compile" not in row["engines"]:
             title = f"Peak memory of {row['title'][0].lower()}{row['title'][1:]}"
             found.append(_score(row, title, 1.0, "peak_bytes", "torch", _memory))

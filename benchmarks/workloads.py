@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import array_programs, decoding, linalg, models, programs, training, zoo
+from . import array_programs, decoding, linalg, models, programs, serving, training, zoo
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -40,9 +41,9 @@ class Workload:
     function: Callable[..., Any] | None
     target: float | None = None
     # The method of an `Engine` that prepares it.
-    kind: Literal["program", "resnet18", "onnx", "kernel", "arrays", "training", "chat", "zoo"] = (
-        "program"
-    )
+    kind: Literal[
+        "program", "resnet18", "onnx", "kernel", "arrays", "training", "chat", "zoo", "serving"
+    ] = "program"
     peers: tuple[str, ...] = _PROGRAM_PEERS
     # Where ours is given a clumsier spelling than the peers.
     our_function: Callable[..., Any] | None = None
@@ -99,12 +100,18 @@ def _resnet18(name: str, batch: int, dtype: str, target: float, *peers: str) -> 
     )
 
 
-def _onnx(name: str, title: str, inputs: Any, target: float, write: Any, **rest: Any) -> Workload:
+def _onnx(name: str, title: str, inputs: Any, target: Any, write: Any, **rest: Any) -> Workload:
     """A model that `write` puts at the path that it is given."""
     rest |= {"kind": "onnx", "peers": ("onnxruntime",), "own_process": True}
     return Workload(
         name, title, inputs, None, target, write_files=lambda at: write(at / f"{name}.onnx"), **rest
     )
+
+
+def _serving(name: str, service: serving.Service) -> Workload:
+    """Each timed call loads the model anew, and then makes all of the service's calls."""
+    model = _onnx(name, service.title, tuple, service.target, service.write)
+    return replace(model, function=service.serve, kind="serving", tolerance=service.tolerance)
 
 
 def _quantized() -> list[Workload]:
@@ -293,6 +300,7 @@ def _cpu() -> list[Workload]:
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "torch-compile", "jax", "onnxruntime"),
         _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
         *_quantized(),
+        *starmap(_serving, serving.SERVICES.items()),
         *_chats("cpu"),
         *_zoo("cpu"),
         *_training("cpu", 1.2, 5e-3, "torch"),

@@ -75,6 +75,12 @@ class Ours(Engine):
         session = mpsgraph.onnx.load(self.folder / f"{workload.name}.onnx", device=self.device)
         return partial(session.compile(), *arguments)
 
+    def serving(self, workload: Workload, arguments: list[Any]) -> Call:
+        import mpsgraph.onnx
+
+        path = self.folder / f"{workload.name}.onnx"
+        return lambda: workload.function(mpsgraph.onnx.load(path, device=self.device))
+
     def training(self, workload: Workload, arguments: list[Any]) -> Call:
         graph, dtype = mg.Graph(), training.MODELS[self.device][workload.name].dtype
         net = training.Layers(

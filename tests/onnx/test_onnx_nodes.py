@@ -1,6 +1,7 @@
 """ONNX's own node cases: each is right or refused by name, and most are right."""
 
 import fcntl
+import os
 import pickle
 import warnings
 from pathlib import Path
@@ -88,9 +89,28 @@ def check(model, data_sets, rtol, atol, device):
                 np.testing.assert_array_equal(result, expected)
 
 
+def with_symbolic_dimensions(encoded):
+    """Lists of sizes and axes keep their lengths, as they do in exported models."""
+    model = onnx.load_from_string(encoded)
+    for kind in (value.type.tensor_type for value in model.graph.input):
+        if kind.elem_type != onnx.TensorProto.INT64 or len(kind.shape.dim) > 1:
+            for dim in kind.shape.dim:
+                dim.dim_param = "n"
+    return model.SerializeToString()
+
+
+def test_node_cases_with_symbolic_dimensions(node_cases):
+    chosen = node_cases if os.environ.get("MPSGRAPH_FUZZ") else node_cases[::9]
+    check_all([(name, with_symbolic_dimensions(m), *rest) for name, m, *rest in chosen], "cpu")
+
+
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(device, shard, node_cases):
-    chosen, refused, wrong = node_cases[shard::SHARDS], [], {}
+    check_all(node_cases[shard::SHARDS], device)
+
+
+def check_all(chosen, device):
+    refused, wrong = [], {}
     if device == "metal":
         chosen = [case for case in chosen if not has_float64(case[1])]
     for name, model, data_sets, rtol, atol in chosen:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -13,10 +14,11 @@ from onnx import AttributeProto, defs
 from .. import _core
 from .._graph.record import record
 from .._graph.tensor import Tensor
-from ._order import in_order
+from ._integers import can_follow, integers_of
+from ._order import in_order, reads_of
 from ._patterns import atan2_operands
 from ._reader import Source, constant_payload
-from ._types import FOUR_BIT_TYPES, array_of, is_supported, item_type, type_name
+from ._types import FOUR_BIT_TYPES, array_of, dtype_of, is_supported, item_type, type_name
 from .ops import CONVERTERS, SCHEMAS
 from .ops.packed import FourBits
 
@@ -40,6 +42,23 @@ class Node:
     schema: defs.OpSchema | None
     opsets: Mapping[str, int]
     function: Body | None  # what it stands for, unless that depends on its inputs' types
+
+    # Python's lists are many times quicker to read than the message's.
+    @functools.cached_property
+    def inputs(self) -> list[str]:
+        """The names of its inputs."""
+        return list(self.proto.input[:])
+
+    @functools.cached_property
+    def outputs(self) -> list[str]:
+        """The names of its outputs."""
+        return list(self.proto.output[:])
+
+    @functools.cached_property
+    def reads(self) -> list[str]:
+        """The names that it and its subgraphs read."""
+        has_subgraphs = any(type(value) is Body for value in self.attrs.values())
+        return [name for name in (reads_of(self.proto) if has_subgraphs else self.inputs) if name]
 
 
 @dataclass(frozen=True)
@@ -144,8 +163,15 @@ class Parser:
             self.unsupported.add(type_name(code))
 
     def _constant(self, tensor: onnx.TensorProto, payload: _core.Payload | None = None) -> Any:
+        is_followed = is_supported(tensor.data_type) and can_follow(
+            dtype_of(tensor.data_type), math.prod(tensor.dims)
+        )
         if payload is None and (array := array_of(tensor, None)) is not None:
+            if is_followed:
+                return integers_of(array)
             payload = constant_payload(array)
+        elif payload and is_followed and (constant := payload.as_constant()):
+            return integers_of(constant[2].view(constant[0]).reshape(constant[1]))
         return payload and record("constant", [], tensor.name or None, value=payload)
 
     def _initializer(self, tensor: onnx.TensorProto, payload: _core.Payload | None) -> Any:

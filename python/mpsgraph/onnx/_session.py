@@ -17,7 +17,7 @@ import onnx
 from .. import _core
 from .._base.cache import Cache
 from .._base.limits import refuse_masked
-from .._base.options import Options
+from .._base.options import Options, settings_of
 from .._base.shapes import TensorSpec, described
 from .._base.types import GRAPH, precision, precision_named
 from .._graph.executable import Executable
@@ -30,16 +30,19 @@ from .._runtime.executable import CacheInfo, Profile
 from .._runtime.placement import Double, Placement
 from ._binding import IOBinding, unwrapped
 from ._model import parse
-from ._parts import Parts, ValueOf, shape_of
+from ._parts import Parts
 from ._providers import providers_of
 from ._reader import Source, constant_payload
-from ._sequence import TensorList, leaves, mapped
-from ._translate import Translator, constant_value
+from ._sequence import TensorList, mapped
+from ._translate import Translator, Values
 from ._types import code_of, dtype_of, is_sequence, item_type, type_name
 from ._weights import weight_names
 
 # Unpickled sessions, so that a worker that is sent one model many times compiles it once.
 _RECEIVED: Cache[Session] = Cache(4, lambda session: session._parts.nbytes, shared=True)
+
+
+_ARRAYS = {np.ndarray, TensorData}
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ class _ModelPlacement(Placement):
 class Session:
     """An ONNX model on a device, made by `load`. Any thread may run it.
 
-    It records and compiles a graph for each set of input shapes; all of them share the weights.
+    It records the model once, for any extents. All of its plans share the weights.
     `device` becomes the CPU once a graph has needed it for float64. `graph` is the one in which
     `apply` records, and has the variables of a trainable session.
     """
@@ -127,6 +130,8 @@ class Session:
         self.options = Options()
         self._inputs = {value.name: value for value in source.model.graph.input}
         self._required = [name for name in self._inputs if name not in self._body.constants]
+        self._sequences = [name for name, value in self._inputs.items() if is_sequence(value)]
+        self._shapeless = [name for name in self._inputs if self._declared_shape(name) is None]
         self.graph = Graph()
         self.graph._preferred_device = self.device
         self._trained = weight_names(self._body) if trainable else []
@@ -175,9 +180,9 @@ class Session:
         )
 
     def cache_info(self) -> CacheInfo:
-        """The runs that compiled nothing, the programs compiled, and those kept, with their bytes.
+        """The runs that compiled nothing, the plans compiled, and those kept, with their bytes.
 
-        The weights, which all programs share, are not counted.
+        The weights, which all plans share, are not counted.
         """
         return self._parts.info()
 
@@ -188,7 +193,10 @@ class Session:
         run_options: Any = None,
     ) -> list[Any]:
         """The named outputs, or all of them for None, as NumPy arrays. A sequence is a list."""
-        return [_unlisted(mapped(np.asarray, x)) for x in self._run(output_names, input_feed)]
+        return [
+            list(map(np.asarray, x.items)) if type(x) is TensorList else np.asarray(x)
+            for x in self._run(output_names, input_feed)
+        ]
 
     def io_binding(self) -> IOBinding:
         """A new binding, by which inputs and outputs stay on the device."""
@@ -207,14 +215,18 @@ class Session:
         if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
             raise TypeError("run takes a list of output names, or None, and a dict of inputs")
         outputs = list(output_names or self._body.outputs)
-        if unknown := [name for name in output_names or () if name not in self._body.outputs]:
+        if output_names and (
+            unknown := sorted(set(outputs).difference(self._body.outputs), key=str)
+        ):
             raise ValueError(f"the model has the outputs {self._body.outputs}, not {unknown}")
         # The parts of one run get one random state, so that their draws agree.
         state = os.urandom(8) + next(self._run_numbers).to_bytes(8, "little")
         with self._in_own_types():
-            feeds = {name: mapped(_as_array, x) for name, x in self._listed(input_feed).items()}
-            shapes = tuple(tuple(map(shape_of, leaves([feed]))) for feed in feeds.values())
-            key = tuple(outputs), tuple(feeds), shapes, repr(self.options)
+            feeds = self._listed(input_feed)
+            if not _ARRAYS.issuperset(map(type, feeds.values())):
+                feeds = {name: mapped(_as_array, x) for name, x in feeds.items()}
+            ranks = tuple(_ranks(feeds.get(name)) for name in self._shapeless + self._sequences)
+            key = tuple(outputs), tuple(feeds), ranks, settings_of(self.options), self.device.kind
             return self._parts.run(
                 self, key, outputs, feeds, np.frombuffer(state, np.int64), profiles
             )
@@ -222,12 +234,10 @@ class Session:
     def _listed(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds, with a `TensorList` for each input that is a sequence."""
         self._check_names(feeds)
-        return {
-            name: TensorList(tuple(feed), dtype_of(self._type(name).elem_type))
-            if is_sequence(self._inputs[name])
-            else feed
-            for name, feed in feeds.items()
-        }
+        listed = dict(feeds)
+        for name in filter(listed.__contains__, self._sequences):
+            listed[name] = TensorList(tuple(feeds[name]), dtype_of(self._type(name).elem_type))
+        return listed
 
     def apply(self, feeds: Mapping[str, Any]) -> Outputs:
         """Records the model in `session.graph`, on its tensors or on arrays, by input name.
@@ -251,7 +261,7 @@ class Session:
 
         with self._in_own_types():
             inputs = {n: mapped(partial(operand, n), x) for n, x in self._listed(feeds).items()}
-            translator = Translator(self.graph, self._parser, constant_value, lambda _: None)
+            translator = Translator(self.graph, self._parser, Values())
             outputs = translator.run(self._body, self._initializers(self.graph) | inputs)
         return Outputs(self._body.outputs, list(map(_unlisted, outputs)))
 
@@ -286,9 +296,8 @@ class Session:
             raise NotImplementedError(f"an executable has no sequences, but {listed[0]!r} is one")
         with self._in_own_types():
             graph, inputs = self._declare(shapes)
-            outputs = self._translator(graph, constant_value).run(
-                self._body, self._initializers(graph) | inputs
-            )
+            translator = Translator(graph, self._parser, Values(self._note_double))
+            outputs = translator.run(self._body, self._initializers(graph) | inputs)
         return graph, inputs, outputs
 
     def _compiled(self, graph: Graph, feeds: Any, targets: Any) -> Executable:
@@ -301,8 +310,9 @@ class Session:
         return shape if tensor.HasField("shape") else None
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
-        missing = [name for name in self._required if name not in given]
-        if missing or not given.keys() <= self._inputs.keys():
+        if not (
+            all(map(given.__contains__, self._required)) and given.keys() <= self._inputs.keys()
+        ):
             raise ValueError(f"the model takes the inputs {self._required}, not {list(given)}")
 
     def _fitted(self, name: str, shape: Any) -> Any:
@@ -340,8 +350,8 @@ class Session:
     def _initializers(self, graph: Graph) -> dict[str, Tensor]:
         return self._body.constants | {n: graph._variable_named(n).read() for n in self._trained}
 
-    def _translator(self, graph: Graph, value_of: ValueOf) -> Translator:
-        return Translator(graph, self._parser, value_of, self._placement.note)
+    def _note_double(self, source: str) -> None:
+        self._placement.note(source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         trained = {
@@ -358,6 +368,12 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<ONNX session on {self.device}: {self._required} -> {self._body.outputs}>"
+
+
+def _ranks(feed: Any) -> Hashable:
+    if isinstance(feed, TensorList):
+        return tuple(map(_ranks, feed.items))
+    return None if feed is None else len(feed.shape)
 
 
 def _unlisted(value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from .._graph.record import OUTPUT_STRIDE
 from .._graph.scope import OPEN_SCOPES
 from .._graph.tensor import Tensor
 from ..ops.random import _next_state
+from ._folding import FOLDED_OPS, folded
+from ._integers import Integers, follows_from_shapes
 from ._model import Body, Node, Parser, check_size
 from ._sequence import TensorList, mapped
 from ._types import code_of
@@ -54,6 +57,8 @@ def constant_value(tensor: Tensor) -> NDArray[Any] | None:
     """The contents of a tensor that is made of constants alone; otherwise None."""
     if tensor.graph is not None:
         return None
+    if isinstance(tensor, Integers):
+        return tensor.array()
     graph = Graph()
     try:
         node = graph._nodes.node(graph._adopt(tensor)._value % OUTPUT_STRIDE)
@@ -67,6 +72,25 @@ def constant_value(tensor: Tensor) -> NDArray[Any] | None:
         raise
 
 
+class Values:
+    """Answers the converters' questions about tensors' contents, where no run can be asked."""
+
+    def __init__(self, note_double: Callable[[str], None] = lambda _: None) -> None:
+        self._note_double = note_double
+
+    def value(self, tensor: Tensor) -> NDArray[Any] | None:
+        """The contents, or None if they must wait."""
+        return constant_value(tensor)
+
+    def sizes(self, tensor: Tensor) -> NDArray[Any] | Tensor | None:
+        """The same for sizes, which may also be a tensor that is known when a plan is made."""
+        return tensor if follows_from_shapes(tensor) else constant_value(tensor)
+
+    def note_double(self, source: str) -> None:
+        """Float64 arises from the inputs at this node."""
+        self._note_double(source)
+
+
 class Progress(NamedTuple):
     """What the recording of one part of a model hands on to that of the next."""
 
@@ -76,22 +100,12 @@ class Progress(NamedTuple):
 
 
 class Translator:
-    """Records one graph. `value_of` gives a tensor's contents, or None if they must wait.
+    """Records one graph."""
 
-    `note_double` is told of each node at which float64 arises from the inputs.
-    """
-
-    def __init__(
-        self,
-        graph: Graph,
-        parser: Parser,
-        value_of: Callable[[Tensor], NDArray[Any] | None],
-        note_double: Callable[[str], None],
-    ) -> None:
+    def __init__(self, graph: Graph, parser: Parser, values: Values) -> None:
         self._graph = graph
         self._parser = parser
-        self._value_of = value_of
-        self._note_double = note_double
+        self._values = values
         self._count = 0
         self._repeats = 1  # how often the unrolling loops have yet to record the current body
         self._seeded_draws = Counter[int]()
@@ -108,10 +122,9 @@ class Translator:
         self._count, self._graph._draw_count = earlier.nodes, earlier.draws
         self._seeded_draws = earlier.seeded_draws.copy()
 
-    def _value(self, tensor: Tensor) -> NDArray[Any] | None:
-        """A tensor's contents, or None where they must wait for a run."""
+    def _asked(self, question: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         try:
-            return self._value_of(tensor)
+            return question(tensor)
         except TypeError as error:
             self._device_error = error
             raise
@@ -145,53 +158,69 @@ class Translator:
         check_size(self._count + body.size * self._repeats)
         self._count += len(body.nodes)
         for node in body.nodes:
-            inputs = [names.get(name) if name else None for name in node.proto.input]
-            # The nodes that define a standard op mean nothing to the model's author.
-            label = IMPORTED_NODE.get() if self._is_in_definition else _label(node)
-            token = IMPORTED_NODE.set(label)
-            try:
-                results = self._convert(node, inputs, names)
-                results = self._at_float64_border(node, inputs, results)
-                made = {
-                    name
-                    for name, t in zip(node.proto.output, results, strict=False)
-                    if t is not None
-                }
-                if missing := [name for name in node.proto.output if name and name not in made]:
-                    raise NotImplementedError(f"its outputs {missing} are not supported")
-            except (
-                ValueError,
-                TypeError,
-                LookupError,
-                AttributeError,
-                ArithmeticError,
-                NotImplementedError,
-            ) as error:
-                if error is self._device_error:  # no fault of the model
-                    raise
-                kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError
-                text = str(error)
-                raise kind(text if text.startswith(label) else f"{label}: {text}") from error
-            finally:
-                IMPORTED_NODE.reset(token)
-            names.update(zip(node.proto.output, results, strict=False))
+            self._record(node, names)
         return [names.get(name) for name in body.outputs]  # a function makes only those asked for
+
+    def run_node(self, node: Node, names: Names) -> None:
+        """Adds one node's outputs to `names`."""
+        check_size(self._count + 1 + (node.function.size if node.function else 0))
+        self._count += 1
+        self._record(node, names)
+
+    def _record(self, node: Node, names: Names) -> None:
+        if node.op == "Constant" and not node.function and list(node.attrs) == ["value"]:
+            names[node.outputs[0]] = node.attrs["value"]
+            return
+        inputs = [names.get(name) if name else None for name in node.inputs]
+        if (
+            node.op in FOLDED_OPS
+            and not node.function
+            and (found := folded(node, inputs)) is not None
+        ):
+            names[node.outputs[0]] = found
+            return
+        # The nodes that define a standard op mean nothing to the model's author.
+        label = IMPORTED_NODE.get() if self._is_in_definition else _label(node)
+        token = IMPORTED_NODE.set(label)
+        try:
+            results = self._at_float64_border(node, inputs, self._convert(node, inputs, names))
+            made = {name for name, t in zip(node.outputs, results, strict=False) if t is not None}
+            if missing := [name for name in node.outputs if name and name not in made]:
+                raise NotImplementedError(f"its outputs {missing} are not supported")
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+            NotImplementedError,
+        ) as error:
+            if error is self._device_error:  # no fault of the model
+                raise
+            kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError
+            text = str(error)
+            raise kind(text if text.startswith(label) else f"{label}: {text}") from error
+        finally:
+            IMPORTED_NODE.reset(token)
+        names.update(zip(node.outputs, results, strict=False))
 
     def _at_float64_border(self, node: Node, inputs: list[Any], results: list[Any]) -> list[Any]:
         """Notes where float64 arises, and computes what leaves it now if that is constant."""
         if _has_double([t for t in results if t is not None and t.graph is not None]):
-            self._note_double(f"the {node.op} node {node.proto.name or node.proto.output[0]!r}")
+            self._values.note_double(
+                f"the {node.op} node {node.proto.name or node.proto.output[0]!r}"
+            )
         if not _has_double(inputs) or any(t is not None and t.graph is not None for t in inputs):
             return results
         # Every graph is to share one copy of a weight that is cast.
-        known, folded = self._parser.folded.get(id(node), ([], []))
+        known, made = self._parser.folded.get(id(node), ([], []))
         if list(map(id, known)) != list(map(id, inputs)):
-            folded = [
+            made = [
                 t if t is None or t.dtype.is_double else mapped(self._folded, t) for t in results
             ]
             if node.op in ("Cast", "CastLike") and not _has_double(results):
-                self._parser.folded[id(node)] = inputs, folded
-        return folded
+                self._parser.folded[id(node)] = inputs, made
+        return made
 
     def _call(self, body: Body, inputs: Sequence[Any], outer: Names, times: int = 1) -> list[Any]:
         """Records a body that is to be recorded `times - 1` more times after this."""
@@ -230,9 +259,10 @@ class Translator:
             node.op,
             node.version,
             node.attrs,
-            len(node.proto.output),
+            len(node.outputs),
             self._graph,
-            self._value,
+            partial(self._asked, self._values.value),
+            partial(self._asked, self._values.sizes),
             run,
             self._reserve,
             self._folded,

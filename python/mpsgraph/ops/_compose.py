@@ -10,7 +10,7 @@ from numpy.exceptions import AxisError
 
 from .._base.types import DType, DTypeLike, int32
 from .._graph.extent import Extent
-from .._graph.promotion import as_tensor, promote_inexact
+from .._graph.promotion import as_tensor, promote, promote_inexact
 from .._graph.record import checked as checked
 from .._graph.record import record
 from .._graph.tensor import Tensor, TensorLike
@@ -46,14 +46,26 @@ def repeats(op: str, what: str, count: Any) -> int:
     return operator.index(count)
 
 
+def _is_size(size: Any) -> bool:
+    return bool(size >= 0) if is_known(size) else getattr(size, "is_size", False)
+
+
 def larger(a: int, b: int) -> int:
     """`max` for sizes that may be symbolic."""
-    return max(a, b) if is_known(a, b) else (a + b + abs(a - b)) // 2
+    if is_known(a, b):
+        return max(a, b)
+    if is_known(b) and b <= 0 and _is_size(a):
+        return a
+    is_size = _is_size(a) or _is_size(b)
+    return Extent(lambda *both: record("maximum", promote(*both)), a, b, is_size=is_size)
 
 
 def smaller(a: int, b: int) -> int:
     """`min` for sizes that may be symbolic."""
-    return min(a, b) if is_known(a, b) else (a + b - abs(a - b)) // 2
+    if is_known(a, b):
+        return min(a, b)
+    is_size = _is_size(a) and _is_size(b)
+    return Extent(lambda *both: record("minimum", promote(*both)), a, b, is_size=is_size)
 
 
 def axis_index(op: str, axis: int, rank: int) -> int:

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-from ... import ops
 from ..._base.types import DType, as_dtype, float32, float64
 from ..._graph.graph import Graph
 from ..._graph.scope import OPEN_SCOPES
 from ..._graph.tensor import Tensor
-from ...ops._compose import as_size, is_known
+from ...ops._compose import is_known
+from .._integers import Integers, elements_of
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 Converter = TypeVar("Converter", bound=Callable[..., Any])
@@ -40,6 +41,8 @@ class Call:
     graph: Graph  # for draws, which would otherwise pass for constants
     # A tensor's contents, or None where they must wait for a run.
     value_if_known: Callable[[Tensor], NDArray[Any] | None]
+    # The same for sizes, which may also be a tensor that is known when a plan is made.
+    sizes_if_known: Callable[[Tensor], NDArray[Any] | Tensor | None]
     # Records the subgraph in an attribute, on these inputs. A loop adds how many turns are left.
     run: Callable[..., list[Tensor]]
     # Counts steps that are about to be unrolled towards the model's limit.
@@ -68,10 +71,14 @@ class Call:
         """Like `integers`, but those that are not known yet are symbolic."""
         if tensor is None:
             return self[attribute]
-        value = self.value_if_known(tensor)
+        value = tensor if isinstance(tensor, Integers) else self.sizes_if_known(tensor)
         if value is None and OPEN_SCOPES.get():
             raise ValueError("a size that may change cannot be used inside a branch or a loop")
-        return [as_size(t) for t in ops.ravel(tensor)] if value is None else value.ravel().tolist()
+        if isinstance(value, np.ndarray):
+            return value.ravel().tolist()
+        if tensor.dtype.kind not in "iu":
+            raise TypeError(f"a size is an integer, not {tensor.dtype}")
+        return elements_of(tensor if value is None else value)
 
     def choose(self, attribute: str, choices: dict[Any, Any]) -> Any:
         """What `choices` has for the attribute's value."""

@@ -9,6 +9,7 @@ from ... import ops
 from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import is_known
+from .._integers import follows_from_shapes
 from .._types import dtype_of
 from ._call import Call, converts, fixed
 
@@ -105,7 +106,7 @@ def _loop(call: Call, limit: Tensor | None, condition: Tensor | None, *carries: 
         steps = ops.where(goes_on(start), limit.reshape(()), 0)
     # A count that is fed is not worth a compile of its own unless it is an output's length.
     length = None
-    if steps is not None and collects:
+    if steps is not None and (collects or follows_from_shapes(steps)):
         (length,) = call.sizes(ops.maximum(steps, 0))
     elif steps is not None and steps.graph is None and call.value_if_known(steps) is not None:
         length = max(int(call.value(steps)), 0)

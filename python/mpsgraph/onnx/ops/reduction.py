@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import ops
 from ..._base.shapes import described
+from ..._graph.promotion import as_tensor
+from ..._graph.record import record
 from ..._graph.tensor import Tensor
 from ...ops import linalg
 from ._call import Call, along, converts, wide
@@ -19,6 +22,15 @@ def _extreme(x: Tensor, largest: bool) -> Any:
     if x.dtype.kind in "iu":
         return np.iinfo(x.dtype.dtype).max if largest else np.iinfo(x.dtype.dtype).min
     return largest if x.dtype.kind == "b" else math.inf if largest else -math.inf
+
+
+def _extremum(op: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    """No elements give the type's opposite extreme. Otherwise just the reduction is left."""
+    attrs: dict[str, Any] = {"axes": axis, "drop": not keepdims}
+    if described(x.size) > 0:
+        return record(op, [x], **attrs)
+    found = record(op, [x], may_be_empty=True, **attrs)
+    return ops.where(as_tensor(x.size) == 0, as_tensor(_extreme(x, op == "min"), x.dtype), found)
 
 
 def _mean(x: Tensor, **where: Any) -> Tensor:
@@ -42,13 +54,9 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceL2": lambda x, **where: linalg.vector_norm(wide(x), **where),
     "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": lambda x, **where: ops.logsumexp(wide(x), **where),
-    "ReduceMax": lambda x, **where: x.max(
-        **where, initial=None if described(x.size) > 0 else _extreme(x, False)
-    ),
+    "ReduceMax": partial(_extremum, "max"),
     "ReduceMean": _mean,
-    "ReduceMin": lambda x, **where: x.min(
-        **where, initial=None if described(x.size) > 0 else _extreme(x, True)
-    ),
+    "ReduceMin": partial(_extremum, "min"),
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,
     "ReduceSumSquare": lambda x, **where: ops.square(x.astype(x.dtype.compute)).sum(**where),

@@ -12,8 +12,10 @@ from ... import ops
 from ..._base.shapes import described
 from ..._base.types import int64
 from ..._graph.promotion import as_tensor
+from ..._graph.record import checked, record
 from ..._graph.tensor import Tensor
 from ...ops._compose import as_size, is_known, larger, operand, sliced
+from .._integers import Integers
 from .._types import dtype_of
 from ._call import Call, converts
 
@@ -36,11 +38,32 @@ def _eye(call: Call, x: Tensor) -> Tensor:
     return ops.eye(rows, columns, call["k"], dtype_of(call["dtype"]) if call["dtype"] else x.dtype)
 
 
+def _whole_number(call: Call, x: Tensor) -> Any:
+    """A scalar as an integer or an extent, if it is known to be one."""
+    if isinstance(x, Integers):
+        return x.items.item()
+    value = call.value_if_known(x) if x.graph is None else None
+    is_whole = value is not None and abs(value.item()) < 2**24 and value.item() % 1 == 0
+    return int(value.item()) if value is not None and is_whole else None
+
+
 @converts("Range")
 def _range(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     dtype = start.dtype.compute if start.dtype.kind == "f" else int64
+    bounds = [_whole_number(call, t) for t in (start, limit, delta)]
+    if all(n is not None for n in bounds) and is_known(bounds[2]) and bounds[2] == 1:
+        is_from_zero = is_known(bounds[0]) and bounds[0] == 0
+        steps = ops.arange(larger(bounds[1] if is_from_zero else bounds[1] - bounds[0], 0))
+        steps = steps.astype(dtype)
+        return (steps if is_from_zero else start.reshape(()) + steps).astype(start.dtype)
     first, last, step = (t.reshape(()).astype(dtype) for t in (start, limit, delta))
-    if dtype is int64:
+    if (
+        dtype is int64
+        and all(n is not None and is_known(n) for n in bounds[::2])
+        and bounds[::2] == [0, 1]
+    ):
+        count = last
+    elif dtype is int64:
         count = -((first - last) // step)
     elif dtype.is_double:
         count = ops.ceil((last - first) / step)
@@ -65,13 +88,21 @@ def _size(call: Call, x: Tensor) -> Tensor:
     return as_tensor(x.size)
 
 
+def _is_extent_of(size: Any, x: Tensor, axis: int) -> bool:
+    source = size.source
+    return bool(
+        source and x.graph is not None and (source[0]._value, source[1]) == (x._value, axis)
+    )
+
+
 @converts("Reshape")
 def _reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     sizes = call.sizes(shape)
     # An extent of 0 copies the input's.
     for axis, size in enumerate([] if call["allowzero"] else sizes):
         if not is_known(size) and axis < (x.shape.rank or 0):
-            sizes[axis] = as_size(ops.where(operand(size) == 0, x.shape[axis], size))
+            if not _is_extent_of(size, x, axis):
+                sizes[axis] = as_size(ops.where(operand(size) == 0, x.shape[axis], size))
         elif described(size) == 0:
             sizes[axis] = x.shape[axis]
     # Beside an empty batch that is copied, -1 stands for what it would with any other batch.
@@ -103,7 +134,7 @@ def _transpose(call: Call, x: Tensor) -> Tensor:
 
 @converts("Expand")
 def _expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    return ops.broadcast_arrays(x, ops.broadcast_to(False, call.sizes(shape)))[0]
+    return record("broadcast_like", [x, ops.broadcast_to(False, call.sizes(shape))])
 
 
 @converts("Tile")
@@ -121,12 +152,9 @@ def _split(call: Call, x: Tensor, split: Tensor | None = None) -> list[Tensor]:
     axis, count = call["axis"], call.output_count
     extent = x.shape[axis]
     lengths = call.sizes(split, "split") or [(extent + count - 1) // count] * count
-    if (
-        (split is not None or call["split"])
-        and is_known(extent, *lengths)
-        and sum(lengths) != extent
-    ):
-        raise ValueError(f"the parts {lengths} do not add up to {extent}")
+    if split is not None or call["split"]:
+        message = f"the parts {lengths} do not add up to {extent}"
+        x = checked(x, operand(sum(lengths)) != operand(extent), ValueError, message)
     bounds = [0, *itertools.accumulate(lengths)]
     return [sliced(x, axis, start, stop) for start, stop in itertools.pairwise(bounds)]
 
@@ -171,7 +199,7 @@ def _pad(
         chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True
     ):
         widths[axis] = larger(before, 0), larger(after, 0)
-        if not is_known(before, after) or min(before, after) < 0:
+        if not all(n >= 0 if is_known(n) else n.is_size for n in (before, after)):
             crops[axis] = larger(-before, 0), larger(-after, 0)
 
     def cropped(x: Tensor) -> Tensor:
