@@ -137,6 +137,8 @@ constexpr CpuOp kOps[] = {
     kernel("logsumexp", supports_logsumexp, prepare_logsumexp),
     kernel("var", supports_variance, prepare_variance),
     kernel("std", supports_variance, prepare_variance),
+    kernel("channel_moments", supports_channel_moments, prepare_channel_moments,
+           channel_moments_read_strided),
     kernel("layer_norm", supports_layer_norm, prepare_layer_norm),
 
     kernel("matmul", supports_matmul, prepare_matmul, matmul_reads_strided),

@@ -19,7 +19,11 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr int kRecomputedCost = 6;     // one load and three simple operations
+// In simple operations: a load, what is always computed again, and a trip to memory and back.
+constexpr int kLoadCost = 3, kRecomputedCost = 6, kStoredCost = 10;
+constexpr size_t kMostSiblings = 4, kSearchedSources = 16;
+constexpr int kSearchedStages = 8;
+constexpr int64_t kLargeOperand = 1 << 14, kGreatShrinking = 16;
 constexpr int64_t kSmallLoop = 1024;   // repeating work here costs less than another loop
 constexpr size_t kSearchedNodes = 64;  // how far back the two bounded searches look
 
@@ -28,6 +32,9 @@ struct Stage {
   Task task;
   Group group;
   bool is_dropped = false;
+  // Of a loop that was made just to store values: those nodes, and how it walks each.
+  std::vector<uint32_t> siblings = {};
+  Access all = {};
 };
 
 struct Use {
@@ -250,22 +257,92 @@ class Scheduler {
     const Demand& wanted = demand({id, 0});
     std::vector<Use> loads = wanted.uses;
     for (Use use : loads) adopt_row(use, facts_[id]);
-    if (!wanted.is_stored && is_worth_repeating(id, loads)) {
+    const bool is_urgent = frees_much(id, loads);
+    if (!is_urgent && !wanted.is_stored && is_worth_repeating(id, loads)) {
       std::erase_if(loads, [&](Use use) {
         return group(use.stage).has_room(node.inputs.size(), limits_) && compute(use, node);
       });
       if (loads.empty()) return;
     }
-    if (!store_from_first_use(id, loads)) give_own_loop(id);
+    if ((!is_urgent && store_from_first_use(id, loads)) || join_sibling(id)) return;
+    const Use own = copy(id, {id, 0});
+    stages_[own.stage].siblings = {id};
+    stages_[own.stage].all = access_of(own);
+    compute(own, node);
+  }
+
+  // A reduction of much to little, like the gradient of a bias, is not put off past other kernels
+  // for the sake of a small loop, since its operand would have to be kept.
+  bool frees_much(uint32_t id, const std::vector<Use>& uses) {
+    if (facts_[id].role != Role::Reduction || uses.empty()) return false;
+    const int64_t size = graph_.type(graph_.nodes[id].inputs[0]).size();
+    return size >= kLargeOperand && std::all_of(uses.begin(), uses.end(), [&](Use use) {
+             return use.stage < earliest_kernel_ && work(use) * kGreatShrinking <= size &&
+                    !group(use.stage).space.has_row();
+           });
+  }
+
+  // The node's nearest sources that are as large as its operands, and would be in its loop.
+  Values large_sources(uint32_t id) const {
+    const Node& node = graph_.nodes[id];
+    const int64_t size = facts_[id].role == Role::Reduction ? graph_.type(node.inputs[0]).size()
+                                                            : node.outputs[0].size();
+    Values found = {{id, 0}};
+    for (size_t i = 0; i < found.size() && found.size() < kSearchedSources; ++i) {
+      if (i > 0 && role(found[i]) != Role::Elementwise) continue;
+      for (Value input : graph_.producer(found[i]).inputs) {
+        if (graph_.type(input).size() == size) found.push_back(source(input));
+      }
+    }
+    return found;
+  }
+
+  bool are_siblings(uint32_t a, uint32_t b) const {
+    const Node &first = graph_.nodes[a], &second = graph_.nodes[b];
+    if (facts_[a].role != facts_[b].role || first.outputs[0].shape != second.outputs[0].shape ||
+        (facts_[a].role == Role::Reduction &&
+         graph_.type(first.inputs[0]).shape != graph_.type(second.inputs[0]).shape)) {
+      return false;
+    }
+    const Values ours = large_sources(a), theirs = large_sources(b);
+    return std::find_first_of(ours.begin(), ours.end(), theirs.begin(), theirs.end()) != ours.end();
+  }
+
+  // Values that read the same operand, like sum(g) and sum(g * x), share one pass over it. The loop
+  // must be among the next to run, and come before every use.
+  bool join_sibling(uint32_t id) {
+    const Demand& wanted = demand({id, 0});
+    int first_user = std::max(wanted.first_reader, earliest_kernel_);
+    for (Use use : wanted.uses) first_user = std::max(first_user, use.stage);
+    const int count = static_cast<int>(stages_.size());
+    for (int stage = count - 1; stage > std::max(first_user, count - kSearchedStages); --stage) {
+      Stage& other = stages_[stage];
+      if (other.siblings.empty() || other.siblings.size() >= kMostSiblings ||
+          !other.group.has_room(limits_.max_accesses / 2, limits_) ||
+          !are_siblings(id, other.siblings.back())) {
+        continue;
+      }
+      const Use use{stage, request(stage, {id, 0}, other.all)};
+      if (!compute(use, graph_.nodes[id])) return false;
+      store(use, id, other.all);
+      other.siblings.push_back(id);
+      return true;
+    }
+    return false;
   }
 
   bool is_worth_repeating(uint32_t id, const std::vector<Use>& uses) {
-    const bool is_elementwise = facts_[id].role == Role::Elementwise;
-    if (is_elementwise && facts_[id].cost <= kRecomputedCost) return true;
+    const NodeFacts& facts = facts_[id];
+    const int64_t size = graph_.nodes[id].outputs[0].size();
     int64_t total = 0;
     for (Use use : uses) total += work(use);
+    if (facts.role == Role::Elementwise && facts.loads <= 1 &&
+        (facts.loads * kLoadCost + facts.operations <= kRecomputedCost ||
+         facts.operations * (total - size) <= kStoredCost * size)) {
+      return true;
+    }
     if (uses.size() == 1 && total <= kSmallLoop) return true;
-    return total <= graph_.nodes[id].outputs[0].size();
+    return total <= size;
   }
 
   // The first loop to use the value can store it for the others if it meets each element once.
@@ -418,6 +495,7 @@ class Scheduler {
       task.inputs.push_back(whole_input(graph_.nodes[id], i));
       read_stored(task.inputs.back().value, static_cast<int>(stages_.size()));
     }
+    earliest_kernel_ = static_cast<int>(stages_.size());
     stages_.push_back({std::move(task), Group()});
   }
 
@@ -426,6 +504,7 @@ class Scheduler {
   const std::vector<NodeFacts> facts_;
   std::vector<std::vector<Demand>> demands_;  // by node and output
   std::deque<Stage> stages_;
+  int earliest_kernel_ = -1;  // the stage of the last node so far that the backend runs itself
   Homes homes_;
 };
 

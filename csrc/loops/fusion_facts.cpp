@@ -7,8 +7,8 @@
 namespace mg {
 namespace {
 
-constexpr int kLoadCost = 3;
 constexpr int kHighCost = 100;
+constexpr int64_t kWideBroadcast = 16;
 
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> names) {
   return std::find(names.begin(), names.end(), node.name()) != names.end();
@@ -70,7 +70,8 @@ std::vector<NodeFacts> gather_facts(const Graph& graph) {
     const Node& node = graph.nodes[id];
     NodeFacts& facts = all[id];
     facts.role = role_of(graph, node);
-    facts.cost = facts.role == Role::Literal ? 0 : facts.role == Role::Iota ? 1 : kLoadCost;
+    facts.operations = facts.role == Role::Iota;
+    facts.loads = facts.role != Role::Literal && facts.role != Role::Iota;
     if (facts.role == Role::Reduction) facts.row_length = contiguous_row_length(graph, node);
     if (facts.role == Role::Alias) {
       const NodeFacts& input = all[node.inputs[0].node];
@@ -79,9 +80,14 @@ std::vector<NodeFacts> gather_facts(const Graph& graph) {
     if (facts.role != Role::Alias && facts.role != Role::View && facts.role != Role::Elementwise) {
       continue;
     }
-    facts.cost = facts.role != Role::Elementwise ? 0 : is_simple(node) ? 1 : kHighCost;
+    facts.loads = 0;
+    facts.operations = facts.role != Role::Elementwise ? 0 : is_simple(node) ? 1 : kHighCost;
     for (Value input : node.inputs) {
-      facts.cost = std::min(facts.cost + all[input.node].cost, kHighCost);
+      if (graph.type(input).size() * kWideBroadcast > node.outputs[0].size() ||
+          facts.role == Role::View) {
+        facts.loads = std::min(facts.loads + all[input.node].loads, kHighCost);
+        facts.operations = std::min(facts.operations + all[input.node].operations, kHighCost);
+      }
       if (graph.type(input).size() == node.outputs[0].size()) {
         facts.row_length = std::max(facts.row_length, all[input.node].row_length);
       }

@@ -21,8 +21,9 @@ enum class Role : uint8_t {
 struct NodeFacts {
   Role role = Role::Whole;
   Value source = {};  // of an alias: the first value up its chain that is not one
-  // Of computing one element again from stored values, in simple operations.
-  int cost = 0;
+  // What computing one element again from stored values takes. An operation that is not simple
+  // counts as many, and an operand that is broadcast widely as nothing.
+  int loads = 0, operations = 0;
   // The length of the contiguous rows that it, or an operand of its own size, reduces; else 0.
   int64_t row_length = 0;
 };

@@ -94,6 +94,18 @@ Exprs simplify_take_along_axis(Call& c) {
                  axis)};
 }
 
+// Where the gradient goes on to pass over all of x, as in a cross-entropy, one index to a line is a
+// comparison that joins that pass.
+Exprs take_along_axis_gradient(Vjp& s) {
+  const int64_t axis = s.attrs.integer("axis");
+  const bool is_read_whole =
+      s[0].is("log_softmax") || s[0].is("softmax") || (s[0].node().op->traits & kElementwise);
+  if (s[1].extent(axis) > 1 || !is_read_whole) {
+    return {scatter(full_like(s[0], 0), s[1], s.grad(), axis, "add")};
+  }
+  return {where(equal(iota(s.builder, s[0].shape(), axis, s[1].dtype()), s[1]), s.grad(), 0)};
+}
+
 void scatter_rule(Rule& r) {
   r.expect_inputs(3);
   if (r.dtype(2) != r.dtype()) r.refuse(ErrorKind::Type, "updates must have the tensor's type");
@@ -227,9 +239,7 @@ Ops gather_ops() {
   return {
       {"take(axis, mode)", take_rule, 0, simplify_take, nullptr, take_gradient},
       {"take_along_axis(axis, mode)", take_along_axis_rule, 0, simplify_take_along_axis, nullptr,
-       [](Vjp& s) {
-         return Exprs{scatter(full_like(s[0], 0), s[1], s.grad(), s.attrs.integer("axis"), "add")};
-       }},
+       take_along_axis_gradient},
       {"scatter_along_axis(axis, combine, mode, last_wins)", scatter_rule, 0, simplify_scatter,
        nullptr, scatter_gradient},
       // put(x, indices, updates; axis): x with the updates where `take` would read. The runtime

@@ -1,5 +1,6 @@
 // Normalisation by given statistics per channel, or by each row's own.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/gradient.h"
 #include "ops/reduction.h"
@@ -40,23 +41,67 @@ Ints axes_but_channels(Expr x) {
   return axes;
 }
 
-bool is_statistic_of(Expr x, Expr statistic, std::string_view op) {
-  if (statistic.is("reshape")) statistic = statistic.input(0);
-  if (!statistic.is(op) || !statistic.input(0).same_as(x)) return false;
-  const Attrs& attrs = statistic.node().attrs;
-  return attrs.ints("axes") == axes_but_channels(x) && (op != "var" || attrs.real("ddof") == 0);
+void channel_moments_rule(Rule& r) {
+  r.expect_inputs(1);
+  for (int i = 0; i < 2; ++i) r.output(compute_type(r.common_dtype(kFloats)));
+  r.require(r.rank() >= 2, "the input needs a batch axis and a channel axis");
+  for (size_t output : {0, 1}) r.set_shape({r.shape()[1]}, output);
 }
 
-// In training the statistics are x's own, and one op gives x's gradient by all three paths.
-Exprs batch_norm_gradient(Vjp& s) {
-  if (is_statistic_of(s[0], s[1], "mean") && is_statistic_of(s[0], s[2], "var")) {
-    const Exprs grads =
-        s.builder.add("batch_norm_grad", {s[0], s[1], s[2], s[3], s.grad()}, s.attrs);
-    return {grads[0], {}, {}, grads[1], grads[2]};
+// Equal values have no slope, rather than a NaN.
+Exprs decompose_channel_moments(Call& c) {
+  const Ints axes = axes_but_channels(c[0]);
+  const Expr x = widened(c[0]);
+  const Expr scale = c[0].dtype() == DType::Float16
+                         ? scalar_like(x, 1)
+                         : apply("stop_gradient", scale_for_squares(x, axes));
+  const Expr variance = apply("var", Exprs{x * scale}, {{"axes", axes}, {"ddof", 0.0}});
+  const Expr is_flat = equal(variance, 0);
+  const Expr deviation = where(is_flat, 0, sqrt(where(is_flat, 1, variance)));
+  return {reshape(reduce("mean", x * scale, axes) / scale, c.shape()),
+          reshape(deviation / scale, c.shape())};
+}
+
+void batch_norm_training_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.expect_dtype(0, kFloats);
+  r.output(r.dtype());
+  r.require(r.dtype(1) == compute_type(r.dtype()) && r.dtype(2) == r.dtype(1),
+            "the weight and the bias must be of the type that the input is computed in");
+  r.set_shape(shape_with_channels(r, 2));
+}
+
+// A batch and its statistics, in the compute type. A channel whose variance might overflow is
+// shrunk by `scale`, though so little that eps is still nothing beside it.
+struct Batch {
+  explicit Batch(Expr given) : x(widened(given)) {
+    const Exprs moments = x.builder().add("channel_moments", {given});
+    mean = moments[0];
+    Expr deviation = moments[1];
+    if (given.dtype() != DType::Float16) {
+      const Expr excess = maximum(apply("floor", apply("log2", deviation)) - 32, 0);
+      scale = apply("stop_gradient", where(deviation < INFINITY, apply("exp2", -excess), 1));
+      x = x * per_channel(scale, x.rank());
+      mean = mean * scale;
+      deviation = deviation * scale;
+    }
+    variance = deviation * deviation;
   }
-  return in_compute_type(s, [](Vjp& wide) {
-    return differentiate(wide, [&](const Exprs& in) { return Exprs{normalized(in, wide.attrs)}; });
-  });
+
+  Expr x, mean, variance, scale;
+};
+
+Exprs decompose_batch_norm_training(Call& c) {
+  const Batch b(c[0]);
+  return {cast(apply("batch_norm", {b.x, b.mean, b.variance, c[1], c[2]}, c.attrs), c.dtype())};
+}
+
+Exprs batch_norm_training_gradient(Vjp& s) {
+  const Batch b(s[0]);
+  Exprs grads =
+      s.builder.add("batch_norm_grad", {b.x, b.mean, b.variance, s[1], widened(s.grad())}, s.attrs);
+  if (b.scale) grads[0] = grads[0] * per_channel(b.scale, b.x.rank());
+  return grads;
 }
 
 void batch_norm_grad_rule(Rule& r) {
@@ -128,7 +173,13 @@ Ops normalization_ops() {
   return {
       // batch_norm(x, mean, variance, weight, bias; eps): the last four run along axis 1.
       {"batch_norm(eps)", batch_norm_rule, 0, nullptr,
-       [](Call& c) { return Exprs{normalized(c.inputs, c.attrs)}; }, batch_norm_gradient},
+       [](Call& c) { return Exprs{normalized(c.inputs, c.attrs)}; }},
+      // channel_moments(x): the mean and the standard deviation of each channel.
+      {"channel_moments", channel_moments_rule, kKeepsPrecision, nullptr,
+       decompose_channel_moments},
+      // batch_norm_training(x, weight, bias; eps): by x's own statistics.
+      {"batch_norm_training(eps)", batch_norm_training_rule, kKeepsPrecision, nullptr,
+       decompose_batch_norm_training, batch_norm_training_gradient},
       // batch_norm_grad(x, mean, variance, weight, dy; eps): the gradients of x, the weight and the
       // bias, where the statistics are x's own.
       {"batch_norm_grad(eps)", batch_norm_grad_rule, 0, nullptr, decompose_batch_norm_grad},

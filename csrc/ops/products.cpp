@@ -1,5 +1,6 @@
 // The matrix product, with NumPy's rules for vectors and batches.
 #include <algorithm>
+#include <utility>
 
 #include "graph/expr.h"
 #include "graph/rule.h"
@@ -33,6 +34,13 @@ Expr with_rank(Expr x, int64_t rank) {
   return reshape(x, shape);
 }
 
+// A product broadcasts its batch by itself, and its gradient then knows that a matrix is shared.
+Expr without_repeats(Expr x) {
+  if (!x.is("broadcast_to") || x.rank() < 3) return x;
+  const Expr given = with_rank(x.input(0), x.rank());
+  return given.extent(-1) == x.extent(-1) && given.extent(-2) == x.extent(-2) ? given : x;
+}
+
 Exprs simplify_matmul(Call& c) {
   Expr a = c[0], b = c[1];
   if (a.size() == 0 || b.size() == 0) return {full(c.builder, c.outputs[0], 0)};
@@ -42,7 +50,12 @@ Exprs simplify_matmul(Call& c) {
   const int64_t rank = std::max(a.rank(), b.rank());
   a = with_rank(a, rank);
   b = with_rank(b, rank);
-  if (a.same_as(c[0]) && b.same_as(c[1])) return {};
+  if (a.same_as(c[0]) && b.same_as(c[1])) {
+    a = without_repeats(a);
+    b = without_repeats(b);
+    if (a.same_as(c[0]) && b.same_as(c[1])) return {};
+    return {broadcast_to(matmul(a, b), c.shape())};
+  }
   return {reshape(matmul(a, b), c.shape())};
 }
 
@@ -69,9 +82,42 @@ Exprs decompose_matmul(Call& c) {
   return {total};
 }
 
+Expr flipped(Expr x) { return move_axis(x, -1, -2); }
+
+// The rows of x that differ along the `shared` axes of its batch, as the rows of one matrix.
+Expr stacked_rows(Expr x, const Ints& shared) {
+  Ints order = all_axes(x.rank());
+  std::erase_if(order,
+                [&](int64_t axis) { return std::count(shared.begin(), shared.end(), axis); });
+  order.insert(order.end() - 2, shared.begin(), shared.end());
+  Shape shape = x.shape();
+  for (int64_t axis : shared) shape[x.rank() - 2] *= std::exchange(shape[axis], 1);
+  return reshape(transpose(x, order), shape);
+}
+
+// The gradient of `operand`, which is a.mT @ b summed over the axes that it was broadcast along.
+Expr operand_gradient(Expr operand, Expr a, Expr b) {
+  // It is made in the order in which the operand lies.
+  const int64_t last = operand.rank() - 1;
+  if (operand.is("transpose") && operand.node().attrs.ints("axes")[last - 1] == last) {
+    return flipped(operand_gradient(flipped(operand), b, a));
+  }
+  Ints shared;
+  for (int64_t axis = 0; axis < last - 1; ++axis) {
+    if (operand.extent(axis) == 1 && a.extent(axis) > 1) shared.push_back(axis);
+  }
+  // One deep product does the sum, unless rearranging its operands costs more than its terms.
+  if (!shared.empty() &&
+      2 * a.extent(-1) * b.extent(-1) > a.extent(-2) * (a.extent(-1) + b.extent(-1))) {
+    a = stacked_rows(a, shared);
+    b = stacked_rows(b, shared);
+  }
+  return matmul(flipped(a), b);
+}
+
 Exprs matmul_gradient(Vjp& s) {
-  return {s.needs[0] ? matmul(s.grad(), adjoint(s[1])) : Expr{},
-          s.needs[1] ? matmul(adjoint(s[0]), s.grad()) : Expr{}};
+  return {s.needs[0] ? operand_gradient(s[0], flipped(s.grad()), adjoint(s[1])) : Expr{},
+          s.needs[1] ? operand_gradient(s[1], conj(s[0]), s.grad()) : Expr{}};
 }
 
 }  // namespace

@@ -104,19 +104,6 @@ Exprs mean_gradient(Vjp& s) {
   return {broadcast_to(widened(s.grad()) / count, s[0].shape())};
 }
 
-Expr scale_for_squares(Expr x, const Ints& axes, bool magnifies_small) {
-  const Expr one = scalar(x.builder(), 1, real_type(x.dtype()));
-  if (x.size() == 0) return one;
-  // A tensor has under 2^31 elements, and a deviation is at most twice the peak.
-  const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
-  const Expr peak = reduce("max", abs(x), axes);
-  const Expr scale = where(peak > std::ldexp(1, safe), std::ldexp(1, safe - range), one);
-  if (!magnifies_small) return scale;
-  // Above this, even a deviation in the last digit has a normal square.
-  const double small = std::ldexp(1, 11 - range / 2) / epsilon_of(x.dtype());
-  return where(peak < small, std::ldexp(1, range - safe - 8), scale);
-}
-
 double degrees_of_freedom(Expr x, const Attrs& attrs) {
   return std::max(reduced_count(x, attrs.ints("axes")) - attrs.real("ddof"), 0.0);
 }
@@ -187,6 +174,19 @@ Exprs reduced_extremum_gradient(Vjp& s) {
 }
 
 }  // namespace
+
+Expr scale_for_squares(Expr x, const Ints& axes, bool magnifies_small) {
+  const Expr one = scalar(x.builder(), 1, real_type(x.dtype()));
+  if (x.size() == 0) return one;
+  // A tensor has under 2^31 elements, and a deviation is at most twice the peak.
+  const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
+  const Expr peak = reduce("max", abs(x), axes);
+  const Expr scale = where(peak > std::ldexp(1, safe), std::ldexp(1, safe - range), one);
+  if (!magnifies_small) return scale;
+  // Above this, even a deviation in the last digit has a normal square.
+  const double small = std::ldexp(1, 11 - range / 2) / epsilon_of(x.dtype());
+  return where(peak < small, std::ldexp(1, range - safe - 8), scale);
+}
 
 Deviations::Deviations(Expr x, const Ints& axes, bool magnifies_small)
     : scale(scale_for_squares(x, axes, magnifies_small)) {

@@ -30,7 +30,7 @@ cases.load()
 DERIVED = {
     "attention": "batched_attention",
     "avg_pool_grad": "avg_pool",
-    "batch_norm_grad": "batch_norm",
+    "batch_norm_grad": "batch_norm_training",
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
     "householder_product": "qr",

@@ -60,3 +60,18 @@ def test_logsumexp(length, dtype):
     assert_allclose(
         run(lambda x: mg.logsumexp(x, 1), x, device="cpu"), want, 4 * np.finfo(dtype).eps
     )
+
+
+@SCALES
+@pytest.mark.parametrize("layout", ["first", "last"])
+@pytest.mark.parametrize("shape", [(2, 3, 34, 40), (3, 17, 5, 1), (40, 5, 1, 2), (1100, 16, 1, 1)])
+def test_batch_norms(shape, layout, spread, mean):
+    x = values(shape, spread, mean)
+    axes = (0, 1, 2, 3) if layout == "first" else (0, 2, 3, 1)
+
+    def function(stored):
+        return mg.batch_norm(stored.transpose(np.argsort(axes)), None, None, training=True)
+
+    got = run(function, x.transpose(axes).copy(), device="cpu")
+    centred = x - np.float32(x.mean((0, 2, 3), float, keepdims=True)).astype(float)
+    assert_allclose(got, centred / np.sqrt(x.var((0, 2, 3), float, keepdims=True) + 1e-5), 5e-7)

@@ -21,6 +21,10 @@ Supports supports_softmax, supports_logsumexp;
 Prepare prepare_variance, prepare_layer_norm;
 Supports supports_variance, supports_layer_norm;
 
+Prepare prepare_channel_moments;
+Supports supports_channel_moments;
+ReadsStrided channel_moments_read_strided;
+
 Prepare prepare_solve, prepare_triangular_solve, prepare_determinant, prepare_cholesky;
 Prepare prepare_householder_qr, prepare_householder_product, prepare_lstsq;
 Prepare prepare_svd, prepare_eigh, prepare_eig;

@@ -3,6 +3,7 @@
 #include "cpu/kernels/normalization.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "cpu/kernels/kernels.h"
 
@@ -16,32 +17,40 @@ AroundAxis reduced_lines(const Node& node, const TensorType& input) {
   return axes.size() == 1 ? AroundAxis(input.shape, axes[0]) : AroundAxis({input.size()}, 0);
 }
 
-// Lines are cut into pieces that do not depend on the number of threads, and so nor do results.
-class Variance final : public Kernel {
- public:
-  explicit Variance(const KernelRequest& request)
-      : shape_(reduced_lines(request.node, request.input_type(0))),
-        piece_(std::min(shape_.length, shape_.inner == 1 ? kLongestLine : kTallestBlock)),
-        pieces_(divide_up(shape_.length, piece_)),
-        lines_(shape_.outer * shape_.inner),
-        share_(1 / std::max(double(shape_.length) - request.node.attrs.real("ddof"), 0.0)),
-        takes_root_(request.node.is("std")) {
-    scratch_bytes = pieces_ * lines_ * sizeof(Moments);
+// The moments of all that has been added, by Chan's formula.
+struct Sample {
+  void add(const Moments& next, double size) {
+    const double gap = next.mean - all.mean, step = gap * size / (count + size);
+    all = count == 0 ? next
+                     : Moments{all.mean + step,
+                               all.sum_of_squares + next.sum_of_squares + gap * step * count};
+    count += size;
   }
 
-  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
-    Moments* moments = as<Moments>(scratch);  // by piece, and then by line
-    if (shape_.inner == 1) {
-      measure_rows(as<float>(inputs[0]), moments);
-    } else {
-      measure_columns(as<float>(inputs[0]), moments);
+  Moments all = {};
+  double count = 0;
+};
+
+// Lines are cut into pieces that do not depend on the number of threads, and so nor do results.
+class LinePieces {
+ public:
+  explicit LinePieces(const AroundAxis& shape)
+      : shape_(shape),
+        piece_(std::min(shape_.length, shape_.inner == 1 ? kLongestLine : kTallestBlock)),
+        pieces_(divide_up(shape_.length, piece_)),
+        lines_(shape_.outer * shape_.inner) {}
+
+  int64_t count() const { return pieces_ * lines_; }
+
+  // `moments` go by piece, and then by line.
+  void measure(const float* x, Moments* moments) const {
+    shape_.inner == 1 ? measure_rows(x, moments) : measure_columns(x, moments);
+  }
+
+  void add_line(const Moments* moments, int64_t line, Sample& sample) const {
+    for (int64_t piece = 0; piece < pieces_; ++piece) {
+      sample.add(moments[piece * lines_ + line], double(length_of(piece)));
     }
-    parallel_ranges(lines_, 8 * pieces_, [&](int64_t begin, int64_t end, int) {
-      for (int64_t line = begin; line < end; ++line) {
-        const double variance = joined(moments + line).sum_of_squares * share_;
-        as<float>(outputs[0])[line] = float(takes_root_ ? std::sqrt(variance) : variance);
-      }
-    });
   }
 
  private:
@@ -77,23 +86,18 @@ class Variance final : public Kernel {
     });
   }
 
-  // By Chan's formula.
-  Moments joined(const Moments* line) const {
-    Moments all = line[0];
-    for (int64_t piece = 1; piece < pieces_; ++piece) {
-      const Moments& next = line[piece * lines_];
-      const double before = double(piece * piece_), count = double(length_of(piece));
-      const double gap = next.mean - all.mean, step = gap * count / (before + count);
-      all = {all.mean + step, all.sum_of_squares + next.sum_of_squares + gap * step * before};
-    }
-    return all;
-  }
-
   AroundAxis shape_;
   int64_t piece_, pieces_, lines_;
-  double share_;
-  bool takes_root_;
 };
+
+bool has_channels_last(const Shape& shape, const Ints& strides) {
+  int64_t expected = shape[1];
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] > 1 && strides[axis] != (axis == 1 ? 1 : expected)) return false;
+    if (axis != 1) expected *= shape[axis];
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -105,7 +109,65 @@ bool supports_variance(const Node& node, const std::vector<TensorType>& inputs) 
 }
 
 std::unique_ptr<Kernel> prepare_variance(const KernelRequest& request) {
-  return std::make_unique<Variance>(request);
+  const LinePieces pieces(reduced_lines(request.node, request.input_type(0)));
+  const int64_t lines = request.node.outputs[0].size();
+  const double ddof = request.node.attrs.real("ddof");
+  const double share = 1 / std::max(double(request.input_type(0).size() / lines) - ddof, 0.0);
+  const bool takes_root = request.node.is("std");
+  const auto run = [=](Inputs in, Outputs out, std::byte* scratch) {
+    pieces.measure(as<float>(in[0]), as<Moments>(scratch));
+    parallel_ranges(lines, 8 * pieces.count() / lines, [&](int64_t line, int64_t end, int) {
+      for (; line < end; ++line) {
+        Sample sample;
+        pieces.add_line(as<Moments>(scratch), line, sample);
+        const double variance = sample.all.sum_of_squares * share;
+        as<float>(out[0])[line] = float(takes_root ? std::sqrt(variance) : variance);
+      }
+    });
+  };
+  return make_kernel(run, pieces.count() * sizeof(Moments));
+}
+
+bool supports_channel_moments(const Node&, const std::vector<TensorType>& inputs) {
+  return inputs[0].dtype == DType::Float32;
+}
+
+bool channel_moments_read_strided(const Graph& graph, const Node& node, size_t,
+                                  const Access& access) {
+  return has_channels_last(graph.type(node.inputs[0]).shape, access.strides);
+}
+
+// The lines come in `rounds`, in each of which every channel has `run` neighbouring ones.
+std::unique_ptr<Kernel> prepare_channel_moments(const KernelRequest& request) {
+  const Shape& shape = request.input_type(0).shape;
+  const auto [batch, channels, pixels] = AroundAxis(shape, 1);
+  int64_t rounds = batch, run = 1;
+  AroundAxis lines({batch * channels, pixels}, 1);
+  if (has_channels_last(shape, request.inputs[0].strides)) {
+    // Several pixels count as one, where that fills the vectors.
+    rounds = std::gcd(batch * pixels, kNarrowestBlock / std::gcd(kNarrowestBlock, channels));
+    lines = AroundAxis({batch * pixels / rounds, rounds * channels}, 0);
+  } else if (pixels < batch) {
+    rounds = 1, run = pixels;
+    lines = AroundAxis({batch, channels * pixels}, 0);
+  }
+  const LinePieces pieces(lines);
+  const int64_t count = channels;
+  const auto measure = [=](Inputs in, Outputs out, std::byte* scratch) {
+    pieces.measure(as<float>(in[0]), as<Moments>(scratch));
+    parallel_ranges(count, 8 * pieces.count() / count, [&](int64_t channel, int64_t end, int) {
+      for (; channel < end; ++channel) {
+        Sample sample;
+        for (int64_t i = 0; i < rounds * run; ++i) {
+          pieces.add_line(as<Moments>(scratch), (i / run * count + channel) * run + i % run,
+                          sample);
+        }
+        as<float>(out[0])[channel] = float(sample.all.mean);
+        as<float>(out[1])[channel] = float(std::sqrt(sample.all.sum_of_squares / sample.count));
+      }
+    });
+  };
+  return make_kernel(measure, pieces.count() * sizeof(Moments));
 }
 
 bool supports_layer_norm(const Node& node, const std::vector<TensorType>& inputs) {

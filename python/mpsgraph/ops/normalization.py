@@ -9,7 +9,7 @@ from typing import Any
 from .._base.shapes import described
 from .._base.types import DType, float16
 from .._graph.promotion import as_tensor, promote_inexact, result_type
-from .._graph.record import record
+from .._graph.record import record, record_many
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._neural import (
     PerAxis,
@@ -65,14 +65,13 @@ def _tamed(x: Tensor, axes: Sequence[int], least: float = 1.0) -> tuple[Tensor, 
     return (wide, as_tensor(1, wide.dtype)) if x.dtype is float16 else scaled(wide, axes, least)
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the variance, and the variance with Bessel's correction."""
+def _bessel(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The factor that makes a variance along these axes unbiased."""
     count = math.prod(x.shape[axis] for axis in axes)
     if described(count) == 1:
         raise refusal(f"training needs more than one value per channel; got {x!r}")
-    variance = x.var(axes)
-    samples = as_tensor(count, x.dtype)
-    return x.mean(axes), variance, variance * (samples / clip(samples - 1, 1, None))
+    samples = as_tensor(count, x.dtype.compute)
+    return samples / clip(samples - 1, 1, None)
 
 
 def _tracking(result: Tensor, momentum: float, *pairs: tuple[TensorLike | None, Tensor]) -> Tensor:
@@ -112,11 +111,14 @@ def batch_norm(
     """
     (x,) = promote_inexact(input)
     if training:
-        axes = [0, *range(2, rank_of(x, 2))]
-        tame, unit = _tamed(x, axes)
-        mean, variance, unbiased = _moments(tame, axes)
-        result = named(batch_norm(tame, mean, variance, weight, bias, eps=eps), name, x.dtype)
-        mean, unbiased = mean * unit.ravel(), unbiased * unit.ravel() * unit.ravel()
+        correction = _bessel(x, [0, *range(2, rank_of(x, 2))])
+        dtype, given = _parameters(as_tensor(x, x.dtype.compute), weight, bias)
+        batch = x if dtype is x.dtype.compute else as_tensor(x, dtype)
+        vectors = [_or_filled(v, 1 - i, [extent(x, 1)], dtype) for i, v in enumerate(given)]
+        result = record("batch_norm_training", [batch, *vectors], name, eps=float(eps))
+        result = result if batch is x else named(result, name, x.dtype)
+        mean, deviation = record_many("channel_moments", [batch])
+        unbiased = deviation * deviation * correction
         return _tracking(result, momentum, (running_mean, mean), (running_var, unbiased))
     dtype, (centre, spread, scale, shift) = _parameters(x, running_mean, running_var, weight, bias)
     if centre is None or spread is None:
@@ -144,7 +146,8 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, eps=eps, name=name)
     dtype, (x,) = widened(input)
-    mean, _, unbiased = _moments(x, list(range(2, rank_of(x, 3))))
+    axes = list(range(2, rank_of(x, 3)))
+    mean, unbiased = x.mean(axes), _bessel(x, axes) * x.var(axes)
     standard = layer_norm(x, list(x.shape)[2:], eps=eps)
     result = named(_channel_affine(standard, weight, bias), name, dtype)
     return _tracking(

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ... import ops
+from ..._graph.record import record_many
 from ..._graph.tensor import Tensor
 from ...ops import linalg
 from .._types import dtype_of
@@ -20,14 +21,15 @@ def _batch_norm(
         raise NotImplementedError("spatial=0 is not supported")
     image, running = x if x.shape.rank != 1 else x[:, None], []
     if call["training_mode"]:
-        axes, kept = (0, *range(2, image.ndim)), call["momentum"]
-        seen = wide(image).mean(axes), wide(image).var(axes)
+        (centre, deviation), kept = record_many("channel_moments", [image]), call["momentum"]
+        seen = centre, deviation * deviation
         running = [
             (wide(old) * kept + new * (1 - kept)).astype(old.dtype)
             for old, new in zip((mean, var), seen, strict=True)
         ]
-        mean, var = seen
-    result = ops.batch_norm(image, mean, var, scale, bias, eps=call["epsilon"]).astype(x.dtype)
+        result = ops.batch_norm(image, None, None, scale, bias, True, eps=call["epsilon"])
+    else:
+        result = ops.batch_norm(image, mean, var, scale, bias, eps=call["epsilon"]).astype(x.dtype)
     return [result if image is x else result[:, 0], *running]
 
 

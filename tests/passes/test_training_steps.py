@@ -1,0 +1,66 @@
+"""What a step of training must not compute or keep."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import mpsgraph as mg
+from mpsgraph._check.cases import sample
+
+SHARED = {
+    "left": (lambda xp, w, x: w @ x, (12, 16), (50, 16, 2)),
+    "left, transposed": (lambda xp, w, x: w.T @ x, (16, 12), (50, 16, 2)),
+    "right": (lambda xp, w, x: x @ w, (1, 16, 12), (50, 2, 16)),
+    "across an inner axis": (lambda xp, w, x: w @ x, (2, 1, 12, 16), (2, 50, 16, 2)),
+    "across an outer axis": (lambda xp, w, x: x @ w.mT, (3, 12, 16), (50, 3, 2, 16)),
+    "each with the other": (lambda xp, w, x: w @ x, (2, 1, 12, 16), (1, 50, 16, 2)),
+    "broadcast": (lambda xp, w, x: xp.broadcast_to(w, (50, 12, 16)) @ x, (12, 16), (50, 16, 2)),
+    "einsum": (lambda xp, w, x: xp.einsum("...ij,...jk", w, x), (1, 12, 16), (50, 16, 2)),
+}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_the_gradient_of_a_shared_matrix_is_one_product(name, device):
+    function, *shapes = SHARED[name]
+    w, x = (sample(shape, "int8", -3, 3).astype(np.float32) for shape in shapes)
+    weights = sample(function(np, w, x).shape, "int8", -3, 3).astype(np.float32)
+    g = mg.Graph()
+    feeds = [g.placeholder(shape) for shape in shapes]
+    (gradient,) = mg.gradients((function(mg, *feeds) * weights).sum(), feeds[:1])
+    exe = g.compile(feeds, gradient, device=device)
+
+    units = np.eye(w.size, dtype=np.float32).reshape(w.size, *w.shape)
+    assert_array_equal(np.ravel(exe(w, x)), [(function(np, u, x) * weights).sum() for u in units])
+    made = re.findall(r"-> float32 \(([\d, ]+)\)", exe._program.graph.specialised().dump())
+    assert max(math.prod(map(int, re.findall(r"\d+", shape))) for shape in made) < 50 * w.size
+
+
+def steps_of(exe, *arguments):
+    return [step.name for step in exe.profile(*arguments).steps]
+
+
+def test_a_linear_classifier_neither_scatters_nor_copies(g):
+    x, labels = g.placeholder((64, 32)), g.placeholder((64,), mg.int64)
+    w = g.placeholder((10, 32))
+    gradients = mg.gradients(mg.cross_entropy(mg.linear(x, w), labels), [w])
+    exe = g.compile([x, w, labels], gradients, device="cpu")
+    steps = steps_of(exe, sample((64, 32)), sample((10, 32)), np.arange(64) % 10)
+    assert not [step for step in steps if "scatter" in step or "copy" in step]
+
+
+def test_sums_of_one_operand_share_a_pass(g):
+    x, y = g.placeholder((500, 48)), g.placeholder((500, 48))
+    exe = g.compile([x, y], [x.sum(0), (x * y).sum(0), abs(x).max(0)], device="cpu")
+    a, b = (sample((500, 48), "int8", -9, 9, seed=i).astype(np.float32) for i in range(2))
+    assert_array_equal(exe(a, b), [a.sum(0), (a * b).sum(0), abs(a).max(0)])
+    assert len(steps_of(exe, a, b)) == 1
+
+
+def test_adam_passes_over_a_variable_once(g):
+    w, gradient = g.variable(sample((70, 30))), g.placeholder((70, 30))
+    updates = mg.optim.Adam().apply_gradients([(gradient, w)])
+    exe = g.compile([gradient], [], operations=updates, device="cpu")
+    assert sum("(70, 30)" in step for step in steps_of(exe, sample((70, 30)))) == 1
