@@ -27,17 +27,24 @@ kernel void copy_bytes(device uchar* to [[buffer(0)]], const device uchar* from 
 }
 )";
 
-// It follows a definition of `word`. The table has the fields of a PutLayout.
+// It follows definitions of `word`, WRITES and SAVES, and the start of a signature, whose last
+// buffer is a table with the fields of a PutLayout.
 constexpr const char* kPutSource = R"(
-kernel void put(const device uint* indices [[buffer(0)]], const device word* updates [[buffer(1)]],
-                device word* x [[buffer(2)]], constant long* table [[buffer(3)]],
                 uint gid [[thread_position_in_grid]]) {
   const uint outer = uint(table[0]), length = uint(table[1]);
   const uint count = uint(table[2]), inner = uint(table[3]);
   const uint row = gid / inner;
   if (row >= outer * count) return;
-  const uint index = min(indices[row % count], length - 1);
-  x[(row / count * length + index) * inner + gid % inner] = updates[gid];
+  const uint index = indices[row % count];
+#if SAVES
+  if (row < count && gid % inner == 0) ((device uint*)saved)[row] = index;
+#endif
+  if (index >= length) return;
+  const ulong at = (ulong(row / count) * length + index) * inner + gid % inner;
+#if SAVES
+  saved[table[4] + gid] = x[at];
+#endif
+  if (WRITES) x[at] = updates[gid];
 }
 )";
 
@@ -206,11 +213,15 @@ std::unique_ptr<Step> put_step(id<MTLDevice> device, const Graph& graph) {
   const PutLayout at(graph);
   const char* word = at.word_bytes == 4 ? "uint" : at.word_bytes == 2 ? "ushort" : "uchar";
   const KernelLaunch launch = {
-      .source = text("#include <metal_stdlib>\nusing namespace metal;\ntypedef ", word, " word;",
-                     kPutSource),
+      .source = text("#include <metal_stdlib>\nusing namespace metal;\ntypedef ", word,
+                     " word;\n#define WRITES ", int{at.writes}, "\n#define SAVES ", int{at.saves},
+                     "\nkernel void put(const device uint* indices [[buffer(0)]], "
+                     "const device word* updates [[buffer(1)]], device word* x [[buffer(2)]], ",
+                     at.saves ? "device word* saved [[buffer(3)]], " : "",
+                     "constant long* table [[buffer(", 3 + at.saves, ")]],", kPutSource),
       .entry = "put",
-      .table = {at.outer, at.length, at.count, at.inner},
-      .grid = {size_t(at.outer * at.count * at.inner), 1, 1}};
+      .table = {at.outer, at.length, at.count, at.inner, at.saved_rows / at.word_bytes},
+      .grid = {size_t(at.words()), 1, 1}};
   return kernel_step(device, launch, {});
 }
 

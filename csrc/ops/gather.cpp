@@ -197,11 +197,17 @@ void put_rule(Rule& r) {
   r.require(wanted.is_compatible(r.type(2)), "the updates must have shape ", wanted.shape);
 }
 
+// An extra row takes the updates that name none.
 Exprs decompose_put(Call& c) {
+  const int64_t axis = c.attrs.integer("axis"), length = c[0].extent(axis);
   Shape line(c[0].rank(), 1);
-  line[c.attrs.integer("axis")] = c[1].size();
-  return c.builder.add("scatter_along_axis", {c[0], reshape(c[1], line), c[2]},
-                       c.attrs.with({"combine", "set"}).with({"mode", "clip"}));
+  Ints after(c[0].rank(), 0);
+  line[axis] = c[1].size();
+  after[axis] = 1;
+  const Expr rows = reshape(where(c[1] < 0, double(length), minimum(c[1], double(length))), line);
+  const Expr padded = pad(c[0], Ints(c[0].rank(), 0), after);
+  return {
+      slice(scatter(padded, broadcast_to(rows, c[2].shape()), c[2], axis, "set"), axis, 0, length)};
 }
 
 void wrap_index_rule(Rule& r) {
@@ -242,9 +248,10 @@ Ops gather_ops() {
        take_along_axis_gradient},
       {"scatter_along_axis(axis, combine, mode, last_wins)", scatter_rule, 0, simplify_scatter,
        nullptr, scatter_gradient},
-      // put(x, indices, updates; axis): x with the updates where `take` would read. The runtime
-      // writes them into the memory of x if that is not needed again.
-      {"put(axis)", put_rule, kKeepsPrecision, nullptr, decompose_put},
+      // put(x, indices, updates; axis, saves): x with the updates where `take` would read, but for
+      // those whose index is out of range. The runtime writes them into the memory of x if that is
+      // not needed again. With `saves`, that may be a variable's.
+      {"put(axis, saves)", put_rule, kKeepsPrecision, nullptr, decompose_put},
       // wrap_index(indices; extent, mode, axis): as int32 in 0..extent-1. `axis` is for the error.
       {"wrap_index(extent, mode, axis)", wrap_index_rule, 0, expand_wrap_index},
   };

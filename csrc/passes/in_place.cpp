@@ -1,7 +1,7 @@
 #include "passes/in_place.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -11,8 +11,6 @@
 namespace mg {
 namespace {
 
-// A smaller array is copied sooner than a step of its own can write to it.
-constexpr size_t kLeastBytesInPlace = 16 << 10;
 constexpr int64_t kLeastWholeToPart = 4;
 
 bool is_large(const TensorType& type) { return type.nbytes() >= kLeastBytesInPlace; }
@@ -81,6 +79,26 @@ bool continue_sums(Graph& graph) {
   return found;
 }
 
+// Whether it writes input 1 to input 0, and can do so as scatter_along_axis.
+bool is_write(const Node& node) {
+  if (!node.is("slice_update")) return node.is("scatter_nd") || node.is("dynamic_update_slice");
+  const Ints& steps = node.attrs.ints("steps");
+  return std::all_of(steps.begin(), steps.end(), [](int64_t step) { return step == 1; });
+}
+
+// Such a write as that op, between reshapes.
+Expr as_scatter(const Node& node, Exprs inputs) {
+  Builder& builder = inputs[0].builder();
+  if (node.is("slice_update")) {
+    for (const int64_t start : node.attrs.ints("starts")) {
+      inputs.push_back(integer_scalar(builder, start, DType::Int32));
+    }
+  }
+  const Op& op = node.is("slice_update") ? op_named("dynamic_update_slice") : *node.op;
+  Call call{builder, op, inputs, node.attrs, node.outputs};
+  return op.decompose(call)[0];
+}
+
 // Turns every small write into scatter_along_axis. The gradient of a small read is such a write to
 // zeros, and adding that to an array becomes a write to the array.
 class ScatterForms {
@@ -100,20 +118,8 @@ class ScatterForms {
   Exprs translate(const Node& node, const Exprs& in) {
     if (node.is("add") && in[0].shape() == in[1].shape()) return {sum_of(in[0], in[1])};
     if (node.is("cast") && is_large(in[0].type())) return {converted(in[0], node.outputs[0].dtype)};
-    const bool is_write =
-        node.is("scatter_nd") || node.is("dynamic_update_slice") || is_plain_window(node);
-    if (!is_write || !is_small_write(in[0].type(), in[1].type())) {
-      return builder_.add(*node.op, in, node.attrs);
-    }
-    Exprs inputs = in;
-    if (node.is("slice_update")) {
-      for (const int64_t start : node.attrs.ints("starts")) {
-        inputs.push_back(integer_scalar(builder_, start, DType::Int32));
-      }
-    }
-    const Op& op = node.is("slice_update") ? op_named("dynamic_update_slice") : *node.op;
-    Call call{builder_, op, inputs, node.attrs, node.outputs};
-    return op.decompose(call);
+    const bool is_small = is_write(node) && is_small_write(in[0].type(), in[1].type());
+    return is_small ? Exprs{as_scatter(node, in)} : builder_.add(*node.op, in, node.attrs);
   }
 
   Expr sum_of(Expr a, Expr b) {
@@ -140,12 +146,6 @@ class ScatterForms {
   Expr narrow_form(Expr x) const {
     const auto found = narrow_.find(x.value().key());
     return found == narrow_.end() ? Expr{} : found->second;
-  }
-
-  static bool is_plain_window(const Node& node) {
-    if (!node.is("slice_update")) return false;
-    const Ints& steps = node.attrs.ints("steps");
-    return std::all_of(steps.begin(), steps.end(), [](int64_t step) { return step == 1; });
   }
 
   // Whether x is zeros with a few small writes.
@@ -200,13 +200,16 @@ bool writes_whole_rows(const Node& indices, const Shape& before_broadcast, int64
   return element_count(before_broadcast) == (own_axis < 0 ? 1 : before_broadcast[own_axis]);
 }
 
-bool can_be_put(const Graph& graph, const Node& scatter) {
-  const TensorType &x = scatter.outputs[0], &updates = graph.type(scatter.inputs[2]);
+bool can_be_put(const Graph& graph, const Node& node) {
+  const bool is_scatter = node.is("scatter_along_axis");
+  if (!is_scatter && !is_write(node)) return false;
+  const TensorType &x = node.outputs[0], &updates = graph.type(node.inputs[is_scatter ? 2 : 1]);
   if (!is_small_write(x, updates)) return false;
-  if (scatter.attrs.text("combine") == "set") return true;
+  if (!node.attrs.has("combine") || node.attrs.text("combine") == "set") return true;
   // The updates that meet are found by comparing all pairs of indices.
-  const Node& indices = graph.producer(scatter.inputs[1]);
-  const int64_t axis = scatter.attrs.integer("axis"), count = updates.shape[axis];
+  if (!is_scatter) return std::pow(graph.type(node.inputs[2]).size(), 2) <= double(x.size());
+  const Node& indices = graph.producer(node.inputs[1]);
+  const int64_t axis = node.attrs.integer("axis"), count = updates.shape[axis];
   const Shape given = indices.is("broadcast_to") ? graph.type(indices.inputs[0]).shape : Shape{};
   const int64_t compared = writes_whole_rows(indices, given, axis) ? count : updates.size();
   return count == 1 || compared * compared <= x.size();
@@ -227,8 +230,11 @@ Expr combined_rows(Expr x, Expr line, Expr updates, int64_t axis, const std::str
   return take(scatter(old, slots, updates, axis, combine), first, axis);
 }
 
-Expr as_put(const Node& node, const Exprs& in) {
-  Expr x = in[0], line = in[1], updates = in[2];
+Expr as_put(Expr written, bool saves) {
+  const Expr scatter = written.is("reshape") ? written.input(0) : written;
+  if (!scatter.is("scatter_along_axis")) return written;
+  const Node& node = scatter.node();
+  Expr x = scatter.input(0), line = scatter.input(1), updates = scatter.input(2);
   int64_t axis = node.attrs.integer("axis");
   const int64_t count = updates.extent(axis);
   const Expr given = line.is("broadcast_to") ? line.input(0) : line;
@@ -246,27 +252,155 @@ Expr as_put(const Node& node, const Exprs& in) {
     axis = 0;
   }
   updates = combined_rows(x, line, updates, axis, node.attrs.text("combine"), count > 1);
-  return reshape(apply("put", {x, line, updates}, {{"axis", axis}}), in[0].shape());
+  return reshape(apply("put", {x, line, updates}, {{"axis", axis}, {"saves", saves}}),
+                 written.shape());
 }
 
-// The scatters between a value and a parameter, if only small writes lie between them.
-std::vector<const Node*> writes_between(const Graph& graph, Value parameter, Value value) {
-  std::vector<const Node*> writes;
-  while (value != parameter) {
-    const Node& node = graph.producer(value);
-    std::optional<size_t> input = overwritten_input(node, value.index);
-    if (node.is("scatter_along_axis") && can_be_put(graph, node)) {
-      writes.push_back(&node);
-      input = 0;
+// Follows a value back through small writes, and through loops that carry it if `passes_loops`.
+struct Lineage {
+  Lineage(const Graph& graph, Value value, bool passes_loops) {
+    for (;;) {
+      const Node& node = graph.producer(value);
+      std::optional<size_t> input;
+      if (passes_loops) input = overwritten_input(node, value.index);
+      if (node.is("reshape") || node.is("check")) input = 0;
+      if (can_be_put(graph, node)) {
+        writes.push_back(value);
+        input = 0;
+      }
+      if (node.is("cond")) input = through_cond(node, value);
+      if (!input) break;
+      value = node.inputs[*input];
     }
-    if (node.is("reshape") || node.is("check")) input = 0;
-    if (!input) return {};
-    value = node.inputs[*input];
+    source = value;
   }
-  return writes;
+
+  std::optional<size_t> through_cond(const Node& node, Value output) {
+    std::optional<size_t> operand;
+    bool is_written = false;
+    for (const auto& [name, branch] : regions_of(node)) {
+      const Lineage inner(*branch, branch->results[output.index], false);
+      const Values& given = branch->parameters;
+      const size_t found = std::find(given.begin(), given.end(), inner.source) - given.begin();
+      if (found == given.size() || operand.value_or(found) != found) return {};
+      operand = found;
+      is_written |= !inner.writes.empty();
+    }
+    if (is_written) writes.push_back(output);
+    return 1 + *operand;
+  }
+
+  Value source;
+  Values writes;  // the outputs of the writes, and of the conds that hold some
+};
+
+std::optional<Graph> with_puts(const Graph& graph, const Successions& pairs, bool passes_loops,
+                               bool saves);
+
+// Leaves out the operands that neither branch reads.
+Exprs cond_of(const Exprs& in, const Graph& yes, const Graph& no) {
+  const auto is_read = [&](size_t i) {
+    return uses_of(yes, yes.parameters[i]) + uses_of(no, no.parameters[i]) > 0;
+  };
+  const auto narrowed = [&](const Graph& branch) {
+    Builder builder;
+    Exprs arguments(in.size() - 1);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (is_read(i)) arguments[i] = builder.parameter(in[1 + i].type());
+    }
+    return std::make_shared<Graph>(builder.finish(builder.inline_graph(branch, arguments)));
+  };
+  Exprs inputs = {in[0]};
+  for (size_t i = 1; i < in.size(); ++i) {
+    if (is_read(i - 1)) inputs.push_back(in[i]);
+  }
+  return in[0].builder().add("cond", inputs, {{"then", narrowed(yes)}, {"else", narrowed(no)}});
 }
 
-bool overwrites(const Node& node) { return overwritten_input(node, 0).has_value(); }
+// Takes out of a cond the small writes that lead to these outputs. Its branches give the indices
+// and the updates instead, and the branch that lacks a write gives indices that name no row.
+Exprs with_writes_outside(const Node& cond, const Exprs& in, const std::vector<size_t>& written,
+                          bool saves) {
+  struct Side {
+    Builder builder;
+    Exprs results;
+  } sides[2];
+  struct Write {
+    size_t output, operand;
+    Expr put;
+  };
+  const auto branches = regions_of(cond);
+  std::vector<Write> writes;
+  for (size_t b = 0; b < 2; ++b) {
+    const Graph& given = *branches[b].second;
+    Successions pairs;
+    for (const size_t output : written) {
+      const Value source = Lineage(given, given.results[output], false).source;
+      pairs.emplace_back(output,
+                         std::find(given.parameters.begin(), given.parameters.end(), source) -
+                             given.parameters.begin());
+    }
+    const Graph branch = with_puts(given, pairs, false, false).value_or(given);
+    const Exprs parameters = parameters_like(sides[b].builder, branch);
+    sides[b].results = sides[b].builder.inline_graph(branch, parameters);
+    for (const auto& [output, operand] : pairs) {
+      const size_t first = writes.size();
+      Expr x = sides[b].results[output];
+      for (; x.is("reshape") || x.is("put"); x = x.input(0)) {
+        if (x.is("put")) writes.insert(writes.begin() + first, {output, 1 + operand, x});
+      }
+      if (!x.same_as(parameters[operand])) return in[0].builder().add(*cond.op, in, cond.attrs);
+    }
+  }
+  for (size_t b = 0; b < 2; ++b) {
+    auto& [builder, results] = sides[b];
+    for (const size_t output : written) results[output] = scalar(builder, 0, DType::Int32);
+    for (const Write& write : writes) {
+      const bool is_own = &write.put.builder() == &builder;
+      const Expr line = write.put.input(1), rows = write.put.input(2);
+      results.push_back(is_own ? line : full(builder, line.type(), -1));
+      results.push_back(is_own ? rows : full(builder, rows.type(), 0));
+    }
+  }
+  std::vector<std::pair<Shape, Attrs>> forms;  // the sides' builders end below
+  for (const Write& write : writes) {
+    forms.emplace_back(write.put.shape(), write.put.node().attrs.with({"saves", saves}));
+  }
+  Exprs outputs = cond_of(in, sides[0].builder.finish(sides[0].results),
+                          sides[1].builder.finish(sides[1].results));
+  const size_t count = cond.outputs.size();
+  for (const Write& write : writes) outputs[write.output] = in[write.operand];
+  for (size_t i = 0; i < writes.size(); ++i) {
+    Expr& x = outputs[writes[i].output];
+    x = apply("put",
+              {reshape(x, forms[i].first), outputs[count + 2 * i], outputs[count + 2 * i + 1]},
+              forms[i].second);
+    x = reshape(x, cond.outputs[writes[i].output].shape);
+  }
+  outputs.resize(count);
+  return outputs;
+}
+
+std::optional<Graph> with_puts(const Graph& graph, const Successions& pairs, bool passes_loops,
+                               bool saves) {
+  std::unordered_map<const Node*, std::vector<size_t>> written;  // outputs, by node
+  for (const auto& [result, parameter] : pairs) {
+    if (!is_large(graph.type(graph.results[result]))) continue;
+    const Lineage lineage(graph, graph.results[result], passes_loops);
+    if (lineage.source != graph.parameters[parameter]) continue;
+    for (const Value write : lineage.writes) written[&graph.producer(write)].push_back(write.index);
+  }
+  if (written.empty()) return {};
+  Builder builder;
+  const auto translate = [&](const Node& node, const Exprs& in) -> Exprs {
+    const auto found = written.find(&node);
+    if (found == written.end()) return builder.add(*node.op, in, node.attrs);
+    if (node.is("cond")) return with_writes_outside(node, in, found->second, saves);
+    return {as_put(is_write(node) ? as_scatter(node, in) : builder.add(*node.op, in, node.attrs)[0],
+                   saves)};
+  };
+  return builder.finish(rebuild(builder, graph, parameters_like(builder, graph), translate));
+}
 
 }  // namespace
 
@@ -276,66 +410,22 @@ RegionPtr body_with_puts(const Node& loop) {
   Graph body = *loop.attrs.object<Graph>("body");
   const bool continues_sums = continue_sums(body);
   body = ScatterForms().rewrite(body);
-  std::unordered_set<const Node*> writes;
-  for (size_t i = 0; i < carry_count(loop); ++i) {
-    const auto found =
-        writes_between(body, body.parameters[i], body.results[first_carry(loop) + i]);
-    writes.insert(found.begin(), found.end());
-  }
-  if (writes.empty() && !continues_sums) return nullptr;
-  Builder builder;
-  const auto translate = [&](const Node& node, const Exprs& in) {
-    return writes.contains(&node) ? Exprs{as_put(node, in)} : builder.add(*node.op, in, node.attrs);
-  };
-  return std::make_shared<Graph>(
-      builder.finish(rebuild(builder, body, parameters_like(builder, body), translate)));
+  Successions carries;
+  for (size_t i = 0; i < carry_count(loop); ++i) carries.emplace_back(first_carry(loop) + i, i);
+  std::optional<Graph> rewritten = with_puts(body, carries, true, false);
+  if (!rewritten && !continues_sums) return nullptr;
+  return std::make_shared<Graph>(std::move(rewritten ? *rewritten : body));
+}
+
+// A variable that a loop carries is copied once for the loop, whose writes are too many to keep.
+std::optional<Graph> program_with_puts(const Graph& graph, const Successions& assigned) {
+  return with_puts(graph, assigned, false, true);
 }
 
 std::optional<size_t> overwritten_input(const Node& node, size_t output) {
   if (node.is("put")) return 0;
   if (is_loop(node) && output < carry_count(node)) return first_carry(node) + output;
   return {};
-}
-
-// Nodes are sorted into rounds, at the end of which come those that overwrite something.
-Graph with_reads_first(const Graph& graph) {
-  const size_t count = graph.nodes.size();
-  std::vector<uint32_t> memory(count);  // the node whose memory a reshape shares
-  std::vector<size_t> round(count), last_read(count);
-  for (int pass = 0; pass < 2; ++pass) {
-    const std::vector<size_t> read_until = last_read;
-    for (uint32_t id = 0; id < count; ++id) {
-      const Node& node = graph.nodes[id];
-      memory[id] = node.is("reshape") ? memory[node.inputs[0].node] : id;
-      for (const Value input : node.inputs) {
-        round[id] = std::max(round[id], round[input.node] + overwrites(graph.producer(input)));
-      }
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        const std::optional<size_t> input = overwritten_input(node, i);
-        if (!input || !is_large(node.outputs[i])) continue;
-        round[id] = std::max(round[id], read_until[memory[node.inputs[*input].node]]);
-      }
-      for (const Value input : node.inputs) {
-        last_read[memory[input.node]] = std::max(last_read[memory[input.node]], round[id]);
-      }
-    }
-  }
-  std::vector<uint32_t> order(count), moved(count);
-  std::iota(order.begin(), order.end(), 0);
-  const auto rank = [&](uint32_t id) {
-    return std::pair(2 * round[id] + overwrites(graph.nodes[id]), id);
-  };
-  std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return rank(a) < rank(b); });
-
-  Graph sorted;
-  for (const uint32_t id : order) {
-    Node node = graph.nodes[id];
-    for (Value& input : node.inputs) input.node = moved[input.node];
-    moved[id] = sorted.add_unchecked(std::move(node));
-  }
-  for (const Value v : graph.parameters) sorted.parameters.push_back({moved[v.node], v.index});
-  for (const Value v : graph.results) sorted.results.push_back({moved[v.node], v.index});
-  return sorted;
 }
 
 PutLayout::PutLayout(const Graph& graph) {
@@ -348,6 +438,9 @@ PutLayout::PutLayout(const Graph& graph) {
   length = *axis;
   count = graph.type(node.inputs[1]).size();
   inner = element_count({axis + 1, x.shape.end()}) * (item_bytes / word_bytes);
+  saved_rows = round_up(count * sizeof(int32_t), 16);
+  saves = node.attrs.flag("saves");
+  writes = !saves || count == 1;
 }
 
 }  // namespace mg

@@ -1,5 +1,6 @@
 // Decomposes what a backend declines, and turns checks into one status word.
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/expr.h"
 #include "ops/sorting.h"
@@ -49,6 +50,40 @@ Expr first_fault(Expr earlier, Expr later) {
   return earlier ? where(equal(earlier, 0), later, earlier) : later;
 }
 
+// Leaves variables as they were if the status tells of a fault.
+class Guards {
+ public:
+  // A put writes nothing after a fault that is known by then.
+  Exprs put(const Node& node, Exprs inputs, Expr status) {
+    inputs[1] = where(equal(status, 0), inputs[1], -1);
+    const Expr written = apply("put", inputs, node.attrs);
+    heeded_[written.value().key()] = status;
+    return {written};
+  }
+
+  // After a later fault, it is undone by another.
+  Expr choose(Expr next, Expr old, Expr status) {
+    Exprs puts;
+    Expr x = next;
+    for (; x.is("reshape") || x.is("put"); x = x.input(0)) {
+      if (x.is("put")) puts.push_back(x);
+    }
+    if (!x.same_as(old)) return where(equal(status, 0), next, old);
+    for (const Expr put : puts) {
+      const Expr heeded = heeded_[put.value().key()], line = put.input(1);
+      if (heeded && heeded.same_as(status)) continue;
+      const Attrs& attrs = put.node().attrs;
+      const Expr rows = take(put.input(0), maximum(line, 0), attrs.integer("axis"));
+      next = apply("put", {reshape(next, put.shape()), where(equal(status, 0), -1, line), rows},
+                   attrs);
+    }
+    return reshape(next, old.shape());
+  }
+
+ private:
+  std::unordered_map<uint64_t, Expr> heeded_;  // by put
+};
+
 class Lowerer {
  public:
   Lowerer(const SupportsOp& supports_op, const LowerOptions& options) : options_(options) {
@@ -60,7 +95,7 @@ class Lowerer {
   }
 
   // The graph gains a last result, its status, if it adds to `faults`.
-  Graph lower(const Graph& concrete, const std::vector<std::pair<size_t, size_t>>& guarded) {
+  Graph lower(const Graph& concrete, const Successions& guarded) {
     Graph graph = decomposed(concrete);
     if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_loop))
       graph = with_loops_shaped(graph);
@@ -72,16 +107,20 @@ class Lowerer {
     Builder builder(supports_op_, options_.fold);
     const Exprs parameters = parameters_like(builder, graph);
     Expr status;
+    Guards guards;
     Exprs results = rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& inputs) {
       if (node.is("check")) return lower_check(node, inputs, status);
       if (node.is("cond")) return lower_cond(node, inputs, status);
       if (is_loop(node)) return lower_loop(builder, node, inputs, status);
+      if (node.is("put") && node.attrs.flag("saves") && status && !guarded.empty()) {
+        return guards.put(node, inputs, status);
+      }
       if (node.is("argwhere")) return Exprs{argwhere_of_exact_count(inputs[0], node)};
       return builder.add(*node.op, inputs, node.attrs);
     });
     if (status) {
       for (const auto& [result, parameter] : guarded) {
-        results[result] = where(equal(status, 0), results[result], parameters[parameter]);
+        results[result] = guards.choose(results[result], parameters[parameter], status);
       }
       results.push_back(status);
     }
@@ -186,7 +225,10 @@ class Lowerer {
 
 Lowered lower(const Graph& concrete, const SupportsOp& supports_op, const LowerOptions& options) {
   Lowerer lowerer(supports_op, options);
-  Graph graph = lowerer.lower(concrete, options.guarded);
+  const std::optional<Graph> in_place = program_with_puts(concrete, options.assigned);
+  Graph graph = lowerer.lower(in_place ? *in_place : concrete,
+                              options.guards ? options.assigned : Successions{});
+  if (in_place) graph = with_reads_first(graph);
   return {std::move(graph), std::move(lowerer.faults)};
 }
 

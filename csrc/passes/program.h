@@ -53,8 +53,10 @@ struct LowerOptions {
   bool fold = true;         // off while a folded constant is being evaluated
   bool unrolls = false;     // whether a small loop body holds several turns, as suits a GPU
   bool has_runtime = true;  // off for a package, which gets neither `loop` nor `put`
-  // Pairs of (result, parameter): on a fault that result is the parameter, unchanged.
-  std::vector<std::pair<size_t, size_t>> guarded = {};
+  // Whether, on a fault, each assigned result is its parameter, unchanged. A GPU needs that, since
+  // its next run is encoded before the host has seen the status.
+  bool guards = false;
+  std::vector<std::pair<size_t, size_t>> assigned = {};  // pairs of (result, parameter)
 };
 
 // Raises NotImplementedError, naming the op, if it is declined and has no decomposition.

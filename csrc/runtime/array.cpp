@@ -100,13 +100,10 @@ bool Array::is_bindable() const {
 Span Array::span() const {
   const Reach reach = reach_of(type, strides);
   if (reach.nbytes == 0) return {};
+  if (buffer->is_home) return span_of_object(buffer.get());
   const Memory& memory = *buffer->memory();
+  if (!memory.host && context().device.kind != "cuda") return span_of_object(memory.handle);
   const auto base = reinterpret_cast<uintptr_t>(memory.host ? memory.host : memory.handle);
-  if (!memory.host && context().device.kind != "cuda") {
-    // The handle is an object, not an address: it stands for all its bytes, apart from any other.
-    const uintptr_t key = base | uintptr_t{1} << 63;
-    return {key, key + 1};
-  }
   const uintptr_t begin = base + offset - reach.before;
   return {begin, begin + reach.nbytes};
 }

@@ -17,6 +17,12 @@ struct Span {
   }
 };
 
+// Stands for all the bytes behind an object, apart from any address and any other object.
+inline Span span_of_object(const void* object) {
+  const uintptr_t key = reinterpret_cast<uintptr_t>(object) | uintptr_t{1} << 63;
+  return {key, key + 1};
+}
+
 class Buffer;
 struct Packing;  // runtime/packing.h
 using BufferPtr = std::shared_ptr<Buffer>;
@@ -48,15 +54,17 @@ class Buffer {
   Context& context;
   const size_t nbytes;
   bool is_texture = false;  // then it is copied whole, and only a custom kernel can bind it
+  bool is_home = false;     // of a variable, whose address changes
 
  protected:
   void point_at(std::byte* host);
+
+  Memory* memory_ = nullptr;
 
  private:
   std::shared_ptr<const void> owner_;  // outlives `held_`, which may wrap it
   std::shared_ptr<Memory> held_;
   Memory host_view_;
-  Memory* memory_ = nullptr;
   bool is_pooled_ = false;
   std::atomic<bool> has_producer_ = false;
   TicketPtr producer_;

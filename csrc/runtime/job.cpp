@@ -1,9 +1,9 @@
 #include "runtime/job.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/cancellation.h"
-#include "runtime/host.h"
 #include "runtime/packing.h"
 #include "runtime/transfer.h"
 
@@ -45,7 +45,7 @@ Job Job::move_of(const VariableState& variable, const Array& home) {
 
 Job Job::variables_only() const {
   Job job(*context_, nullptr);
-  job.variables_ = variables_;
+  job.assignments_.variables = assignments_.variables;
   return job;
 }
 
@@ -115,10 +115,9 @@ Binding Job::bind_feed(const Array& feed) {
 }
 
 void Job::add_variable(VariablePtr variable) {
-  Array home = variable->home_on(*context_);
-  inputs_.push_back(home.binding());
-  use(home, Access::Read, When::OnDevice);
-  variables_.push_back({std::move(variable), std::move(home)});
+  HomePtr home = variable->home_on(*context_);
+  uses_.push_back({home, span_of_object(home.get()), Access::Read, When::OnDevice});
+  assignments_.variables.push_back({std::move(variable), std::move(home)});
 }
 
 Array Job::add_result(const TensorType& type) {
@@ -156,8 +155,9 @@ Binding Job::bind_out(const Array& out) {
 }
 
 void Job::add_assignment(size_t variable) {
-  assigned_.push_back(variable);
-  use(variables_[variable].home, Access::Assign, When::OnDevice);
+  assignments_.assigned.push_back(variable);
+  const HomePtr& home = assignments_.variables[variable].home;
+  uses_.push_back({home, span_of_object(home.get()), Access::Assign, When::OnDevice});
 }
 
 void Job::claim_results() {
@@ -176,8 +176,10 @@ void Job::check_sources() const {
 }
 
 void Job::move_variables(std::vector<Job>& jobs) const {
-  for (const auto& [state, home] : variables_) {
-    if (state->current.buffer != home.buffer) jobs.push_back(move_of(*state, home));
+  for (const Assignments::Variable& variable : assignments_.variables) {
+    const VariableState& state = *variable.state;
+    if (state.current.buffer == variable.home) continue;
+    jobs.push_back(move_of(state, {variable.home, 0, state.type}));
   }
 }
 
@@ -206,9 +208,10 @@ void Job::commit(const std::vector<EventValue>& batch_signals) {
     TicketPtr source = use.access == Access::Read ? use.buffer->producer(use.span) : nullptr;
     if (!source || !source->is_committed() || is_released_by(*source, batch_signals)) continue;
     ticket->may_fail |= source->may_fail;
-    // An assignment cannot be undone, so it must not start before its inputs are known to be good.
+    // Undoing an assignment fails the runs after it, so it waits to know that its inputs are good.
     const bool is_elsewhere = source->queue != ticket->queue;
-    if (is_elsewhere || (source->may_fail && !assigned_.empty())) blockers_.push_back(source);
+    if (is_elsewhere || (source->may_fail && !assignments_.assigned.empty()))
+      blockers_.push_back(source);
     sources_.push_back(std::move(source));
   }
   if (is_encoded_) {
@@ -284,7 +287,7 @@ void Job::encode(Encoder& encoder) {
       if (native && signals_natively) encoder.signal(*native, value);
     }
   } catch (const std::exception&) {
-    fail_with(current_error());
+    error_ = current_error();
   }
 }
 
@@ -296,10 +299,18 @@ void Job::Repacking::encode(Execution& execution) const {
 void Job::encode_plan(Execution& execution) {
   clock_.emplace();
   if (profile) execution.times = &profile->steps;
-  const size_t first_assigned = outputs_.size();
-  for (const size_t variable : assigned_) {
-    outputs_.push_back(execution.lease(variables_[variable].state->type.nbytes()));
+  try {
+    assignments_.begin(execution, *plan_, *ticket, inputs_, outputs_);
+    encode_steps(execution);
+    if (!profile) return assignments_.take_effect(execution);
+  } catch (const std::exception&) {
+    assignments_.undo(execution);
+    throw;
   }
+  assignments_.undo(execution);
+}
+
+void Job::encode_steps(Execution& execution) {
   if (!plan_->faults.empty()) outputs_.push_back(status_ = execution.lease(sizeof(int32_t)));
   for (const Repacking& unpacking : unpackings_) unpacking.encode(execution);
   plan_->region.encode(execution, inputs_, outputs_);
@@ -310,11 +321,14 @@ void Job::encode_plan(Execution& execution) {
     if (from.memory) execution.encoder.copy(to.binding(), from, to.type.nbytes());
   };
   for (const auto& [to, from] : on_device_) copy(to, from.binding());
-  std::optional<ForkGuard> guard;
-  if (context_->is_cpu && !assigned_.empty()) guard.emplace();
-  for (size_t i = 0; i < assigned_.size() && !profile; ++i) {
-    copy(variables_[assigned_[i]].home, outputs_[first_assigned + i]);
-  }
+  if (context_->is_cpu) check_status();
+}
+
+void Job::check_status() {
+  if (!status_.memory) return;
+  int32_t status = 0;
+  context_->device.download(&status, std::exchange(status_, {}), sizeof status);
+  plan_->check_status(status);
 }
 
 void Job::note_submitted() const {
@@ -327,17 +341,17 @@ void Job::note_submitted() const {
 
 void Job::fail_with(const Error& error) {
   if (!error_) error_ = error;
+  if (!unforeseen_) unforeseen_ = error;
 }
 
 void Job::copy_out() {
-  raise_failed_source();
+  for (const TicketPtr& source : sources_) {
+    if (!error_ && source->failure()) fail_with(*source->failure());
+  }
+  if (const std::optional<Error> error = assignments_.settle(unforeseen_)) fail_with(*error);
   if (error_ || !plan_) return;
   plan_->note_run_time(clock_->seconds());
-  if (status_.memory) {
-    int32_t status = 0;
-    context_->device.download(&status, status_, sizeof status);
-    plan_->check_status(status);
-  }
+  check_status();
   for (const auto& [to, from] : after_) transfer(to, from);
 }
 
@@ -349,8 +363,9 @@ std::optional<Error> Job::finish() {
   }
   // Whoever sees the ticket done finds this memory back in the pool.
   uses_.clear();
-  leases_.clear();
-  variables_.clear();
+  assignments_ = {};
+  // In reverse, so that the next run gets each for the same use. CUDA replays by addresses.
+  while (!leases_.empty()) leases_.pop_back();
   for (auto* transfers : {&before_, &on_device_, &after_}) transfers->clear();
   unpackings_.clear();
   packings_.clear();

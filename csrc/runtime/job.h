@@ -1,10 +1,9 @@
 // One run with all that it touches, from its recording to its end.
 #pragma once
 
+#include "runtime/assignments.h"
 #include "runtime/event.h"
 #include "runtime/hazards.h"
-#include "runtime/plan.h"
-#include "runtime/variable.h"
 
 namespace mg {
 
@@ -62,7 +61,7 @@ class Job {
   // After the device is done: copies staged results out, drops all memory, and returns the error.
   std::optional<Error> finish();
 
-  bool uses_variables() const { return !variables_.empty(); }
+  bool uses_variables() const { return !assignments_.variables.empty(); }
   bool is_encoded() const { return is_encoded_; }
   bool is_host_driven() const { return plan_ && plan_->region.is_host_driven; }
   bool must_wait() const { return plan_ && plan_->region.must_wait; }
@@ -97,10 +96,6 @@ class Job {
 
     void encode(Execution& execution) const;
   };
-  struct VariableUse {
-    VariablePtr state;
-    Array home;
-  };
 
   void use(const Array& array, Access access, When when);
   std::optional<Binding> bind_in_place(const Array& array);
@@ -112,6 +107,8 @@ class Job {
   bool overlaps_bound(Span span) const;
   bool can_wait_natively(const EventValue& wait) const;
   void encode_plan(Execution& execution);
+  void encode_steps(Execution& execution);
+  void check_status();
   void raise_failed_source() const;
   void copy_out();
 
@@ -121,8 +118,7 @@ class Job {
   std::vector<Use> uses_;
   std::vector<Transfer> before_, on_device_, after_;
   std::vector<Repacking> unpackings_, packings_;
-  std::vector<VariableUse> variables_;
-  std::vector<size_t> assigned_;
+  Assignments assignments_;
   std::vector<BufferPtr> leases_;
   Binding status_;
   Tickets sources_;  // the runs that make what it reads
@@ -131,6 +127,7 @@ class Job {
   bool is_encoded_ = false;
   std::optional<Stopwatch> clock_;
   std::optional<Error> error_;
+  std::optional<Error> unforeseen_;  // a failure after encoding, which the status word cannot tell
 };
 
 }  // namespace mg

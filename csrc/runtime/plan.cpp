@@ -34,6 +34,9 @@ std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const Low
       new Plan{types_of(concrete, concrete.parameters), types_of(concrete, concrete.results),
                std::move(lowered.faults), Region(context, lowered.graph, options)});
   plan->region.resident_bytes += constant_bytes(lowered.graph, first_constant);
+  for (const auto& [result, parameter] : lowering.assigned) {
+    plan->is_in_place.push_back(plan->region.can_overwrite_variable(parameter, result));
+  }
   return plan;
 }
 
@@ -54,10 +57,11 @@ void Plan::note_run_time(double seconds) const {
 PlanPtr make_plan(Context& context, const Program& program, const std::vector<Argument>& arguments,
                   const Options& options) {
   const Stopwatch clock;
-  LowerOptions lowering{.check_nan = options.check_nan, .unrolls = !context.is_cpu};
+  LowerOptions lowering{
+      .check_nan = options.check_nan, .unrolls = !context.is_cpu, .guards = !context.is_cpu};
   for (size_t i = 0; i < program.assigned.size(); ++i) {
-    lowering.guarded.emplace_back(program.target_count + i,
-                                  program.feed_count + program.assigned[i]);
+    lowering.assigned.emplace_back(program.target_count + i,
+                                   program.feed_count + program.assigned[i]);
   }
   const uint64_t first_constant = Constant::next_id();
   const Graph concrete = specialise(program.graph, arguments);

@@ -17,6 +17,8 @@ struct Plan {
   // If there are any, the region has one more result, the status word (see Lowered).
   std::vector<Fault> faults;
   Region region;
+  // Per assigned value: whether it is written straight into its variable.
+  std::vector<bool> is_in_place = {};
   double compile_seconds = 0;
   // Whether a run is expected to end so soon that nobody would want to interrupt it.
   mutable std::atomic<bool> is_brief = false;

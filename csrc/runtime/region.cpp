@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/cancellation.h"
+#include "runtime/assignments.h"
 
 namespace mg {
 namespace {
@@ -23,18 +24,17 @@ void profile(Execution& execution, Step& step, Bindings inputs, Bindings outputs
   }
 }
 
-void run_step(Execution& execution, Step& step, Bindings inputs, Bindings outputs) {
-  if (execution.times) return profile(execution, step, inputs, outputs);
-  step.encode(execution.encoder, inputs, outputs);
-}
-
 void run_stage(Execution& execution, const Stage& stage, Bindings inputs, Bindings outputs) {
   switch (stage.kind) {
-    case Stage::Kind::Step: return run_step(execution, *stage.step, inputs, outputs);
+    case Stage::Kind::Step: return execution.run(*stage.step, inputs, outputs);
     case Stage::Kind::Copy: return execution.copy(outputs[0], inputs[0], stage.output_bytes[0]);
     case Stage::Kind::Put:
       execution.copy(outputs[0], inputs[0], stage.output_bytes[0]);
-      return run_step(execution, *stage.step, inputs.subspan(1), outputs);
+      if (stage.saving && execution.assignments &&
+          execution.assignments->put(execution, stage, inputs.subspan(1), outputs[0])) {
+        return;
+      }
+      return execution.run(*stage.step, inputs.subspan(1), outputs);
     case Stage::Kind::Cond:
       return stage.regions[execution.read_predicate(inputs[0]) ? 0 : 1].encode(
           execution, inputs.subspan(1), outputs);
@@ -51,6 +51,11 @@ bool takes_over(const Stage& stage, size_t output, size_t slot) {
 }
 
 }  // namespace
+
+void Execution::run(Step& step, Bindings inputs, Bindings outputs) {
+  if (times) return profile(*this, step, inputs, outputs);
+  step.encode(encoder, inputs, outputs);
+}
 
 Binding Execution::lease(size_t nbytes) {
   if (nbytes == 0) return {};
@@ -99,6 +104,17 @@ bool Region::can_overwrite(size_t parameter, size_t result) const {
     is_written |= writes;
   }
   return true;
+}
+
+bool Region::can_overwrite_variable(size_t parameter, size_t result) const {
+  const size_t slot = parameter_count_ + result;
+  for (const Stage& stage : stages_) {
+    if (std::find(stage.outputs.begin(), stage.outputs.end(), slot) == stage.outputs.end())
+      continue;
+    const bool keeps_value = stage.saving || stage.kind == Stage::Kind::Copy;
+    if (!keeps_value || (stage.inputs[0] != parameter && stage.inputs[0] != slot)) return false;
+  }
+  return can_overwrite(parameter, result);
 }
 
 void Region::encode(Execution& execution, Bindings parameters, Bindings results) const {

@@ -18,6 +18,8 @@ class KernelDefinition : public Payload {
                                         const CompileOptions& options) const = 0;
 };
 
+class Assignments;
+
 // What one run lends to the regions that it encodes.
 struct Execution {
   Context& context;
@@ -27,7 +29,9 @@ struct Execution {
   bool may_commit = true;                  // false in a native command buffer of the caller's
   int loop_depth = 0;
   std::vector<std::pair<size_t, Binding>> spare = {};  // leases that were given back, with sizes
+  Assignments* assignments = nullptr;                  // set if some are written in place
 
+  void run(Step& step, Bindings inputs, Bindings outputs);
   Binding lease(size_t nbytes);
   // Does nothing if the two are the same.
   void copy(Binding to, Binding from, size_t nbytes);
@@ -62,8 +66,16 @@ struct Stage {
   std::vector<uint32_t> outputs;
   std::vector<size_t> output_bytes;
   std::unique_ptr<Graph> graph;  // what `step` was made from, which keeps its constants alive
-  std::unique_ptr<Step> step;
+  std::shared_ptr<Step> step;
   std::vector<Region> regions;  // then and else, or a loop's body
+
+  // For a put that may write to a variable. See PutLayout.
+  struct Saving {
+    std::shared_ptr<Step> step;
+    bool also_writes;
+    size_t rows_offset, nbytes;
+  };
+  std::optional<Saving> saving;
 
   // For loops.
   size_t first_carry = 0;            // among the inputs
@@ -88,6 +100,8 @@ class Region {
 
   // Whether a result may be bound to the same memory as a parameter.
   bool can_overwrite(size_t parameter, size_t result) const;
+  // Whether it may, and all that is then written there can be undone.
+  bool can_overwrite_variable(size_t parameter, size_t result) const;
 
   bool is_host_driven = false;  // encode() commits and waits
   bool must_wait = false;       // and it cannot do without

@@ -236,7 +236,7 @@ class Region::Splitter {
       add_body(stage, node);
     } else if (node.is("put")) {
       stage.kind = Stage::Kind::Put;
-      stage.step = put_step(node);
+      add_put(stage, node);
     } else {
       stage.step = kernel_step(node);
     }
@@ -271,11 +271,25 @@ class Region::Splitter {
     region_.must_wait |= length * turn_cost > kMostUncommittedCost;
   }
 
-  std::unique_ptr<Step> put_step(Node node) const {
+  void add_put(Stage& stage, const Node& node) {
     Graph alone;
-    for (Value& input : node.inputs) input = alone.add_parameter(graph_.type(input));
-    alone.results = {{alone.add_unchecked(std::move(node))}};
-    return context_.device.compile(alone, options_);
+    Node put = node;
+    for (Value& input : put.inputs) input = alone.add_parameter(graph_.type(input));
+    alone.results = {{alone.add_unchecked(std::move(put))}};
+    const auto step_that = [&](bool saves) {
+      alone.nodes.back().attrs.set({"saves", saves});
+      const PutLayout at(alone);
+      std::shared_ptr<Step>& step =
+          puts_[{at.word_bytes, at.outer, at.length, at.count, at.inner, saves}];
+      if (!step) step = context_.device.compile(alone, options_);
+      return step;
+    };
+    stage.step = step_that(false);
+    if (!node.attrs.flag("saves")) return;
+    const std::shared_ptr<Step> saving = step_that(true);
+    const PutLayout at(alone);
+    stage.saving = {saving, at.writes, size_t(at.saved_rows),
+                    size_t(at.saved_rows + at.words() * at.word_bytes)};
   }
 
   std::unique_ptr<Step> kernel_step(const Node& node) {
@@ -306,6 +320,7 @@ class Region::Splitter {
   std::unordered_map<uint64_t, uint32_t> slots_;
   std::vector<std::vector<std::pair<size_t, uint32_t>>> expiring_;  // per group: bytes and slot
   std::multimap<size_t, uint32_t> spare_slots_;
+  std::map<Ints, std::shared_ptr<Step>> puts_;  // by layout, which a model's layers share
 };
 
 Region::Region(Context& context, const Graph& graph, const CompileOptions& options)

@@ -1,26 +1,37 @@
 #include "runtime/variable.h"
 
+#include <utility>
+
 #include "runtime/host.h"
 
 namespace mg {
 
-VariableState::VariableState(const Array& value) : type(value.type) {
-  check_limits("variable", type);
-  current = Array::allocate(cpu_context(), type);
-  copy_array(current, value);
-  homes_[&cpu_context()] = current.buffer;
+Home::Home(Context& context, size_t nbytes) : Buffer(context, nbytes) {
+  is_home = true;
+  exchange(Buffer::allocate(context, nbytes));
 }
 
-Array VariableState::home_on(Context& context) const {
-  BufferPtr fresh;
+BufferPtr Home::exchange(BufferPtr next) {
+  memory_ = next->memory();
+  return std::exchange(storage_, std::move(next));
+}
+
+VariableState::VariableState(const Array& value) : type(value.type) {
+  check_limits("variable", type);
+  current = {home_on(cpu_context()), 0, type};
+  copy_array(current, value);
+}
+
+HomePtr VariableState::home_on(Context& context) const {
+  HomePtr fresh;
   while (true) {
     Lock lock = lock_runtime();
-    std::weak_ptr<Buffer>& home = homes_[&context];
-    BufferPtr buffer = home.lock();
-    if (!buffer) home = buffer = fresh;
+    std::weak_ptr<Home>& known = homes_[&context];
+    HomePtr home = known.lock();
+    if (!home) known = home = fresh;
     lock.unlock();
-    if (buffer) return {std::move(buffer), 0, type};
-    fresh = Buffer::allocate(context, type.nbytes());
+    if (home) return home;
+    fresh = std::make_shared<Home>(context, type.nbytes());
   }
 }
 
