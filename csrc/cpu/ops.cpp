@@ -150,6 +150,8 @@ constexpr CpuOp kOps[] = {
     kernel("max_pool_grad", has_four_float_axes, prepare_max_pool_grad),
     kernel("avg_pool", has_four_float_axes, prepare_avg_pool),
     kernel("attention", supports_attention, prepare_attention, attention_reads_strided),
+    kernel("attention_grad", supports_attention_grad, prepare_attention_grad,
+           attention_reads_strided),
 
     kernel("solve", any_type, prepare_solve),
     kernel("inverse", any_type, prepare_solve),

@@ -97,7 +97,7 @@ AttentionForm::AttentionForm(std::string_view op, const Attrs& attrs, const Expr
     : AttentionForm({.op = &op_named(op), .attrs = attrs}, types_of_operands(inputs)) {}
 
 double excluding_mask(DType dtype) {
-  return dtype == DType::Float16 ? -65504 : dtype == DType::Float64 ? -1e300 : -0x1p100;
+  return dtype == DType::Float16 ? -65504 : dtype == DType::Float64 ? -0x1p1023 : -0x1p127;
 }
 
 AttentionOperands::AttentionOperands(std::string_view op, const Exprs& inputs, const Attrs& given)

@@ -107,8 +107,8 @@ Supports supports_conv, supports_weight_grad;
 
 Prepare prepare_max_pool, prepare_max_pool_grad, prepare_avg_pool;
 
-Prepare prepare_attention;
-Supports supports_attention;
+Prepare prepare_attention, prepare_attention_grad;
+Supports supports_attention, supports_attention_grad;
 ReadsStrided attention_reads_strided;
 
 }  // namespace mg::cpu
