@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cpu/dense/attention_routines.h"
 #include "cpu/dense/products_quantized.h"
 #include "cpu/kernels/activations_softmax.h"
 #include "cpu/kernels/fft.h"
@@ -244,6 +245,44 @@ void check_softmax(int64_t length) {
   expect(worst <= 6, "softmax", worst);
 }
 
+// Four queries weigh the same masked keys, once as rows and once as columns.
+template <class T>
+void check_attention(int64_t keys) {
+  constexpr int64_t kQueries = 4, kDepth = 8, kStride = 80;
+  const AttentionRoutines<T>& routines = attention_table<T>();
+  std::vector<T> q(kQueries * kDepth), columns(q.size()), k(keys * kDepth), mask(keys + kQueries);
+  for (auto* all : {&q, &k, &mask}) {
+    for (size_t i = 0; i < all->size(); ++i) (*all)[i] = (i % 7 - 3.0) / 4;
+  }
+  const T* mask_rows[] = {&mask[0], &mask[1], &mask[2], &mask[3]};
+  const int64_t counts[] = {1, (keys + 1) / 2, keys, keys};
+  const Masking<T> masking{mask_rows, false, NAN, counts, 1};
+  std::vector<T> across(kQueries * kStride), down(across), peaks(8, -INFINITY), totals(8), spare(4);
+  const Block<T> by_rows{across.data(), kQueries, keys, kStride};
+  routines.score_rows({q.data(), kDepth, 1}, {k.data(), kDepth, 1}, kDepth, by_rows);
+  routines.weigh_rows(by_rows, masking, 0, {&peaks[0], &totals[0], spare.data()});
+  const Block<T> by_columns{down.data(), keys, kQueries, kQueries};
+  routines.transpose(q.data(), kDepth, {columns.data(), kDepth, kQueries, kQueries});
+  routines.multiply({{k.data(), kDepth, 1}, columns.data(), kQueries, kDepth, by_columns});
+  routines.mask_columns(by_columns, masking, 0);
+  routines.weigh_columns(by_columns, {&peaks[4], &totals[4], spare.data()});
+  double worst = 0;
+  for (int64_t i = 0; i < kQueries; ++i) {
+    std::vector<double> weights(keys);
+    double total = 0;
+    for (int64_t j = 0; j < counts[i]; ++j) {
+      double score = mask_rows[i][j];
+      for (int64_t d = 0; d < kDepth; ++d) score += q[i * kDepth + d] * k[j * kDepth + d];
+      total += weights[j] = std::exp(score);
+    }
+    for (int64_t j = 0; j < keys; ++j) {
+      worst += std::abs(across[i * kStride + j] / totals[i] - weights[j] / total);
+      worst += std::abs(down[j * kQueries + i] / totals[4 + i] - weights[j] / total);
+    }
+  }
+  expect(worst <= 32 * std::numeric_limits<T>::epsilon(), "attention", worst);
+}
+
 std::vector<uint32_t> scrambled(int64_t count) {
   std::vector<uint32_t> words(count);
   for (int64_t i = 0; i < count; ++i) words[i] = (i + count) * 2654435761u;
@@ -298,6 +337,7 @@ void check_type() {
   for (int64_t rows : kSizes) {
     check_fft<T>(rows);
     check_softmax<T, Wide>(rows);
+    check_attention<T>(rows);
     for (int64_t columns : kSizes) check_scans<T>(rows, columns);
     for (int64_t columns : kSizes)
       check_transpose<T>(rows, columns), check_reductions<T>(rows, columns);

@@ -1,7 +1,7 @@
 // The register tile of matrix products, and the loops around it.
 #include "cpu/dense/routines.h"
 #include "cpu/simd/lanes.h"
-#include "cpu/simd/softmax.h"
+#include "cpu/simd/math.h"
 #include "cpu/simd/transpose.h"
 #include "cpu/sums.h"
 #include "graph/rounding.h"
@@ -329,16 +329,6 @@ void sum_columns(const Matrix<T>& matrix, int64_t rows, int64_t depth, const T* 
                [&](Lanes<T> lanes) { lanes.write(result, totals[lanes.start / kLanesOf<T>]); });
 }
 
-template <class T>
-void softmax(T* scores, int64_t count, T scale, const T* mask) {
-  for_lanes<T>(count, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
-    const Vec<T> x = lanes.read(scores) * scale;
-    lanes.write(scores, mask ? x + lanes.read(mask) : x);
-  });
-  const T total = write_weights(scores, scores, count, row_peak(scores, count), scores);
-  scale_row(scores, count, 1 / total);
-}
-
 }  // namespace
 
 template <class T>
@@ -377,9 +367,8 @@ template void multiply_plainly(const PlainProduct<double>&);
 
 template <class T>
 const MatrixRoutines<T>& matrix_table() {
-  static constexpr MatrixRoutines<T> table{kPanelWidth<T>, kStripDepth, multiply_strip,
-                                           finish_block,   copy,        dot_rows,
-                                           sum_columns,    softmax};
+  static constexpr MatrixRoutines<T> table{
+      kPanelWidth<T>, kStripDepth, multiply_strip, finish_block, copy, dot_rows, sum_columns};
   return table;
 }
 template const MatrixRoutines<float>& matrix_table();

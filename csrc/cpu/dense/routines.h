@@ -85,8 +85,6 @@ struct MatrixRoutines {
                    T* result);
   void (*sum_columns)(const Matrix<T>& matrix, int64_t rows, int64_t depth, const T* vector,
                       int64_t stride, T* result);
-  // scores = softmax(scale * scores + mask); `mask` may be null.
-  void (*softmax)(T* scores, int64_t count, T scale, const T* mask);
 };
 
 // The pixels of a pooling window that lie inside the image.
