@@ -66,6 +66,15 @@ mpsgraph_batch(_core csrc/bindings/arrays.cpp csrc/bindings/direct_call.cpp csrc
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
+# The interpreter must be quick, and round as NumPy does. nanobind's modules are built for size.
+file(GLOB interpreter_sources CONFIGURE_DEPENDS csrc/bindings/interpreter/*.cpp)
+add_library(mpsgraph_interpreter OBJECT ${interpreter_sources})
+target_link_libraries(mpsgraph_interpreter PRIVATE mpsgraph_settings nanobind-static)
+target_compile_options(mpsgraph_interpreter PRIVATE -O2 -fno-strict-aliasing -ffp-contract=off)
+target_compile_definitions(mpsgraph_interpreter PRIVATE
+  $<TARGET_PROPERTY:mpsgraph_cpu,COMPILE_DEFINITIONS>)
+mpsgraph_batch(mpsgraph_interpreter ${interpreter_sources})
+target_link_libraries(_core PRIVATE mpsgraph_interpreter)
 install(TARGETS _core LIBRARY DESTINATION mpsgraph)
 
 # Makes the target mpsgraph_<name> of the current folder's sources that match the patterns.

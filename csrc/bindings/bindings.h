@@ -29,6 +29,7 @@ void bind_packing(nb::module_& module);
 void bind_staging(nb::module_& module);
 void bind_shortcuts(nb::module_& module);
 void bind_export(nb::module_& module);
+void bind_interpreter(nb::module_& module);
 // Also registers the backends.
 void bind_runtime(nb::module_& module);
 

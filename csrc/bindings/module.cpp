@@ -10,4 +10,5 @@ NB_MODULE(_core, module) {
   mg::bind_staging(module);
   mg::bind_shortcuts(module);
   mg::bind_export(module);
+  mg::bind_interpreter(module);
 }

@@ -317,3 +317,21 @@ def write_packages(
 ) -> tuple[
     list[tuple[list[int], list[tuple[str, list[int]]], list[str]]], list[tuple[int, bytes]]
 ]: ...
+
+class Routine:
+    """A function's code, as the interpreter runs it."""
+
+    def __init__(self, body: object, parameters: tuple[Any, ...], slots: int) -> None: ...
+
+def interpret(
+    function: object,
+    arguments: tuple[Any, ...],
+    keywords: tuple[Any, ...],
+    routine_of: object,
+    pause: object,
+) -> tuple[Any, int, int]:
+    """
+    The function's result, and how many steps the interpreter and Python took.
+    """
+
+MOST_INTERPRETED_ARGUMENTS: int = 23

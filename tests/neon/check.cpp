@@ -14,6 +14,7 @@
 #include "cpu/kernels/fft.h"
 #include "cpu/kernels/scans.h"
 #include "cpu/loops/routines.h"
+#include "cpu/strided.h"
 
 using namespace mg::cpu;
 using namespace mg::cpu::MG_ISA;
@@ -328,6 +329,26 @@ void check_bytes(int64_t rows) {
   expect(found == wanted, "product of bytes", rows);
 }
 
+template <class T>
+void check_strided(int64_t count, int64_t step) {
+  std::vector<T> x(2 * count), found(count + 1, 7);
+  for (int64_t i = 0; i < 2 * count; ++i) x[i] = i % 5;
+  const auto at = [](T* data, int64_t by) {
+    return Strided{reinterpret_cast<std::byte*>(data), 0, by * int64_t{sizeof(T)}};
+  };
+  const Strided arrays[] = {at(found.data(), 1), at(x.data(), 1), at(x.data() + 1, step)};
+  const StridedRoutines routines = strided_routines<T>();
+  routines.ops[int(StridedOp::Subtract)](arrays, 1, count);
+  T sum = 0, dot = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    expect(found[i] == x[i] - x[1 + i * step], "strided difference", count);
+    sum += x[i] * x[1 + i * step];
+  }
+  routines.dot(arrays[1].data, sizeof(T), arrays[2].data, arrays[2].column_step, count,
+               reinterpret_cast<std::byte*>(&dot));
+  expect(dot == sum && found[count] == 7, "strided dot", count);
+}
+
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
 
 // `Wide` is the type of the references.
@@ -336,6 +357,7 @@ void check_type() {
   check_functions<T, Wide>();
   for (int64_t rows : kSizes) {
     check_fft<T>(rows);
+    for (int64_t step : {0, 1, 2}) check_strided<T>(rows, step);
     check_softmax<T, Wide>(rows);
     check_attention<T>(rows);
     for (int64_t columns : kSizes) check_scans<T>(rows, columns);

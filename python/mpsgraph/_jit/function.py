@@ -129,6 +129,9 @@ class Jitted(Wrapper):
                 self._hits += 1
                 self._last_traced = None, 0
                 return self._replay(call, plan, replay, None)
+            if plan.way is Way.HOST and plan.interpreter and plan.interpreter.has_paid:
+                self._hits += 1
+                return self._in_numpy(call, plan)
         return self._call(call, True)[0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -159,7 +162,7 @@ class Jitted(Wrapper):
         if way is Way.SEALED:
             result, way = self._sealed(call, plan, tracer, has_effects), plan.way
         if result is _NOT_RUN and way is Way.HOST and tracer.can_use_numpy:
-            result = self._in_numpy(call) if has_effects else None
+            result = self._in_numpy(call, plan) if has_effects else None
         elif result is _NOT_RUN:
             try:
                 result = tracer.live(has_effects, way is Way.HOST)
@@ -167,7 +170,7 @@ class Jitted(Wrapper):
             except Leave as leave:
                 plan.leave(way := leave.way, leave.why, leave.is_quiet)
             if result is _NOT_RUN:
-                result = self._in_numpy(call) if has_effects else None
+                result = self._in_numpy(call, plan) if has_effects else None
         if plan.replay is None and way is not Way.HOST:
             self._compiles += COUNTS.compiles - counts[0]
             plan.programs = COUNTS.runs - counts[1]
@@ -244,8 +247,15 @@ class Jitted(Wrapper):
         self._how.warner.warn(repr(self), Doubt(what, "test for it first", self._how.place))
         return result
 
-    def _in_numpy(self, call: Call) -> Any:
-        result = self.__wrapped__(*call.args, **call.kwargs)
+    def _in_numpy(self, call: Call, plan: Plan | None = None) -> Any:
+        """With a plan, its interpreter may take the small steps."""
+        function, interpreter = self.__wrapped__, plan and plan.interpreter
+        if interpreter and interpreter.suits(
+            function, call, lambda: Tracer(self._how, call, False).reach(is_brief=False)
+        ):
+            result = interpreter.run(function, call)
+        else:
+            result = function(*call.args, **call.kwargs)
         if self._how.precision is NUMPY:
             return result
         with in_precision(self._how.precision):

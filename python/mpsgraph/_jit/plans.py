@@ -14,6 +14,7 @@ from .._runtime.device import Device
 from .arguments import Call
 from .capture.known import package_of
 from .capture.reach import RAISING, Doubt, Place
+from .interpreting import Interpreter
 from .replay import Replay
 from .supervisor import Leave, Way
 from .tracing import Tracer
@@ -45,6 +46,7 @@ class Plan:
         self.device, self.way, self.why, self.on_host = device, way, why, why
         self.replay: Replay | None = None
         self.race: Race | None = None
+        self.interpreter = Interpreter() if way is Way.SEALED else None
         self.is_new = self.can_use_numpy = self.may_guess = True
         self.programs = self._calls = 0
         self._events: Counter[tuple[bool, Doubt]] = Counter()
@@ -102,7 +104,7 @@ class Plan:
         ):
             self.race = None
         if len(race.times) == RACED_CALLS and numpys < WINNING_SHARE * ours:
-            what = f"NumPy took {numpys * 1e3:.1f} ms, and the device {ours * 1e3:.1f} ms"
+            what = f"the host took {numpys * 1e3:.1f} ms, and the device {ours * 1e3:.1f} ms"
             self.leave(Way.HOST, Doubt(what, "pass whole=True to keep it there", place), True)
 
     def text(self, name: str) -> str:
@@ -110,7 +112,9 @@ class Plan:
         if self.replay is not None:
             return f"{name} runs as one program on {self.device}, replayed without its Python."
         if self.way is Way.HOST:
-            lines = [f"{name} runs on the host, in NumPy."]
+            is_interpreted = self.interpreter is not None and self.interpreter.has_paid
+            how = "interpreted without Python" if is_interpreted else "in NumPy"
+            lines = [f"{name} runs on the host, {how}."]
         else:
             count = f"{self.programs} program{'s' * (self.programs != 1)}"
             lines = [f"{name} runs its Python at every call, with {count} on {self.device}."]
