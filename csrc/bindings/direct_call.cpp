@@ -79,7 +79,7 @@ nb::object execute_into_new(BoundExecutable& executable, Bindings inputs) {
 
 void offer_direct_plan(BoundExecutable& executable, const PlanPtr& plan) {
   const Region& region = plan->region;
-  if (executable.context.is_cpu && executable.program->variables.empty() &&
+  if (executable.context.is_cpu && executable.program->variables.empty() && !plan->bounds &&
       !executable.has_size_parameters() && !region.is_host_driven && !region.has_kernels &&
       region.value_bytes <= kMaxValueBytes && plan->parameters.size() <= kMaxFeeds &&
       plan->results.size() <= kMaxResults) {

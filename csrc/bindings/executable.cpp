@@ -35,15 +35,15 @@ class Invocation {
       : executable_(*self.p) {
     read_feeds(self.h, items_of(feeds));
     if (!outs.is_none()) read_outs(self.h, outs);
-    plan = executable_.cached_plan(feeds_);
-    if (!plan) compile(self.h, timeout);
+    choice_.plan = executable_.cached_plan(feeds_);
+    if (!choice_.plan) compile(self.h, timeout);
   }
 
   // This needs no GIL.
   Job make_job(std::shared_ptr<Profile> profile = nullptr) {
-    Job job(executable_.context, plan);
+    Job job(executable_.context, plan());
     job.profile = std::move(profile);
-    results_ = executable_.bind(job, *plan, feeds_, outs_);
+    results_ = executable_.bind(job, choice_, feeds_, outs_);
     return job;
   }
 
@@ -58,7 +58,7 @@ class Invocation {
     return list;
   }
 
-  PlanPtr plan;
+  const PlanPtr& plan() const { return choice_.plan; }
 
  private:
   void read_feeds(nb::handle self, std::span<PyObject* const> feeds) {
@@ -84,12 +84,13 @@ class Invocation {
   void compile(nb::handle self, double timeout) {
     {
       const WithoutGil released;
-      plan = executable_.plan_for(feeds_, timeout);
+      choice_ = executable_.plan_for(feeds_, timeout);
     }
     if (executable_.take_recompile_warning()) self.attr("_warn_of_recompiling")();
   }
 
   BoundExecutable& executable_;
+  Choice choice_;
   Arrays feeds_, results_;
   std::vector<std::optional<Array>> outs_;
 };
@@ -112,7 +113,7 @@ nb::object run(Self self, Feeds feeds, nb::handle outs, const QueueHandle* given
   }
   const Stopwatch clock;
   Invocation invocation(self, feeds, outs, timeout);
-  offer_direct_plan(*self.p, invocation.plan);
+  offer_direct_plan(*self.p, invocation.plan());
   {
     const WithoutGil released;
     queue.run(invocation.make_job(), clock.left_of(timeout));
@@ -135,7 +136,7 @@ std::tuple<nb::object, TicketHandle, bool> start(Self self, Feeds feeds, nb::han
     ticket = job.ticket;
     queue.submit(batch);
   }
-  return {invocation.take_results(), {ticket}, invocation.plan->region.is_host_driven};
+  return {invocation.take_results(), {ticket}, invocation.plan()->region.is_host_driven};
 }
 
 nb::object record(Self self, CommandBuffer& buffer, Feeds feeds, nb::handle outs) {
@@ -160,7 +161,7 @@ std::tuple<double, size_t, StepTimes> profile(Self self, Feeds feeds) {
   }
   StepTimes steps;
   for (const StepTime& step : found->steps) steps.emplace_back(step.label, step.seconds);
-  return {invocation.plan->compile_seconds, found->bytes_copied, std::move(steps)};
+  return {invocation.plan()->compile_seconds, found->bytes_copied, std::move(steps)};
 }
 
 // Hands the exception to nanobind, which knows each one's Python type.

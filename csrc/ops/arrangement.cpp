@@ -1,5 +1,6 @@
 // Padding, tiling, flipping and the band of a matrix.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/expr.h"
 #include "graph/rule.h"
@@ -119,6 +120,30 @@ Exprs decompose_band(Call& c) {
   return {x};
 }
 
+void mask_padding_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.output(r.dtype());
+  r.require(r.type(1).is_compatible({DType::Int32}), "the length must be an int32 scalar");
+  r.attrs.real("value");
+  r.axis(r.rank());
+  r.set_shape(r.shape());
+}
+
+Expr padding_value(DType dtype, Builder& builder, double value) {
+  if (is_inexact(dtype) || !std::isinf(value)) return scalar(builder, value, dtype);
+  if (!is_signed(dtype)) return integer_scalar(builder, value > 0 ? -1 : 0, dtype);
+  const int64_t largest = INT64_MAX >> (64 - 8 * itemsize(dtype));
+  return integer_scalar(builder, value > 0 ? largest : ~largest, dtype);
+}
+
+Exprs decompose_mask_padding(Call& c) {
+  const int64_t axis = c.attrs.integer("axis");
+  Shape line(c[0].rank(), 1);
+  line[axis] = c[0].extent(axis);
+  return {where(iota(c.builder, line, axis) < c[1], c[0],
+                padding_value(c.dtype(), c.builder, c.attrs.real("value")))};
+}
+
 }  // namespace
 
 Ops arrangement_ops() {
@@ -133,6 +158,11 @@ Ops arrangement_ops() {
        [](Vjp& s) { return s.builder.add(s.op, s.grads, s.attrs); }},
       // band_part(x; lower, upper): keeps so many diagonals on each side, or all if negative.
       {"band_part(lower, upper)", band_rule, kKeepsPrecision, nullptr, decompose_band},
+      // mask_padding(x, length; axis, value): x, with the value from `length` on along the axis.
+      // For integers, an infinity stands for the type's limit.
+      {"mask_padding(axis, value)", mask_padding_rule, kKeepsPrecision, nullptr,
+       decompose_mask_padding,
+       [](Vjp& s) { return s.builder.add(s.op, {s.grad(), s[1]}, s.attrs.with({"value", 0.0})); }},
   };
 }
 

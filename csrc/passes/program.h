@@ -25,6 +25,9 @@ struct Program {
 Program extract(const Graph& recorded, const Values& feeds, const Values& targets,
                 const Values& operations);
 
+// Per node, whether it lies between a source and the loss of a gradient.
+std::vector<bool> differentiated_nodes(const Graph& graph);
+
 struct Argument {
   TensorType type;
   ConstantPtr value = {};  // for a parameter that `is_size`

@@ -184,25 +184,6 @@ Exprs resolve_trips(Builder& builder, Node node, const Exprs& inputs) {
   return resolve_counted(builder, std::move(node), {inputs.begin() + 1, inputs.end()});
 }
 
-// Per node, whether it lies between a source and the loss of a gradient.
-std::vector<bool> differentiated_nodes(const Graph& graph) {
-  std::vector<bool> varies(graph.nodes.size());
-  Values losses;
-  for (const Node& node : graph.nodes) {
-    if (!node.is("gradients")) continue;
-    losses.push_back(node.inputs[0]);
-    for (size_t i = 1; i < node.inputs.size(); ++i) varies[node.inputs[i].node] = true;
-  }
-  if (losses.empty()) return varies;
-  const std::vector<bool> is_live = graph.live_nodes(losses);
-  for (size_t id = 0; id < varies.size(); ++id) {
-    for (const Value input : graph.nodes[id].inputs) {
-      if (is_live[id] && varies[input.node]) varies[id] = true;
-    }
-  }
-  return varies;
-}
-
 // The gradient of a recurrent layer needs its loop, so that gives the layer's results too.
 Exprs as_its_loop(const Exprs& outputs) {
   if (!outputs[0].is("recurrent")) return outputs;
@@ -285,6 +266,24 @@ bool has_markers_or_regions(const Graph& graph) {
 }
 
 }  // namespace
+
+std::vector<bool> differentiated_nodes(const Graph& graph) {
+  std::vector<bool> varies(graph.nodes.size());
+  Values losses;
+  for (const Node& node : graph.nodes) {
+    if (!node.is("gradients")) continue;
+    losses.push_back(node.inputs[0]);
+    for (size_t i = 1; i < node.inputs.size(); ++i) varies[node.inputs[i].node] = true;
+  }
+  if (losses.empty()) return varies;
+  const std::vector<bool> is_live = graph.live_nodes(losses);
+  for (size_t id = 0; id < varies.size(); ++id) {
+    for (const Value input : graph.nodes[id].inputs) {
+      if (is_live[id] && varies[input.node]) varies[id] = true;
+    }
+  }
+  return varies;
+}
 
 Graph specialise(const Graph& graph, const std::vector<Argument>& arguments) {
   Graph concrete = resolve(graph, arguments);

@@ -44,6 +44,8 @@ class Buffer {
 
   Memory* memory() const { return memory_; }  // null if it has no bytes
 
+  bool is_pooled() const { return is_pooled_; }
+
   // The last run to write to it, if that wrote within `span` and may not have succeeded. A reader
   // shares its failure. These two need the lock.
   TicketPtr producer(Span span);

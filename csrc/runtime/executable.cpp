@@ -1,7 +1,10 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstring>
 
+#include "graph/cancellation.h"
 #include "runtime/host.h"
 #include "runtime/interruptible.h"
 
@@ -44,6 +47,37 @@ void check_apart(const std::vector<std::optional<Array>>& outs) {
   }
 }
 
+// A GPU's compiler is slower than ours by far, and its runs are faster. A plan that needs much of
+// the device's memory is not padded to need more.
+double compile_bytes(const Context& context, const Program& program) {
+  const double nodes = double(program.graph.nodes.size()) + 32;
+  const double most = context.device.memory_bytes ? context.device.memory_bytes / 16.0 : 0x1p30;
+  return std::min(nodes * (context.is_cpu ? 0x1p15 : 0x1p26), most);
+}
+
+// Null if none of the ranges will do. Any fault of the feeds is left for the exact plan to raise.
+PlanPtr make_padded_plan(Context& context, const Program& program,
+                         const std::vector<Argument>& arguments, const std::vector<double>& symbols,
+                         const std::vector<std::vector<Range>>& candidates,
+                         const Options& options) {
+  for (const std::vector<Range>& ranges : candidates) {
+    try {
+      PaddedProgram padded = pad_program(program, arguments, ranges);
+      if (!padded.bounds.fit(symbols)) continue;
+      const Graph& graph = padded.program.graph;
+      std::vector<Argument> own;
+      for (const Value parameter : graph.parameters) own.push_back({graph.type(parameter)});
+      const auto plan = make_plan(context, padded.program, own, options);
+      plan->bounds = std::make_shared<Bounds>(std::move(padded.bounds));
+      return plan;
+    } catch (const Error& error) {
+      check_cancelled();
+      if (options.compile.verbose) std::fprintf(stderr, "not padded: %s\n", error.what());
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 ConstantPtr contents_of(const Array& array, const TensorType& type, double timeout) {
@@ -59,7 +93,10 @@ std::string feed_subject(const Program& program, size_t index) {
 }
 
 Executable::Executable(Context& context, std::shared_ptr<const Program> extracted, Options options)
-    : context(context), program(std::move(extracted)), options(options) {
+    : context(context),
+      program(std::move(extracted)),
+      options(options),
+      buckets_(compile_bytes(context, *program)) {
   context.check_usable();
   for (const auto& payload : program->variables) {
     variables_.push_back(std::dynamic_pointer_cast<const VariableState>(payload));
@@ -94,7 +131,7 @@ PlanPtr Executable::cached_plan(const Arrays& feeds) {
   return find(key);
 }
 
-PlanPtr Executable::plan_for(const Arrays& feeds, double timeout) {
+Choice Executable::plan_for(const Arrays& feeds, double timeout) {
   const Stopwatch clock;
   check_feed_count(feeds.size());
   std::vector<Argument> arguments;
@@ -111,7 +148,10 @@ PlanPtr Executable::plan_for(const Arrays& feeds, double timeout) {
                                                                clock.left_of(timeout))
                                                  : nullptr});
   }
-  return find_or_compile(arguments, clock.left_of(timeout));
+  // A check for NaN would find those in the padding.
+  return find_or_compile(
+      arguments, options.check_nan ? std::vector<double>{} : symbols_of(*program, arguments),
+      clock.left_of(timeout));
 }
 
 PlanPtr Executable::prepare(const std::vector<TensorType>& feeds) {
@@ -124,7 +164,7 @@ PlanPtr Executable::prepare(const std::vector<TensorType>& feeds) {
   for (const VariablePtr& variable : variables_) arguments.push_back({variable->type});
   const auto is_concrete = [](const TensorType& type) { return type.is_concrete(); };
   if (has_size_parameters_ || !std::all_of(feeds.begin(), feeds.end(), is_concrete)) return nullptr;
-  return find_or_compile(arguments, kForever);
+  return find_or_compile(arguments, {}, kForever).plan;
 }
 
 PlanPtr Executable::find(const std::string& key) {
@@ -136,13 +176,33 @@ PlanPtr Executable::find(const std::string& key) {
   return found->second->plan;
 }
 
-PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments, double timeout) {
-  if (plan_owner_) return plan_owner_->find_or_compile(arguments, timeout);
+// The one with the least work, of those that fit.
+Choice Executable::find_padded(const std::vector<double>& symbols) {
+  Choice best;
+  const std::string* key = nullptr;
+  for (const Entry& entry : entries_) {
+    const Plan& plan = *entry.plan;
+    if (!plan.bounds || (key && best.plan->region.value_bytes <= plan.region.value_bytes)) continue;
+    if (std::optional<Fit> fit = plan.bounds->fit(symbols)) {
+      best = {entry.plan, std::move(fit)};
+      key = &entry.key;
+    }
+  }
+  if (key) find(*key);
+  return best;
+}
+
+Choice Executable::find_or_compile(const std::vector<Argument>& arguments,
+                                   std::vector<double> symbols, double timeout) {
+  if (plan_owner_) return plan_owner_->find_or_compile(arguments, std::move(symbols), timeout);
   const Stopwatch clock;
   context.check_usable();
   std::string key;
+  size_t feed_bytes = 0;
+  std::vector<std::vector<Range>> candidates;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& [type, value] = arguments[i];
+    if (i < program->feed_count) feed_bytes += type.nbytes();
     if (i < program->feed_count) append_type(key, type);
     if (value) append_bytes(key, value->bytes().get(), type.nbytes());
   }
@@ -150,9 +210,14 @@ PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments, doub
     // One compile at a time, so that threads which want the same plan share it.
     Lock lock = lock_runtime();
     for (Wait wait(timeout);; wait.sleep(lock)) {
-      if (PlanPtr plan = find(key)) return plan;
+      if (PlanPtr plan = find(key)) return {plan};
+      if (!symbols.empty() && buckets_.note_call(symbols)) symbols.clear();
+      if (!symbols.empty()) {
+        if (Choice padded = find_padded(symbols); padded.plan) return padded;
+      }
       if (compiling_ != fork_count()) break;
     }
+    if (!symbols.empty()) candidates = buckets_.candidates(feed_bytes);
     compiling_ = fork_count();
   }
   const auto end_compile = [](Executable* self) {
@@ -162,12 +227,19 @@ PlanPtr Executable::find_or_compile(const std::vector<Argument>& arguments, doub
   };
   const std::unique_ptr<Executable, decltype(end_compile)> compiling(this, end_compile);
   PlanPtr plan = compute_interruptibly(
-      [&device = context, program = program, arguments, options = options] {
-        return make_plan(device, *program, arguments, options);
+      [&device = context, program = program, arguments, symbols, candidates, options = options] {
+        const PlanPtr padded =
+            make_padded_plan(device, *program, arguments, symbols, candidates, options);
+        return padded ? padded : make_plan(device, *program, arguments, options);
       },
       clock.left_of(timeout));
+  {
+    const Lock lock = lock_runtime();
+    buckets_.note_plan(*plan, feed_bytes, !candidates.empty() && !plan->bounds);
+    if (plan->bounds) key = text("padded ", compiles_);  // no type has so high a number
+  }
   insert(std::move(key), plan);
-  return plan;
+  return {plan, plan->bounds ? plan->bounds->fit(symbols) : std::nullopt};
 }
 
 void Executable::insert(std::string key, PlanPtr plan) {
@@ -190,18 +262,29 @@ void Executable::insert(std::string key, PlanPtr plan) {
   hits_at_last_compile_ = hits;
 }
 
-Arrays Executable::bind(Job& job, const Plan& plan, const Arrays& feeds,
+Arrays Executable::bind(Job& job, const Choice& choice, const Arrays& feeds,
                         const std::vector<std::optional<Array>>& outs) const {
+  const Plan& plan = *choice.plan;
+  const std::optional<Fit>& fit = choice.fit;
+  const auto type_of = [&](size_t target) {
+    return fit ? TensorType{plan.results[target].dtype, fit->targets[target]}
+               : plan.results[target];
+  };
   if (!outs.empty() && outs.size() != program->target_count) {
     fail(ErrorKind::Value, "out has ", outs.size(), " arrays for ", program->target_count,
          " targets");
   }
   for (size_t i = 0; i < outs.size(); ++i) {
-    if (outs[i]) check_out(i, *outs[i], plan.results[i]);
+    if (outs[i]) check_out(i, *outs[i], type_of(i));
   }
   if (outs.size() > 1) check_apart(outs);
   for (size_t i = 0; i < feeds.size(); ++i) {
     program->is_used[i] ? job.add_feed(feeds[i]) : job.skip_parameter();
+  }
+  if (fit) {
+    const Array lengths = Array::allocate(cpu_context(), plan.parameters[feeds.size()]);
+    std::memcpy(lengths.host(), fit->lengths.data(), lengths.type.nbytes());
+    job.add_feed(lengths);
   }
   for (const VariablePtr& variable : variables_) job.add_variable(variable);
   Arrays results;
@@ -209,7 +292,7 @@ Arrays Executable::bind(Job& job, const Plan& plan, const Arrays& feeds,
   for (size_t i = 0; i < program->target_count; ++i) {
     const bool has_out = !outs.empty() && outs[i];
     if (has_out) job.add_out(*outs[i]);
-    results.push_back(has_out ? *outs[i] : job.add_result(plan.results[i]));
+    results.push_back(has_out ? *outs[i] : job.add_result(type_of(i)));
   }
   for (const size_t variable : program->assigned) job.add_assignment(variable);
   return results;

@@ -4,6 +4,7 @@
 #include <list>
 #include <unordered_map>
 
+#include "runtime/buckets.h"
 #include "runtime/job.h"
 
 namespace mg {
@@ -21,6 +22,12 @@ struct CacheInfo {
 // How errors name a feed.
 std::string feed_subject(const Program& program, size_t index);
 
+// A plan, and if that is padded, how one call's feeds fit it.
+struct Choice {
+  PlanPtr plan;
+  std::optional<Fit> fit = {};
+};
+
 // Safe to use from many threads.
 class Executable {
  public:
@@ -31,15 +38,15 @@ class Executable {
   Executable(Context& context, std::shared_ptr<const Program> program, Options options);
 
   void check_feed_count(size_t count) const;
-  // The plan for these feeds if finding it needs no waiting, else null.
+  // The exact plan for these feeds if finding it needs no waiting, else null.
   PlanPtr cached_plan(const Arrays& feeds);
   // Compiles if need be. Raises for feeds that do not fit the placeholders.
-  PlanPtr plan_for(const Arrays& feeds, double timeout);
+  Choice plan_for(const Arrays& feeds, double timeout);
   // Compiles ahead for these types. Null if a size depends on a feed's contents.
   PlanPtr prepare(const std::vector<TensorType>& feeds);
   // Binds `job`, which has the plan for these feeds. `outs` has an entry per target, or is empty;
   // each target that has none gets a new array. Returns the targets' arrays.
-  Arrays bind(Job& job, const Plan& plan, const Arrays& feeds,
+  Arrays bind(Job& job, const Choice& choice, const Arrays& feeds,
               const std::vector<std::optional<Array>>& outs) const;
 
   // Takes its plans from `owner`, which has an equal program with other variables, and outlives it.
@@ -63,7 +70,10 @@ class Executable {
 
   void check_feed(size_t index, const TensorType& type) const;
   PlanPtr find(const std::string& key);
-  PlanPtr find_or_compile(const std::vector<Argument>& arguments, double timeout);
+  Choice find_padded(const std::vector<double>& symbols);
+  // Without `symbols` the plan is exact.
+  Choice find_or_compile(const std::vector<Argument>& arguments, std::vector<double> symbols,
+                         double timeout);
   void insert(std::string key, PlanPtr plan);
 
   std::vector<VariablePtr> variables_;
@@ -73,6 +83,7 @@ class Executable {
   std::list<Entry> entries_;  // most recently used first
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
   size_t bytes_ = 0;
+  Buckets buckets_;
   std::optional<uint32_t> compiling_;  // the fork count of the process with a compile under way
   std::atomic<uint64_t> hits_ = 0;
   uint64_t compiles_ = 0;

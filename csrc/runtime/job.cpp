@@ -24,6 +24,10 @@ bool is_released_by(const Ticket& earlier, const std::vector<EventValue>& signal
   return false;
 }
 
+Array allocate_with_room(Context& context, const TensorType& type, size_t room) {
+  return {Buffer::allocate(context, std::max(type.nbytes(), room)), 0, type};
+}
+
 }  // namespace
 
 Job::Job(Context& context, PlanPtr plan) : context_(&context), plan_(std::move(plan)) {
@@ -65,14 +69,14 @@ std::optional<Binding> Job::bind_in_place(const Array& array) {
   return shared->binding();
 }
 
-Array Job::make_staging(const TensorType& type) {
+Array Job::make_staging(const TensorType& type, size_t room) {
   held_bytes_ += type.nbytes();
   if (profile) profile->bytes_copied += type.nbytes();
-  return Array::allocate(*context_, type);
+  return allocate_with_room(*context_, type, room);
 }
 
-Binding Job::lease_staging(const TensorType& type) {
-  const Array staging = make_staging(type);
+Binding Job::lease_staging(const TensorType& type, size_t room) {
+  const Array staging = make_staging(type, room);
   leases_.push_back(staging.buffer);
   return staging.binding();
 }
@@ -94,22 +98,34 @@ Binding Job::bind_texture(const Array& array, Access access) {
 void Job::add_feed(const Array& feed) {
   const Packing* packing = feed.packing.get();
   if (packing && packing->texture) return inputs_.push_back(bind_texture(feed, Access::Read));
-  Binding binding = bind_feed(feed);
+  const size_t room = plan_->parameters[inputs_.size()].nbytes();
+  Binding binding = bind_feed(feed, packing && packing->unpack ? 0 : room);
   if (packing && packing->unpack) {
     if (feed.buffer->is_texture && &feed.context() == context_) {
       binding = unpackings_.emplace_back(Repacking{nullptr, lease_staging(feed.type), binding}).to;
     }
     unpackings_.push_back(
-        {packing->unpack->plan_on(*context_), lease_staging(packing->values), binding});
+        {packing->unpack->plan_on(*context_), lease_staging(packing->values, room), binding});
     binding = unpackings_.back().to;
   }
   inputs_.push_back(binding);
 }
 
-Binding Job::bind_feed(const Array& feed) {
+Binding Job::bind_feed(const Array& feed, size_t room) {
   held_bytes_ += feed.type.nbytes();
-  const std::optional<Binding> binding = bind_in_place(feed);
-  if (!binding) before_.push_back({make_staging(feed.type), feed});
+  const bool lacks_room = room > feed.type.nbytes();
+  if (lacks_room && &feed.context() == context_ && feed.is_bindable()) {
+    // A padded plan's own result has room, so it can be fed back as it is.
+    if (feed.buffer->is_pooled() && feed.offset + room <= feed.buffer->nbytes) {
+      use({feed.buffer, feed.offset, {DType::UInt8, {int64_t(room)}}}, Access::Read,
+          When::OnDevice);
+      return feed.binding();
+    }
+    use(feed, Access::Read, When::OnDevice);
+    return into_room_.emplace_back(Transfer{make_staging(feed.type, room), feed}).to.binding();
+  }
+  const std::optional<Binding> binding = lacks_room ? std::nullopt : bind_in_place(feed);
+  if (!binding) before_.push_back({make_staging(feed.type, room), feed});
   use(feed, Access::Read, binding ? When::OnDevice : When::Before);
   return binding ? *binding : before_.back().to.binding();
 }
@@ -121,7 +137,7 @@ void Job::add_variable(VariablePtr variable) {
 }
 
 Array Job::add_result(const TensorType& type) {
-  Array result = Array::allocate(*context_, type);
+  Array result = allocate_with_room(*context_, type, plan_->results[outputs_.size()].nbytes());
   held_bytes_ += type.nbytes();
   outputs_.push_back(result.binding());
   use(result, Access::WriteNew, When::OnDevice);
@@ -131,22 +147,24 @@ Array Job::add_result(const TensorType& type) {
 void Job::add_out(const Array& out) {
   const Packing* packing = out.packing.get();
   if (packing && packing->texture) return outputs_.push_back(bind_texture(out, Access::Write));
-  Binding binding = bind_out(out);
+  const size_t room = plan_->results[outputs_.size()].nbytes();
+  Binding binding = bind_out(out, packing && packing->pack ? 0 : room);
   if (packing && packing->pack) {
     packings_.push_back(
-        {packing->pack->plan_on(*context_), binding, lease_staging(packing->values)});
+        {packing->pack->plan_on(*context_), binding, lease_staging(packing->values, room)});
     binding = packings_.back().from;
   }
   outputs_.push_back(binding);
 }
 
-Binding Job::bind_out(const Array& out) {
-  const bool is_staged = out.buffer->is_texture || overlaps_bound(out.span());  // B74
+Binding Job::bind_out(const Array& out, size_t room) {
+  const bool is_staged =
+      out.buffer->is_texture || room > out.type.nbytes() || overlaps_bound(out.span());  // B74
   std::optional<Binding> binding = is_staged ? std::nullopt : bind_in_place(out);
   const bool stays_on_device = binding || (&out.context() == context_ && out.is_bindable());
   if (!binding) {
     std::vector<Transfer>& transfers = stays_on_device ? on_device_ : after_;
-    transfers.push_back({out, make_staging(out.type)});
+    transfers.push_back({out, make_staging(out.type, room)});
     binding = transfers.back().from.binding();
   }
   if (!stays_on_device) ticket->writes_late = true;
@@ -312,6 +330,9 @@ void Job::encode_plan(Execution& execution) {
 
 void Job::encode_steps(Execution& execution) {
   if (!plan_->faults.empty()) outputs_.push_back(status_ = execution.lease(sizeof(int32_t)));
+  for (const auto& [to, from] : into_room_) {
+    execution.encoder.copy(to.binding(), from.binding(), to.type.nbytes());
+  }
   for (const Repacking& unpacking : unpackings_) unpacking.encode(execution);
   plan_->region.encode(execution, inputs_, outputs_);
   for (const Repacking& packing : packings_) packing.encode(execution);
@@ -366,7 +387,7 @@ std::optional<Error> Job::finish() {
   assignments_ = {};
   // In reverse, so that the next run gets each for the same use. CUDA replays by addresses.
   while (!leases_.empty()) leases_.pop_back();
-  for (auto* transfers : {&before_, &on_device_, &after_}) transfers->clear();
+  for (auto* transfers : {&before_, &into_room_, &on_device_, &after_}) transfers->clear();
   unpackings_.clear();
   packings_.clear();
   plan_.reset();

@@ -23,7 +23,7 @@ class Job {
   Job variables_only() const;
 
   // Binding, in the order of the plan's parameters and results. What the device cannot use where
-  // it lies is staged.
+  // it lies is staged, as is an array that a padded plan needs more room for.
   void add_feed(const Array& feed);
   void skip_parameter() { inputs_.emplace_back(); }
   void add_variable(VariablePtr variable);
@@ -99,10 +99,11 @@ class Job {
 
   void use(const Array& array, Access access, When when);
   std::optional<Binding> bind_in_place(const Array& array);
-  Array make_staging(const TensorType& type);
-  Binding lease_staging(const TensorType& type);
-  Binding bind_feed(const Array& feed);
-  Binding bind_out(const Array& out);
+  // Each of these gives memory of at least `room` bytes.
+  Array make_staging(const TensorType& type, size_t room = 0);
+  Binding lease_staging(const TensorType& type, size_t room = 0);
+  Binding bind_feed(const Array& feed, size_t room);
+  Binding bind_out(const Array& out, size_t room);
   Binding bind_texture(const Array& array, Access access);
   bool overlaps_bound(Span span) const;
   bool can_wait_natively(const EventValue& wait) const;
@@ -116,7 +117,7 @@ class Job {
   PlanPtr plan_;
   std::vector<Binding> inputs_, outputs_;
   std::vector<Use> uses_;
-  std::vector<Transfer> before_, on_device_, after_;
+  std::vector<Transfer> before_, into_room_, on_device_, after_;
   std::vector<Repacking> unpackings_, packings_;
   Assignments assignments_;
   std::vector<BufferPtr> leases_;

@@ -54,8 +54,8 @@ void Plan::note_run_time(double seconds) const {
   is_brief = !region.is_host_driven && seconds < kBriefSeconds;
 }
 
-PlanPtr make_plan(Context& context, const Program& program, const std::vector<Argument>& arguments,
-                  const Options& options) {
+std::shared_ptr<Plan> make_plan(Context& context, const Program& program,
+                                const std::vector<Argument>& arguments, const Options& options) {
   const Stopwatch clock;
   LowerOptions lowering{
       .check_nan = options.check_nan, .unrolls = !context.is_cpu, .guards = !context.is_cpu};

@@ -11,6 +11,8 @@ struct Options {
   bool check_nan = false;
 };
 
+struct Bounds;  // passes/bounded.h
+
 struct Plan {
   std::vector<TensorType> parameters;  // the feeds, then the variables
   std::vector<TensorType> results;     // the targets, then the assigned values
@@ -20,6 +22,8 @@ struct Plan {
   // Per assigned value: whether it is written straight into its variable.
   std::vector<bool> is_in_place = {};
   double compile_seconds = 0;
+  // If set, the plan is padded: it serves these feeds, and takes their lengths as one more.
+  std::shared_ptr<const Bounds> bounds = {};
   // Whether a run is expected to end so soon that nobody would want to interrupt it.
   mutable std::atomic<bool> is_brief = false;
 
@@ -30,8 +34,8 @@ struct Plan {
 using PlanPtr = std::shared_ptr<const Plan>;
 
 // `arguments` has one entry per parameter of the program.
-PlanPtr make_plan(Context& context, const Program& program, const std::vector<Argument>& arguments,
-                  const Options& options);
+std::shared_ptr<Plan> make_plan(Context& context, const Program& program,
+                                const std::vector<Argument>& arguments, const Options& options);
 
 // The Evaluator of folded constants. It runs on the CPU, on the calling thread.
 Bytes evaluate_on_cpu(const Graph& graph);
