@@ -324,6 +324,8 @@ void bind_executable(nb::module_& module) {
              const PlanPtr plan = self.prepare(types);
              return !plan || !plan->faults.empty();
            })
+      .def("_compile_for",  // the same for these feeds
+           [](Self self, Feeds feeds) { return !Invocation(self, feeds).plan()->faults.empty(); })
       .def(
           "_share_plans",
           [](BoundExecutable& self, BoundExecutable& owner) { self.share_plans(owner); },

@@ -14,11 +14,11 @@ namespace {
 
 nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
-// A program's feeds that come from the graph itself: its large constants, and the slots it feeds.
+// A program's feeds that come from the graph itself: the constants and the slots that it feeds.
 nb::typed<nb::list, nb::any> own_feeds(const Structure& structure, const Specialisation& form,
                                        Context& context) {
   nb::list feeds;
-  for (const ConstantPtr& constant : structure.large_constants) {
+  for (const ConstantPtr& constant : structure.fed_constants(form)) {
     const Bytes bytes = context.is_cpu ? constant->bytes() : nullptr;
     const BufferPtr buffer = bytes ? Buffer::borrow(const_cast<std::byte*>(bytes.get()),
                                                     constant->type().nbytes(), bytes)
@@ -38,7 +38,8 @@ nb::typed<nb::list, nb::any> own_feeds(const Structure& structure, const Special
 
 void bind_staging(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Specialisation>(module, "Specialisation");
+  nb::class_<Specialisation>(module, "Specialisation")
+      .def_ro("has_fed_sizes", &Specialisation::has_fed_sizes);
   nb::class_<Structure>(module, "Structure")
       .def(
           "__init__",

@@ -33,8 +33,8 @@ Expr as_heads(Expr x, const Shape& batch);
 Expr as_mask_of_heads(Expr mask, const Shape& batch);
 
 // Adds `attention` for a query, key, value and additive masks. Repeated heads become groups, and
-// masks by position become `causal` or counts.
-Expr attention_of(const Exprs& heads, const Exprs& masks, const Attrs& attrs);
+// masks by position become `causal` or counts. Keys past `key_count`, if given, are padding.
+Expr attention_of(const Exprs& heads, const Exprs& masks, const Attrs& attrs, Expr key_count = {});
 
 // Changes the inputs and attributes of `attention` or `attention_grad` so that only the first
 // `count` keys, an integer scalar, are read. The others may hold anything.

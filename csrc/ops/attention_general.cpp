@@ -32,7 +32,10 @@ Shape batch_of(Rule& r, size_t input) {
 
 // Checks the operands, and returns the shape of the scores.
 Shape scores_shape(Rule& r) {
-  r.expect_inputs(3, 4);
+  const size_t is_padded = r.attrs.flag("padded"), operands = r.input_count() - is_padded;
+  r.expect_inputs(3 + is_padded, 4 + is_padded);
+  r.require(!is_padded || r.type(operands).is_compatible({DType::Int32}),
+            "the number of keys must be an int32 scalar");
   r.common_dtype(kFloats, kQuery, kValue);
   if (r.attrs.has("scale")) r.attrs.real("scale");
   r.attrs.flag("causal");
@@ -42,7 +45,7 @@ Shape scores_shape(Rule& r) {
   r.same_extent(q.back(), k.back(), "the widths of the query and of the key");
   const int64_t keys = r.same_extent(k.end()[-2], v.end()[-2], "the numbers of keys and of values");
   const Shape scores = joined(batch, {q.end()[-2], keys});
-  if (r.input_count() <= kMask) return scores;
+  if (operands <= kMask) return scores;
   if (r.dtype(kMask) != DType::Bool && r.dtype(kMask) != r.dtype()) {
     r.refuse(ErrorKind::Type, "the mask must be bool or of the query's type");
   }
@@ -127,7 +130,12 @@ struct Canonical {
   }
 
   Expr finished(Expr result) const { return is_blind ? where(is_blind, 0, result) : result; }
-  Expr attention() const { return finished(apply("attention", x.inputs(), x.attrs)); }
+  Expr attention(Expr key_count) const {
+    Exprs inputs = x.inputs();
+    Attrs attrs = x.attrs;
+    if (key_count) with_key_count("attention", inputs, attrs, key_count);
+    return finished(apply("attention", inputs, attrs));
+  }
 
   AttentionOperands x;
   bool may_be_blind = false;
@@ -138,7 +146,7 @@ Canonical canonical(Call& c) {
   const Shape batch = without_last(c.shape(), 2);
   Exprs heads, masks;
   for (size_t i : {kQuery, kKey, kValue}) heads.push_back(as_heads(c[i], batch));
-  if (c.inputs.size() > kMask) {
+  if (c.inputs.size() - c.attrs.flag("padded") > kMask) {
     const bool is_bool = c[kMask].dtype() == DType::Bool;
     const Expr mask = is_bool ? where(c[kMask], scalar_like(c[kQuery], 0), -INFINITY) : c[kMask];
     masks = {as_mask_of_heads(mask, batch)};
@@ -150,7 +158,8 @@ Canonical canonical(Call& c) {
 
 Exprs expand_general(Call& c) {
   if (c[kValue].size() == 0) return {full(c.builder, c.outputs[0], 0)};
-  return {reshape(canonical(c).attention(), c.shape())};
+  const Expr key_count = c.attrs.flag("padded") ? c.inputs.back() : Expr{};
+  return {reshape(canonical(c).attention(key_count), c.shape())};
 }
 
 void factors_rule(Rule& r) {
@@ -187,15 +196,17 @@ Expr as_mask_of_heads(Expr mask, const Shape& batch) {
       mask, joined(element_count(outer) == 1 ? outer : without_last(batch, 1), {mask.extent(-3)}));
 }
 
-Expr attention_of(const Exprs& heads, const Exprs& masks, const Attrs& attrs) {
-  return Canonical(heads, masks, attrs, false).attention();
+Expr attention_of(const Exprs& heads, const Exprs& masks, const Attrs& attrs, Expr key_count) {
+  return Canonical(heads, masks, attrs, false).attention(key_count);
 }
 
 Ops attention_general_ops() {
   return {
       // batched_attention(q, k, v[, mask]; [scale,] causal, grouped): the batch axes broadcast, and
-      // the mask may be bool.
-      {"batched_attention(scale, causal, grouped)", general_rule, kKeepsPrecision, expand_general},
+      // the mask may be bool. If `padded`, a last input counts the keys, past which a mask excludes
+      // all.
+      {"batched_attention(scale, causal, grouped, padded)", general_rule, kKeepsPrecision,
+       expand_general},
       // attention_factors(the same): the weights and the values, whose product is the attention.
       {"attention_factors(scale, causal, grouped)", factors_rule, 0, expand_factors},
   };

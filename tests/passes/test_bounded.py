@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import mpsgraph as mg
+import mpsgraph.numpy as xp
+from mpsgraph._staging import programs
 
 WIDTH = 4
 ROUNDS = int(os.environ.get("MPSGRAPH_FUZZ", "1"))
@@ -150,3 +152,76 @@ def test_random_graphs_give_what_exact_plans_do(device, seed):
     rng = np.random.default_rng(seed)
     steps = rng.choice(list(SMOOTH if seed % 2 else STEPS), 4)
     compare_with_exact(program(steps, seed % 2), device, rng, (5, 6, 7, *rng.integers(8, 17, 3)))
+
+
+def test_growing_lengths_compile_a_few_times(device):
+    executable, rng = program(["attention", "mean"])(device), np.random.default_rng(0)
+    for length in range(2, 202):
+        assert executable(values(rng, length))[0].shape == (WIDTH, length)
+    assert executable.cache_info().compiles <= 9
+
+
+def test_arrays_of_growing_lengths_compile_a_few_times(device):
+    def smoothed(xp, x):
+        x = x * 1
+        x[1:-1] = (x[2:] + x[:-2]) / len(x) + x[-1]
+        return xp.concatenate(
+            [x.reshape(-1), x.mean(0) + (x[:, 0] * np.arange(len(x), dtype="f")).max()]
+        )
+
+    rng, before = np.random.default_rng(0), programs.COUNTS.compiles
+    for length in range(4, 204):
+        x = values(rng, length)
+        found = smoothed(xp, xp.asarray(x, device=device))
+        np.testing.assert_allclose(np.asarray(found), smoothed(np, x), rtol=1e-5, atol=1e-6)
+    assert programs.COUNTS.compiles - before <= 12
+
+
+def test_a_cache_that_is_fed_back_grows_in_one_plan(device):
+    graph = mg.Graph()
+    past, new = graph.placeholder((2, -1, WIDTH)), graph.placeholder((2, -1, WIDTH))
+    weights = graph.placeholder((-1,))
+    present = mg.concatenate([past, new], 1)
+    step = graph.compile([past, new, weights], [present, weights @ present], device=device)
+    rows = np.random.default_rng(0).standard_normal((2, 31, WIDTH)).astype(np.float32)
+    caches = [rows[:, :16].copy()]
+    for end in range(17, 32):
+        cache, total = step(caches[-1], rows[:, end - 1 : end], np.ones(end, np.float32))
+        np.testing.assert_allclose(np.asarray(total), rows[:, :end].sum(1), atol=1e-5)
+        caches.append(cache)
+    assert all(np.array_equal(c, rows[:, : c.shape[1]]) for c in caches)
+    assert step.cache_info().compiles == 4
+
+
+def test_a_size_that_is_fed_has_a_range_too(device):
+    graph = mg.Graph()
+    count = graph.placeholder((), "int64")
+    squares = graph.compile([count], mg.cumsum(mg.arange(count) * 2 + 1), device=device)
+    for n in range(16, 32):
+        out = np.full(n + 1, -1)
+        squares(np.int64(n), out=out[:n])
+        np.testing.assert_array_equal(out, [*np.arange(1, n + 1) ** 2, -1])
+    assert squares.cache_info().compiles == 4
+
+
+def test_the_true_extents_decide_what_is_a_fault(device):
+    graph = mg.Graph()
+    x, y, at = (graph.placeholder((-1,), t) for t in ("float32", "float32", "int32"))
+    pick = graph.compile([x, y, at], (x + y)[at], device=device)
+    ramp = np.arange(16, dtype=np.float32)
+    for n in range(8, 13):
+        assert np.asarray(pick(ramp[:n], ramp[:n], np.int32([-1] * n)))[0] == 2 * n - 2
+    with pytest.raises(IndexError, match="out of range for axis 0"):
+        pick(ramp[:13], ramp[:13], np.int32([13] * 13))
+    assert pick.cache_info().compiles == 4
+    with pytest.raises(ValueError, match="broadcast"):
+        pick(ramp[:13], ramp[:14], np.int32([0] * 13))
+    assert np.asarray(pick(ramp[:13], ramp[1:2], np.int32([-1] * 13)))[0] == 13
+
+
+def test_a_shape_that_keeps_coming_gets_an_exact_plan():
+    executable, rng = program(["sum"])("cpu"), np.random.default_rng(0)
+    for length in (5, 6, 7, *[9] * 40):
+        executable(values(rng, length))
+    assert executable.cache_info().compiles == 5
+    assert executable.profile(values(rng, 9)).bytes_copied == 0

@@ -97,10 +97,12 @@ Paddeds pad_attention(Site& s) {
     }
   }
   if (!keys.is_fixed()) {
-    if (s.inputs.size() == 3) s.inputs.push_back(p.of(p.scalar(1, DType::Bool), {}));
-    Padded mask = p.broadcast(s[3], broadcast_extents(s[3].extents, {keys}));
-    s.inputs[3] = p.masked(mask, {mask.rank() - 1}, -INFINITY);
-    for (size_t i : {1, 2}) s.inputs[i] = p.masked(s[i], {s[i].rank() - 2});
+    if (s.inputs.size() > 3) {  // so that a query which sees no true key is known to be blind
+      const Padded mask = p.broadcast(s[3], broadcast_extents(s[3].extents, {keys}));
+      s.inputs[3] = p.masked(mask, {mask.rank() - 1}, -INFINITY);
+    }
+    s.inputs.push_back(p.of(p.scalar(keys), {}));
+    s.attrs.set({"padded", true});
   }
   const Paddeds results = s.apply(extents);
   return s.varies ? Paddeds{p.masked(results[0])} : results;

@@ -46,7 +46,11 @@ class WrittenAttention {
   explicit WrittenAttention(const Match& match) : match_(match), dtype_(match[1].dtype()) {}
 
   Expr fused() {
-    const Expr logits = logits_of(match_[0]);
+    // In a padded plan the values, the weights and the scores are each masked past the last key.
+    const Expr given = regroups(match_[1]) ? match_[1].input(0) : match_[1];
+    if (given.is("mask_padding")) key_count_ = given.input(1);
+    const Expr value = unmasked(given, -2, 0);
+    const Expr logits = value ? logits_of(match_[0]) : value;
     if (!logits || !read_scores(logits, 12)) return {};
     if (batch_axes(match_[0]) !=
         Shape(match_.node.outputs[0].shape.begin(), match_.node.outputs[0].shape.end() - 2)) {
@@ -60,8 +64,7 @@ class WrittenAttention {
       return as_heads(with_batch(x, batch_axes(given)), batch_axes(like));
     };
     Exprs heads = {spread(query, product_.input(0), product_),
-                   spread(key, product_.input(1), product_),
-                   spread(match_[1], match_[1], match_[0])};
+                   spread(key, product_.input(1), product_), spread(value, match_[1], match_[0])};
     // Heads that were merged with the batch are parted again, so that they are read where they lie.
     const bool was_merged = query.rank() == 4 && query.size() == heads[0].size();
     const Shape batch = batch_axes(was_merged ? query : heads[0]);
@@ -69,7 +72,7 @@ class WrittenAttention {
     Attrs attrs = {{"scale", scale_}, {"causal", false}, {"guarded", is_guarded_}};
     const Exprs masks = masks_for(batch, attrs);
     if (masks.empty() != masks_.empty()) return {};
-    return reshape(attention_of(heads, masks, attrs), match_.node.outputs[0].shape);
+    return reshape(attention_of(heads, masks, attrs, key_count_), match_.node.outputs[0].shape);
   }
 
  private:
@@ -87,17 +90,26 @@ class WrittenAttention {
     return from == dtype_ || (is_float(from) && itemsize(from) > itemsize(dtype_));
   }
 
+  // Where the keys are counted, what is under a mask of that padding with this value, or none.
+  Expr unmasked(Expr x, int64_t axis, double fill) const {
+    if (!key_count_) return x;
+    const bool is_masked = x.is("mask_padding") && x.input(1).same_as(key_count_) &&
+                           x.node().attrs.integer("axis") == x.rank() + axis &&
+                           x.node().attrs.real("value") == fill;
+    return is_masked ? x.input(0) : Expr{};
+  }
+
   Expr logits_of(Expr x) {
     for (double zero; !match_.is_shared(x); x = x.input(0)) {
       if (x.is("where") && x.input(0).is("isnan") && x.input(0).input(0).same_as(x.input(2)) &&
           is_uniform(x.input(1), zero) && zero == 0) {
         is_guarded_ = true;
         x = x.input(2);
-      } else if (is_view(x)) {
+      } else if (is_view(x) || (key_count_ && unmasked(x, -1, 0))) {
         continue;
       }
       const bool is_of_rows = x.is("softmax") && x.node().attrs.integer("axis") == x.rank() - 1;
-      return is_of_rows ? x.input(0) : Expr{};
+      return is_of_rows ? unmasked(x.input(0), -1, -INFINITY) : Expr{};
     }
     return {};
   }
@@ -160,7 +172,7 @@ class WrittenAttention {
 
   const Match& match_;
   DType dtype_;
-  Expr product_;
+  Expr product_, key_count_;
   double scale_ = 1;
   bool is_guarded_ = false;
   std::vector<Mask> masks_;  // in the order that they apply

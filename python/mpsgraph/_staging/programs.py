@@ -2,6 +2,7 @@
 
 A program is first compiled with its constants and slice offsets as they are, which is fastest. When
 its structure returns with other values, just those become feeds, so a loop's turns share a plan.
+Sizes do too, and then the executable's own plans serve ranges of them.
 """
 
 from __future__ import annotations
@@ -23,10 +24,24 @@ MAX_STRUCTURES = 512
 _MAX_VARIANTS = 8
 
 
-class _Variant(NamedTuple):
-    form: _core.Specialisation
-    executable: Runnable
-    origins: bytes | None  # if it can fail, since its messages then name the lines it was made for
+class _Variant(Runnable):
+    """One form of a structure, compiled."""
+
+    def __init__(
+        self,
+        structure: _core.Structure,
+        form: _core.Specialisation,
+        device: Device,
+        options: Options,
+    ) -> None:
+        super().__init__(structure.program(form), "list", device, options)
+        self.form = form
+        self.origins = structure.origins  # the lines that the messages of its faults name
+        self.can_fail = False if form.has_fed_sizes else self._compile()
+        self.compiles = 0
+
+    def _warn_of_recompiling(self) -> None:
+        """The user has no graph to change."""
 
 
 class _Entry(NamedTuple):
@@ -71,24 +86,38 @@ def _start(executable: Runnable, arguments: list[Any], waits: bool = False) -> l
     return results  # type: ignore[no-any-return]
 
 
+def _keep(structure: _core.Structure, key: Hashable, variants: tuple[_Variant, ...]) -> None:
+    COUNTS.compiles += 1
+    sizes = (v._plan_bytes() + v._program.constant_bytes for v in variants)
+    _entries.put(key, _Entry(variants, len(structure.key) + sum(sizes)))
+
+
 def _variant_for(
-    structure: _core.Structure, key: Hashable, device: Device, options: Options
-) -> _Variant:
+    structure: _core.Structure, key: Hashable, device: Device, options: Options, feeds: list[Any]
+) -> tuple[_Variant, list[Any], bool]:
+    """Also gives the arguments that follow `feeds`, and whether the run can fail."""
     entry = _entries.get(key)
     variants = entry.variants if entry else ()
+    form = None
     for variant in variants:
-        origins = variant.origins
-        if structure.suits(variant.form) and (origins is None or origins == structure.origins):
-            return variant
-    suited = next((v.form for v in variants if structure.suits(v.form)), None)
-    form = suited or structure.generalised(variants[-1].form if variants else None)
-    executable = Runnable(structure.program(form), "list", device, options)
-    made = _Variant(form, executable, structure.origins if executable._compile() else None)
-    COUNTS.compiles += 1
-    variants = (*variants[:1], *variants[1:][2 - _MAX_VARIANTS :], made)
-    sizes = (v.executable._plan_bytes() + v.executable._program.constant_bytes for v in variants)
-    _entries.put(key, _Entry(variants, len(structure.key) + sum(sizes)))
-    return made
+        if not structure.suits(variant.form):
+            continue
+        form, can_fail = variant.form, variant.can_fail
+        own = structure.own_feeds(form, device._context)
+        if form.has_fed_sizes:
+            can_fail = variant._compile_for((*feeds, *own))
+            if variant.compiles != (compiles := variant._cache_info()[1]):
+                variant.compiles = compiles
+                _keep(structure, key, variants)
+        if not can_fail or variant.origins == structure.origins:
+            return variant, own, can_fail
+    form = form or structure.generalised(variants[-1].form if variants else None)
+    made = _Variant(structure, form, device, options)
+    own = structure.own_feeds(form, device._context)
+    can_fail = made._compile_for((*feeds, *own)) if form.has_fed_sizes else made.can_fail
+    made.compiles = 1
+    _keep(structure, key, (*variants[:1], *variants[1:][2 - _MAX_VARIANTS :], made))
+    return made, own, can_fail
 
 
 def run(
@@ -106,10 +135,9 @@ def run(
     """
     structure = _core.Structure(graph._nodes, targets)
     key = structure.key, device._context, settings_of(options)
-    form, executable, origins = _variant_for(structure, key, device, options)
     arguments = [feeds[value] for value in structure.placeholders]
-    arguments += structure.own_feeds(form, device._context)
-    return _start(executable, arguments, waits or origins is not None)
+    variant, own, can_fail = _variant_for(structure, key, device, options, arguments)
+    return _start(variant, arguments + own, waits or can_fail)
 
 
 def prepare(
@@ -118,10 +146,10 @@ def prepare(
     """A program to run many times, so it is compiled for exactly these constants and offsets."""
     structure = _core.Structure(graph._nodes, targets)
     key = structure.key, device._context, settings_of(options), structure.values
-    form, executable, _ = _variant_for(structure, key, device, options)
+    variant, own, _ = _variant_for(structure, key, device, options, [])
     positions = {value: position for position, value in enumerate(feeds)}
     used = [positions[value] for value in structure.placeholders]
-    return Prepared(executable, used, structure.own_feeds(form, device._context))
+    return Prepared(variant, used, own)
 
 
 def info() -> CacheInfo:
