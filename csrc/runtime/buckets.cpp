@@ -41,14 +41,26 @@ bool Buckets::note_call(const std::vector<double>& symbols) {
   return false;
 }
 
-std::vector<std::vector<Range>> Buckets::candidates(size_t feed_bytes) {
-  if (plans_ < kExactPlans || recent_.size() < kRemembered) return {};
-  if (skips_ > 0) return --skips_, std::vector<std::vector<Range>>{};
+// Padding may waste about what one compile would cost.
+double Buckets::slack_for(size_t feed_bytes) const {
   double growth = double(feed_bytes + 1) / double(feed_bytes_ + 1);
   for (size_t i = 0; planned_.size() == recent_[0].size() && i < planned_.size(); ++i) {
     if (has_varied_[i] && planned_[i] >= 1) growth = std::max(growth, recent_[0][i] / planned_[i]);
   }
-  const double slack = compile_bytes_ / (double(value_bytes_) * growth + 1);
+  return compile_bytes_ / (double(value_bytes_) * growth + 1);
+}
+
+bool Buckets::is_compile_dear(size_t feed_bytes) const {
+  return recent_.empty() || slack_for(feed_bytes) >= kLeastSlack;
+}
+
+std::vector<std::vector<Range>> Buckets::candidates(size_t feed_bytes) {
+  if (plans_ < kExactPlans || recent_.size() < kRemembered) return {};
+  if (skips_ > 0) {
+    --skips_;
+    return {};
+  }
+  const double slack = slack_for(feed_bytes);
   std::vector<std::vector<Range>> all;
   // A table of positions, or a cache, may have no room for the first capacity.
   for (const double tried : {slack, std::min(slack, 1.0) / 4}) {

@@ -18,9 +18,12 @@ class Buckets {
   bool note_call(const std::vector<double>& symbols);
   // The ranges to try for the last call, roomiest first. None if its plan should be exact.
   std::vector<std::vector<Range>> candidates(size_t feed_bytes);
+  // Whether a compile for the last call would be a large part of its time.
+  bool is_compile_dear(size_t feed_bytes) const;
   void note_plan(const Plan& plan, size_t feed_bytes, bool was_declined);
 
  private:
+  double slack_for(size_t feed_bytes) const;
   std::vector<Range> ranges_with(double slack) const;
 
   const double compile_bytes_;

@@ -233,21 +233,19 @@ Choice Executable::find_or_compile(const std::vector<Argument>& arguments,
         return padded ? padded : make_plan(device, *program, arguments, options);
       },
       clock.left_of(timeout));
-  {
-    const Lock lock = lock_runtime();
-    buckets_.note_plan(*plan, feed_bytes, !candidates.empty() && !plan->bounds);
-    if (plan->bounds) key = text("padded ", compiles_);  // no type has so high a number
-  }
-  insert(std::move(key), plan);
+  insert(std::move(key), plan, feed_bytes, !candidates.empty() && !plan->bounds);
   return {plan, plan->bounds ? plan->bounds->fit(symbols) : std::nullopt};
 }
 
-void Executable::insert(std::string key, PlanPtr plan) {
+void Executable::insert(std::string key, PlanPtr plan, size_t feed_bytes, bool was_declined) {
   std::list<Entry> evicted;
   const Lock lock = lock_runtime();
   const auto size_of = [](const Entry& entry) {
     return entry.key.size() + entry.plan->region.resident_bytes;
   };
+  const bool churns = !plan->bounds && buckets_.is_compile_dear(feed_bytes);
+  buckets_.note_plan(*plan, feed_bytes, was_declined);
+  if (plan->bounds) key = text("padded ", compiles_);  // no type has so high a number
   entries_.push_front({std::move(key), std::move(plan)});
   by_key_.emplace(entries_.front().key, entries_.begin());
   bytes_ += size_of(entries_.front());
@@ -258,7 +256,7 @@ void Executable::insert(std::string key, PlanPtr plan) {
   }
   ++compiles_;
   const uint64_t hits = hits_;
-  churn_ = churn_ - std::min(churn_, hits - hits_at_last_compile_) + kChurnPerCompile;
+  churn_ = churn_ - std::min(churn_, hits - hits_at_last_compile_) + churns * kChurnPerCompile;
   hits_at_last_compile_ = hits;
 }
 

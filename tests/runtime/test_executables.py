@@ -43,7 +43,7 @@ def test_a_feed_that_sets_a_size_joins_the_key(device, g):
 
 def test_steady_recompiling_warns_once_and_the_cache_is_bounded(g):
     x = g.placeholder((-1,))
-    exe = g.compile([x], x + 1, device="cpu")
+    exe = g.compile([x], mg.fft.fft(mg.pad(x, 1)), device="cpu")  # which cannot be padded
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for size in range(300):
@@ -55,7 +55,7 @@ def test_steady_recompiling_warns_once_and_the_cache_is_bounded(g):
 @pytest.mark.filterwarnings("error")
 def test_occasional_new_shapes_do_not_warn(g):
     x = g.placeholder((-1,))
-    exe = g.compile([x], x + 1, device="cpu")
+    exe = g.compile([x], mg.fft.fft(mg.pad(x, 1)), device="cpu")
     for size in np.repeat(np.arange(50), 10):
         exe(np.zeros(size, np.float32))
     assert exe.cache_info().compiles == 50
