@@ -139,7 +139,9 @@ constexpr CpuOp kOps[] = {
     kernel("std", supports_variance, prepare_variance),
     kernel("channel_moments", supports_channel_moments, prepare_channel_moments,
            channel_moments_read_strided),
-    kernel("layer_norm", supports_layer_norm, prepare_layer_norm),
+    kernel("layer_norm", supports_row_norm, prepare_row_norm),
+    kernel("rms_norm", supports_row_norm, prepare_row_norm),
+    kernel("row_norm_grad", supports_row_norm, prepare_row_norm_grad),
 
     kernel("matmul", supports_matmul, prepare_matmul, matmul_reads_strided),
     kernel("quantized_matmul", supports_quantized_matmul, prepare_quantized_matmul),

@@ -4,7 +4,8 @@ mpsgraph_batch(mpsgraph_ops activations.cpp arrangement.cpp attention.cpp attent
 mpsgraph_batch(mpsgraph_ops elementwise_cast.cpp elementwise_complex.cpp
   elementwise_transcendental.cpp encoding.cpp fft.cpp gather.cpp gather_coordinates.cpp indexing.cpp
   kernels.cpp)
-mpsgraph_batch(mpsgraph_ops logic.cpp normalization.cpp optim.cpp pooling.cpp products.cpp
+mpsgraph_batch(mpsgraph_ops logic.cpp normalization.cpp normalization_rows.cpp
+  optim.cpp pooling.cpp products.cpp
   products_sparse.cpp random.cpp recurrent.cpp reduction.cpp)
 mpsgraph_batch(mpsgraph_ops scans.cpp shapes.cpp sorting.cpp special_functions.cpp variables.cpp
   vision_detection.cpp vision_grid_sample.cpp vision_resize.cpp)

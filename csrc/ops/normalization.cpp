@@ -1,8 +1,7 @@
-// Normalisation by given statistics per channel, or by each row's own.
+// Normalisation by statistics per channel.
 #include <algorithm>
 #include <cmath>
 
-#include "graph/gradient.h"
 #include "ops/reduction.h"
 #include "ops/window.h"
 
@@ -126,47 +125,6 @@ Exprs decompose_batch_norm_grad(Call& c) {
           reshape(of_bias, {channels})};
 }
 
-void layer_norm_rule(Rule& r) {
-  r.expect_inputs(3);
-  r.output(r.common_dtype(kFloats));
-  check_eps(r);
-  const int64_t rank = r.attrs.integer("rank");
-  r.require(rank >= 1 && rank <= std::ssize(r.shape()),
-            "normalized_shape must name at least one of the input's axes, and no more than it has");
-  const TensorType row{r.dtype(), Shape(r.shape().end() - rank, r.shape().end())};
-  r.require(row.is_compatible(r.type(1)) && row.is_compatible(r.type(2)),
-            "normalized_shape, the weight and the bias must match the last extents, ", row.shape);
-  r.set_shape(r.shape());
-}
-
-// Each row less its mean, over its deviation.
-struct Standardised {
-  Standardised(Expr x, const Attrs& attrs) : axes(all_axes(x.rank())) {
-    axes.erase(axes.begin(), axes.end() - attrs.integer("rank"));
-    const double eps = attrs.real("eps");
-    const Deviations deviations(x, axes, eps == 0);
-    scale = deviations.scale;
-    const Expr variance = deviations.sum_of_squares / double(x.size() / scale.size());
-    const Expr least = maximum(scale * eps * scale, std::min(eps, smallest_normal(x.dtype())));
-    factor = apply("rsqrt", variance + least);
-    values = deviations.values * factor;
-  }
-
-  Ints axes;
-  Expr values, scale, factor;  // the product of the last two is one over the deviation
-};
-
-Exprs decompose_layer_norm(Call& c) { return {Standardised(c[0], c.attrs).values * c[1] + c[2]}; }
-
-Exprs layer_norm_gradient(Vjp& s) {
-  const Standardised rows(s[0], s.attrs);
-  const Expr grad = s.grad() * s[1];
-  const Expr along_ones = reduce("mean", grad, rows.axes);
-  const Expr along_values = rows.values * reduce("mean", grad * rows.values, rows.axes);
-  return {(grad - along_ones - along_values) * (rows.factor * rows.scale), s.grad() * rows.values,
-          s.grad()};
-}
-
 }  // namespace
 
 Ops normalization_ops() {
@@ -183,8 +141,6 @@ Ops normalization_ops() {
       // batch_norm_grad(x, mean, variance, weight, dy; eps): the gradients of x, the weight and the
       // bias, where the statistics are x's own.
       {"batch_norm_grad(eps)", batch_norm_grad_rule, 0, nullptr, decompose_batch_norm_grad},
-      {"layer_norm(rank, eps)", layer_norm_rule, 0, nullptr, decompose_layer_norm,
-       [](Vjp& s) { return in_compute_type(s, layer_norm_gradient); }},
   };
 }
 

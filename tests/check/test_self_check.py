@@ -29,6 +29,7 @@ cases.load()
 # No function records these. Each comes from the gradient or the decomposition of the op beside it.
 DERIVED = {
     "attention": "batched_attention",
+    "attention_grad": "batched_attention",
     "avg_pool_grad": "avg_pool",
     "batch_norm_grad": "batch_norm_training",
     "conv_input_grad": "conv",
@@ -36,6 +37,7 @@ DERIVED = {
     "householder_product": "qr",
     "max_pool_grad": "max_pool",
     "put": "scatter_along_axis",
+    "row_norm_grad": "layer_norm",
     "sigmoid_derivative": "sigmoid",
     "slice": "index",
     "slice_update": "index_update",

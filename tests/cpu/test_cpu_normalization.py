@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
@@ -36,6 +37,24 @@ def test_layer_norms(shape, spread, mean):
     got = run(lambda x: mg.layer_norm(x, shape[1:], weight, bias, eps=0), x, device="cpu")
     centred = x - x.mean(1, float, keepdims=True)
     assert_allclose(got, centred / centred.std(1, keepdims=True) * weight + bias, 3e-7, 5e-7)
+
+
+@SCALES
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+@pytest.mark.parametrize("shape", [(19, 45), (70, 300)])
+def test_norms_and_their_gradients(name, shape, spread, mean):
+    x, weight = values(shape, spread, mean), values(shape[1]) + 3
+    grad = values(shape[::-1]).T.copy()
+
+    def function(x, weight):
+        y = getattr(mg, name)(x, shape[1:], weight, eps=0)
+        return [y, *mg.gradients((y * grad).sum(), [x, weight])]
+
+    wide = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in (x, weight)]
+    y = getattr(torch.nn.functional, name)(wide[0], shape[1:], wide[1], eps=0)
+    wanted = [y.detach(), *torch.autograd.grad(y, wide, torch.tensor(grad))]
+    for got, want in zip(run(function, x, weight, device="cpu"), wanted, strict=True):
+        assert_allclose(got, want.numpy(), 0, 5e-7 * float(want.abs().max()))
 
 
 def test_what_is_not_finite_spoils_only_its_own_line():

@@ -12,6 +12,7 @@
 #include "cpu/dense/products_quantized.h"
 #include "cpu/kernels/activations_softmax.h"
 #include "cpu/kernels/fft.h"
+#include "cpu/kernels/normalization.h"
 #include "cpu/kernels/scans.h"
 #include "cpu/loops/routines.h"
 #include "cpu/strided.h"
@@ -246,6 +247,26 @@ void check_softmax(int64_t length) {
   expect(worst <= 6, "softmax", worst);
 }
 
+void check_row_norm(int64_t length, bool is_centred) {
+  const Numbers x = counting<float>(length), weight(length, 2), grad(x.rbegin(), x.rend());
+  Numbers y(length), of_x(length), of_weight(length), of_bias(length);
+  const NormRows rows{x.data(), weight.data(), 1, length, 0.5, is_centred};
+  normalise_rows(rows, is_centred ? grad.data() : nullptr, y.data());
+  differentiate_rows(rows, grad.data(), of_x.data(), of_weight.data(), of_bias.data());
+  double mean = 0, variance = 0, slope = 0;
+  for (float value : x) mean += is_centred * double{value} / length;
+  for (float value : x) variance += (value - mean) * (value - mean) / length;
+  const double factor = 1 / std::sqrt(variance + 0.5);
+  for (int64_t i = 0; i < length; ++i) slope += grad[i] * (x[i] - mean) * factor / length;
+  for (int64_t i = 0; i < length; ++i) {
+    const double unit = (x[i] - mean) * factor;
+    const double error = std::abs(y[i] - 2 * unit - is_centred * grad[i]) +
+                         std::abs(of_x[i] - 2 * (grad[i] - mean - unit * slope) * factor) +
+                         std::abs(of_weight[i] - grad[i] * unit) + std::abs(of_bias[i] - grad[i]);
+    expect(error < 1e-4, "row norm", error);
+  }
+}
+
 // Four queries weigh the same masked keys, once as rows and once as columns.
 template <class T>
 void check_attention(int64_t keys) {
@@ -373,6 +394,7 @@ int main() {
   check_type<double, long double>();
   check_narrow_types();
   for (int64_t count : kSizes) check_wide_lanes(count);
+  for (int64_t length : kSizes) check_row_norm(length, true), check_row_norm(length, false);
   for (int64_t rows : kSizes) check_quantized(4, rows), check_quantized(8, rows), check_bytes(rows);
   std::printf("%d of %d checks passed\n", checks - failures, checks);
   return failures != 0;

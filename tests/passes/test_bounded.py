@@ -67,7 +67,7 @@ SMOOTH = {
     "attention written out": attention,
     "attention": lambda x: mg.scaled_dot_product_attention(x[None], x[None, 1:], x[None, :-1])[0],
     "causal": lambda x: mg.scaled_dot_product_attention(x, x, x, is_causal=True),
-    "layer_norm": lambda x: mg.layer_norm(x, WIDTH, VECTOR, VECTOR),
+    "layer_norm": lambda x: mg.rms_norm(mg.layer_norm(x, WIDTH, VECTOR, VECTOR), WIDTH, VECTOR),
     "reshape": lambda x: x.T.reshape(-1, WIDTH),
     "square reshape": lambda x: (x @ x.T).reshape(-1)[1 : 1 + WIDTH * 4].reshape(4, -1).sum(0) + x,
     "slices": lambda x: x[1:] - x[:-1] + x[-1],

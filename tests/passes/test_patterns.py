@@ -31,6 +31,14 @@ def layer_norm(xp, x, axis=-1, power=2):
     return unit * x[0, 0, 0] + x[0, 0, 1]
 
 
+def mean_square(x, axis=-1):
+    return (x**2).mean(axis, keepdims=True) + 1e-6
+
+
+def factored_gelu(xp, x):
+    return 0.5 * x * (1 + xp.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))
+
+
 def gelu_tanh(xp, x, cubic=0.044715):
     return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + cubic * x**3)))
 
@@ -41,6 +49,11 @@ WRITTEN = [
     ("layer_norm", True, layer_norm),
     ("layer_norm", False, lambda xp, x: layer_norm(xp, x, axis=1)),
     ("layer_norm", False, lambda xp, x: layer_norm(xp, x, power=4)),
+    ("rms_norm", True, lambda xp, x: x[0, 0, 0] * (x * (1 / xp.sqrt(mean_square(x))))),
+    ("rms_norm", True, lambda xp, x: mean_square(x * x[0]) ** -0.5 * (x * x[0])),
+    ("rms_norm", False, lambda xp, x: x / xp.sqrt(mean_square(x, 1))),
+    ("rms_norm", False, lambda xp, x: x / xp.sqrt(mean_square(x + 1))),
+    ("gelu_tanh", True, factored_gelu),
     ("gelu", True, lambda xp, x: x * (erf(xp, x / math.sqrt(2)) + 1) * 0.5),
     ("gelu", True, lambda xp, x: x * (0.5 * (1 + erf(xp, x * math.sqrt(0.5))))),
     ("gelu", False, lambda xp, x: x * (erf(xp, x / 1.414) + 1) * 0.5),

@@ -60,6 +60,11 @@ def layer_norm(do, x, weight, bias):
     return do("add", do("multiply", unit, weight), bias)
 
 
+def rms_norm(do, x, weight):
+    root = do("sqrt", do("add", do("mean", do("square", x), axis=-1, keepdims=True), 2**-10))
+    return do("multiply", weight, do("multiply", x, do("reciprocal", root)))
+
+
 def gelu(do, x):
     curve = do("erf", do("divide", x, math.sqrt(2)))
     return do("multiply", do("multiply", x, 0.5), do("add", curve, 1))
@@ -106,6 +111,7 @@ PROGRAMS = {
     "softmax": (softmax, [ROWS], []),
     "log_softmax": (log_softmax, [ROWS], []),
     "layer_norm": (layer_norm, [ROWS, (40,), (40,)], []),
+    "rms_norm": (rms_norm, [ROWS, (40,)], []),
     "gelu": (gelu, [(50, 1)], []),
     "gelu_tanh": (gelu_tanh, [(50, 1)], []),
     "attention": (attention(0.25), ATTENDED, []),

@@ -18,8 +18,8 @@ Prepare prepare_scan, prepare_sort, prepare_fft, prepare_rfft;
 Prepare prepare_softmax, prepare_log_softmax, prepare_logsumexp;
 Supports supports_softmax, supports_logsumexp;
 
-Prepare prepare_variance, prepare_layer_norm;
-Supports supports_variance, supports_layer_norm;
+Prepare prepare_variance, prepare_row_norm, prepare_row_norm_grad;
+Supports supports_variance, supports_row_norm;
 
 Prepare prepare_channel_moments;
 Supports supports_channel_moments;

@@ -1,4 +1,4 @@
-// Variances and layer norms of float32. Other types, short lines, and several axes that a plan may
+// Variances of float32. Other types, short lines, and several axes that a plan may
 // reorder are left to loops, which take more passes.
 #include "cpu/kernels/normalization.h"
 
@@ -168,25 +168,6 @@ std::unique_ptr<Kernel> prepare_channel_moments(const KernelRequest& request) {
     });
   };
   return make_kernel(measure, pieces.count() * sizeof(Moments));
-}
-
-bool supports_layer_norm(const Node& node, const std::vector<TensorType>& inputs) {
-  const int64_t length = inputs[0].shape.back();
-  return inputs[0].dtype == DType::Float32 && node.attrs.integer("rank") == 1 &&
-         length >= kShortestLine && length <= kLongestLine;
-}
-
-std::unique_ptr<Kernel> prepare_layer_norm(const KernelRequest& request) {
-  const TensorType& type = request.input_type(0);
-  const int64_t length = type.shape.back(), rows = type.size() / length;
-  const double eps = request.node.attrs.real("eps");
-  const auto apply = MG_FOR_ACTIVE_ISA(layer_norm_rows);
-  return make_kernel([=](Inputs in, Outputs out, std::byte*) {
-    parallel_ranges(rows, 3 * length, [&](int64_t begin, int64_t end, int) {
-      apply(as<float>(in[0]) + begin * length, as<float>(in[1]), as<float>(in[2]),
-            as<float>(out[0]) + begin * length, end - begin, length, eps);
-    });
-  });
 }
 
 }  // namespace mg::cpu

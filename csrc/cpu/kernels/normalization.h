@@ -21,7 +21,18 @@ MG_DECLARE_PER_ISA(void row_moments(const float* from, int64_t count, int64_t le
 // Of `count` neighbouring columns, whose elements are `stride` apart.
 MG_DECLARE_PER_ISA(void column_moments(const float* from, int64_t count, int64_t length,
                                        int64_t stride, Moments* to))
-MG_DECLARE_PER_ISA(void layer_norm_rows(const float* from, const float* weight, const float* bias,
-                                        float* to, int64_t rows, int64_t length, double eps))
+
+// Contiguous rows of a layer norm or, if they are not centred, of an RMS norm.
+struct NormRows {
+  const float *x, *weight;
+  int64_t count, length;
+  double eps;
+  bool is_centred;
+};
+// Only rows that are centred have a bias.
+MG_DECLARE_PER_ISA(void normalise_rows(const NormRows& rows, const float* bias, float* to))
+// The last two results are sums over these rows.
+MG_DECLARE_PER_ISA(void differentiate_rows(const NormRows& rows, const float* grad, float* of_x,
+                                           float* of_weight, float* of_bias))
 
 }  // namespace mg::cpu

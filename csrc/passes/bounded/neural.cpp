@@ -53,7 +53,7 @@ void expect_finite_at_zero(const Site& s) {
   expect(!s.varies || s.attrs.real("eps") > 0, "its gradient is not finite in the padding");
 }
 
-Paddeds pad_layer_norm(Site& s) {
+Paddeds pad_row_norm(Site& s) {
   expect_finite_at_zero(s);
   return s.apply_along(all_axes(s[0].rank() - s.attrs.integer("rank")));
 }
@@ -201,7 +201,8 @@ PaddingRules neural_rules() {
       {"irfft", pad_fft},
       {"quantize", pad_quantization},
       {"dequantize", pad_quantization},
-      {"layer_norm", pad_layer_norm},
+      {"layer_norm", pad_row_norm},
+      {"rms_norm", pad_row_norm},
       {"batch_norm", pad_batch_norm},
       {"softmax_cross_entropy", pad_cross_entropy},
       {"batched_attention", pad_attention},

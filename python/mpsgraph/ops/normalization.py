@@ -23,7 +23,7 @@ from ._neural import (
     with_shape,
 )
 from ._numerics import limits_of, scaled
-from .elementwise import clip, rsqrt, square
+from .elementwise import clip, square
 from .linalg import vector_norm
 from .logic import where
 from .products import stencil
@@ -200,12 +200,10 @@ def rms_norm(
         raise refusal("normalized_shape must name at least one axis")
     if x.shape.rank is not None:
         x = with_shape("the input", x, [*list(x.shape)[: -len(shape)], *shape])
-    axes, eps = range(-len(shape), 0), float(limits_of(x).eps) if eps is None else eps
-    tame, unit = _tamed(x, axes, math.sqrt(max(eps, 0)))
-    result = tame * rsqrt((tame * tame).mean(axes, keepdims=True) + eps / unit / unit)
-    if weight is not None:
-        result = result * with_shape("the weight", as_tensor(weight, result.dtype), shape)
-    return named(result, name, x.dtype)
+    eps, dtype = float(limits_of(x).eps if eps is None else eps), x.dtype.compute
+    scale = filled(1, shape, dtype) if weight is None else as_tensor(weight, dtype)
+    inputs = [as_tensor(x, dtype), with_shape("the weight", scale, shape)]
+    return named(record("rms_norm", inputs, rank=len(shape), eps=eps), name, x.dtype)
 
 
 def group_norm(
