@@ -62,6 +62,9 @@ class Plan final : public Step {
       most_operands = std::max(most_operands, launch.end_operand - launch.first_operand);
       resident_bytes_ += launch.kernel->resident_bytes;
     }
+    for (const Node& node : graph.nodes) {
+      if (node.is("constant")) recipes_.push_back(node.attrs.object<Constant>("value"));
+    }
     kernel_offset_ = aligned(order.scratch_bytes);
     operands_offset_ = kernel_offset_ + aligned(kernel_bytes);
     scratch_bytes_ = operands_offset_ + most_operands * sizeof(std::byte*);
@@ -158,6 +161,8 @@ class Plan final : public Step {
   std::vector<Launch> launches_;
   std::vector<Location> operands_;
   std::map<size_t, Bytes> constants_;  // by node
+  // The next plan finds packed weights by their constants, which the passes here may have folded.
+  std::vector<ConstantPtr> recipes_;
   size_t kernel_offset_ = 0, operands_offset_ = 0, scratch_bytes_ = 0, resident_bytes_ = 0;
 };
 

@@ -67,11 +67,13 @@ class GraphPlanner {
 
   Ref upload(const Constant& constant) {
     const Gpu& gpu = planner_.gpu;
-    return planner_.keep(constant.derived<Allocation>(text("cuda:", gpu.index), [&] {
+    const auto shared = constant.derived<Allocation>(text("cuda:", gpu.index), [&] {
       auto copy = std::make_shared<Allocation>(gpu, constant.type().nbytes());
       copy_to_device(gpu, copy->address(), constant.bytes().get(), copy->nbytes);
       return copy;
-    }));
+    });
+    // The next plan finds the copy by its constant, which the passes here may have folded.
+    return planner_.keep({shared.get(), [shared, held = constant.shared_from_this()](auto*) {}});
   }
 
   void add_whole(const Task& task) {

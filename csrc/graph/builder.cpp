@@ -1,12 +1,14 @@
 #include "graph/builder.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
-#include <unordered_map>
+#include <utility>
 
 #include "graph/cancellation.h"
 #include "graph/expr.h"
 #include "graph/folding.h"
+#include "graph/pruning.h"
 #include "graph/rule.h"
 
 namespace mg {
@@ -91,10 +93,76 @@ void check_rewrite(const Call& call, const Exprs& results) {
   }
 }
 
-std::string identity_of(const Node& node) {
-  std::string key = text(node.name(), " ", node.inputs.size(), " ");
-  for (Value input : node.inputs) key.append(reinterpret_cast<const char*>(&input), sizeof input);
-  return key + node.attrs.key();
+uint64_t hash_of(const Node& node) {
+  uint64_t hash = reinterpret_cast<uintptr_t>(node.op);
+  const auto mix = [&](uint64_t word) { hash = (std::rotl(hash, 23) ^ word) * 0x9e3779b97f4a7c15; };
+  for (Value input : node.inputs) mix(input.key());
+  for (const Attr& attr : node.attrs.all()) {
+    for (int64_t integer : attr.ints) mix(integer);
+    for (char letter : attr.text) mix(letter);
+    mix(std::bit_cast<uint64_t>(attr.real) ^ reinterpret_cast<uintptr_t>(attr.object.get()));
+  }
+  return hash ^ hash >> 32;
+}
+
+bool are_equal(const Node& a, const Node& b) {
+  const auto same = [](const Attr& x, const Attr& y) {
+    return x.kind == y.kind && x.ints == y.ints && x.object == y.object && x.name == y.name &&
+           x.text == y.text && std::bit_cast<uint64_t>(x.real) == std::bit_cast<uint64_t>(y.real);
+  };
+  const auto &first = a.attrs.all(), &second = b.attrs.all();
+  return a.op == b.op && a.inputs == b.inputs &&
+         std::equal(first.begin(), first.end(), second.begin(), second.end(), same);
+}
+
+// What each node that was added has become: a hash table with open addressing.
+class CommonSubexpressions {
+ public:
+  struct Entry {
+    uint64_t hash = 0;
+    const Node* node = nullptr;
+    const Exprs* rewritten = nullptr;  // or else it is node `id` of the graph
+    uint32_t id = 0;
+  };
+
+  const Entry* find(uint64_t hash, const Node& node) const {
+    for (size_t i = hash;; ++i) {
+      const Entry& entry = entries_[i & (entries_.size() - 1)];
+      if (!entry.node) return nullptr;
+      if (entry.hash == hash && are_equal(*entry.node, node)) return &entry;
+    }
+  }
+
+  void add(const Entry& entry) {
+    if (2 * ++count_ > entries_.size()) {
+      for (const Entry& old : std::exchange(entries_, std::vector<Entry>(4 * entries_.size()))) {
+        if (old.node) place(old);
+      }
+    }
+    place(entry);
+  }
+
+  void add_rewritten(uint64_t hash, Node node, const Exprs& results) {
+    const auto& [kept, rewritten] = rewritten_.emplace_back(std::move(node), results);
+    add({hash, &kept, &rewritten});
+  }
+
+ private:
+  void place(const Entry& entry) {
+    size_t i = entry.hash;
+    while (entries_[i & (entries_.size() - 1)].node) ++i;
+    entries_[i & (entries_.size() - 1)] = entry;
+  }
+
+  std::vector<Entry> entries_ = std::vector<Entry>(32);
+  size_t count_ = 0;
+  std::deque<std::pair<Node, Exprs>> rewritten_;
+};
+
+Exprs outputs_of(Builder* builder, uint32_t id) {
+  Exprs outputs(builder->node(id).outputs.size());
+  for (uint32_t i = 0; i < outputs.size(); ++i) outputs[i] = {builder, {id, i}};
+  return outputs;
 }
 
 }  // namespace
@@ -110,7 +178,7 @@ struct Builder::State {
   bool folds;
   std::deque<Node> nodes;  // references to them stay valid
   Values parameters;
-  std::unordered_map<std::string, Exprs> common_subexpressions;
+  CommonSubexpressions common_subexpressions;
 
   Exprs rewrite(Call& call, const Node& node, const std::vector<TensorType>& inputs) const {
     const bool opaque = call.op.traits & kOpaque;
@@ -133,12 +201,8 @@ struct Builder::State {
   }
 
   Exprs append(Builder* builder, Node node) {
-    Exprs results;
-    for (uint32_t i = 0; i < node.outputs.size(); ++i) {
-      results.emplace_back(builder, Value{static_cast<uint32_t>(nodes.size()), i});
-    }
     nodes.push_back(std::move(node));
-    return results;
+    return outputs_of(builder, static_cast<uint32_t>(nodes.size() - 1));
   }
 };
 
@@ -150,6 +214,8 @@ Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
   check_cancelled();
   Node node{.op = &op, .attrs = std::move(attrs), .origin = origin};
   std::vector<TensorType> types;
+  types.reserve(inputs.size());
+  node.inputs.reserve(inputs.size());
   for (const Expr& input : inputs) {
     if (!input || &input.builder() != this) {
       fail(ErrorKind::Runtime, "internal error: an input of '", op.name, "' is not in this graph");
@@ -163,23 +229,21 @@ Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
   }
 
   const bool merges = !(op.traits & kOpaque);
-  const std::string key = merges ? identity_of(node) : "";
-  if (auto earlier = state_->common_subexpressions.find(key);
-      earlier != state_->common_subexpressions.end())
-    return earlier->second;
+  CommonSubexpressions& known = state_->common_subexpressions;
+  const uint64_t hash = hash_of(node);
+  if (const auto* earlier = merges ? known.find(hash, node) : nullptr) {
+    return earlier->rewritten ? *earlier->rewritten : outputs_of(this, earlier->id);
+  }
 
   Call call{*this, op, inputs, node.attrs, node.outputs};
   Exprs results = node.is("constant") ? Exprs{} : state_->rewrite(call, node, types);
-  // A key names attribute objects by address, so it must not outlive the node that holds them.
-  const bool remembers =
-      merges && (results.empty() || std::none_of(node.attrs.all().begin(), node.attrs.all().end(),
-                                                 [](const Attr& attr) { return !!attr.object; }));
   if (results.empty()) {
     results = state_->append(this, std::move(node));
+    if (merges) known.add({hash, &state_->nodes.back(), nullptr, uint32_t(node_count() - 1)});
   } else {
     check_rewrite(call, results);
+    if (merges) known.add_rewritten(hash, std::move(node), results);
   }
-  if (remembers) state_->common_subexpressions.emplace(key, results);
   return results;
 }
 
@@ -213,9 +277,7 @@ Exprs Builder::extend(Expr x, Attrs attrs) {
   infer(types, extended);
   node.attrs = std::move(extended.attrs);
   node.outputs = std::move(extended.outputs);
-  Exprs outputs;
-  for (uint32_t i = 0; i < node.outputs.size(); ++i) outputs.emplace_back(this, Value{id, i});
-  return outputs;
+  return outputs_of(this, id);
 }
 
 size_t Builder::node_count() const { return state_->nodes.size(); }
@@ -227,7 +289,8 @@ Graph Builder::finish(const Exprs& results) {
                      std::make_move_iterator(state_->nodes.end()));
   graph.parameters = state_->parameters;
   for (const Expr& result : results) graph.results.push_back(result.value());
-  return graph.pruned();
+  drop_dead_nodes(graph);
+  return graph;
 }
 
 Exprs rebuild(Builder& builder, const Graph& source, const Exprs& arguments,
@@ -237,10 +300,11 @@ Exprs rebuild(Builder& builder, const Graph& source, const Exprs& arguments,
   auto lookup = [&](Value value) { return mapped[value.node][value.index]; };
 
   const OriginPtr outer = builder.origin;
+  Exprs inputs;
   for (size_t id = 0; id < source.nodes.size(); ++id) {
     const Node& node = source.nodes[id];
     if (!mapped[id].empty()) continue;
-    Exprs inputs;
+    inputs.clear();
     for (Value input : node.inputs) inputs.push_back(lookup(input));
     for (const SizeInput& size : node.sizes) inputs.push_back(lookup(size.value));
     builder.origin = node.origin ? node.origin : outer;

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "graph/pruning.h"
 #include "graph/rule.h"
 
 namespace mg {
@@ -70,20 +71,27 @@ std::vector<uint32_t> Graph::use_counts() const {
 }
 
 Graph Graph::pruned() const {
-  std::vector<bool> live = live_nodes(results);
-  for (Value parameter : parameters) live[parameter.node] = true;
-  Graph out;
+  Graph copy = *this;
+  drop_dead_nodes(copy);
+  return copy;
+}
+
+void drop_dead_nodes(Graph& graph) {
+  std::vector<Node>& nodes = graph.nodes;
+  std::vector<bool> live = graph.live_nodes(graph.results);
+  for (Value parameter : graph.parameters) live[parameter.node] = true;
   std::vector<uint32_t> moved(nodes.size());
+  uint32_t count = 0;
   for (size_t id = 0; id < nodes.size(); ++id) {
     if (!live[id]) continue;
-    Node node = nodes[id];
-    for (Value& input : node.inputs) input.node = moved[input.node];
-    for (SizeInput& size : node.sizes) size.value.node = moved[size.value.node];
-    moved[id] = out.add_unchecked(std::move(node));
+    for (Value& input : nodes[id].inputs) input.node = moved[input.node];
+    for (SizeInput& size : nodes[id].sizes) size.value.node = moved[size.value.node];
+    if (count != id) nodes[count] = std::move(nodes[id]);
+    moved[id] = count++;
   }
-  for (Value value : parameters) out.parameters.push_back({moved[value.node], value.index});
-  for (Value value : results) out.results.push_back({moved[value.node], value.index});
-  return out;
+  nodes.resize(count);
+  for (Value& value : graph.parameters) value.node = moved[value.node];
+  for (Value& value : graph.results) value.node = moved[value.node];
 }
 
 }  // namespace mg

@@ -5,6 +5,7 @@
 
 #include "graph/constant.h"
 #include "graph/op.h"
+#include "graph/pruning.h"
 
 namespace mg {
 
@@ -55,7 +56,8 @@ Graph Rewriter::finish(Values parameters, const Values& results) {
     }
     graph.results.push_back(result);
   }
-  return graph.pruned();
+  drop_dead_nodes(graph);
+  return std::move(graph);
 }
 
 }  // namespace mg

@@ -260,7 +260,7 @@ Graph without_markers(const Graph& graph) {
 
 bool has_markers_or_regions(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (node.op->traits & kOpaque) return true;
+    if (node.op->traits & kOpaque && !node.is("parameter")) return true;
   }
   return false;
 }
