@@ -31,7 +31,7 @@ MAX_NODES = 1_000_000
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     """One op. Attributes have their defaults; tensors are ours, and graphs are `Body`."""
 
@@ -42,23 +42,15 @@ class Node:
     schema: defs.OpSchema | None
     opsets: Mapping[str, int]
     function: Body | None  # what it stands for, unless that depends on its inputs' types
+    # The names, since Python's lists are many times quicker to read than the message's.
+    inputs: list[str] = field(init=False)
+    outputs: list[str] = field(init=False)
+    reads: list[str] = field(init=False)  # with what its subgraphs read, and without ""
 
-    # Python's lists are many times quicker to read than the message's.
-    @functools.cached_property
-    def inputs(self) -> list[str]:
-        """The names of its inputs."""
-        return list(self.proto.input[:])
-
-    @functools.cached_property
-    def outputs(self) -> list[str]:
-        """The names of its outputs."""
-        return list(self.proto.output[:])
-
-    @functools.cached_property
-    def reads(self) -> list[str]:
-        """The names that it and its subgraphs read."""
-        has_subgraphs = any(type(value) is Body for value in self.attrs.values())
-        return [name for name in (reads_of(self.proto) if has_subgraphs else self.inputs) if name]
+    def __post_init__(self) -> None:
+        self.inputs, self.outputs = self.proto.input[:], self.proto.output[:]
+        has_subgraphs = Body in map(type, self.attrs.values())
+        self.reads = list(filter(None, reads_of(self.proto) if has_subgraphs else self.inputs))
 
 
 @dataclass(frozen=True)
@@ -120,24 +112,33 @@ def _widen(nodes: Iterable[onnx.NodeProto]) -> None:
         _widen(attribute.g.node)
 
 
-def _attributes(node: onnx.NodeProto, schema: defs.OpSchema | None) -> dict[str, AttributeProto]:
-    declared = schema.attributes if schema else {}
-    defaults = {name: a.default_value for name, a in declared.items() if a.default_value.type}
-    return defaults | {attribute.name: attribute for attribute in node.attribute}
+class _Definition:
+    """What a schema says, which it is slow to be asked for."""
+
+    def __init__(self, schema: defs.OpSchema) -> None:
+        self.schema, self.version = schema, schema.since_version
+        self._inputs = range(schema.min_input, schema.max_input + 1)
+        self._outputs = range(schema.min_output, schema.max_output + 1)
+        declared = schema.attributes.items()
+        self._kinds = {name: (cast(Any, a.type).value, a.required) for name, a in declared}
+        self.defaults = {name: a.default_value for name, a in declared if a.default_value.type}
+
+    def check(self, node: onnx.NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
+        if len(node.input) not in self._inputs:
+            raise ValueError(f"{node.op_type} cannot take {len(node.input)} inputs")
+        if len(node.output) not in self._outputs:
+            raise ValueError(f"{node.op_type} cannot give {len(node.output)} outputs")
+        for name, (kind, is_required) in self._kinds.items():
+            if attributes[name].type != kind if name in attributes else is_required:
+                op = node.op_type
+                raise ValueError(f"{op} lacks its attribute {name!r}, or has the wrong type")
+        for name in attributes:
+            if name not in self._kinds:
+                raise ValueError(f"{node.op_type} has no attribute {name!r}")
 
 
-def _check_against(schema: defs.OpSchema, node: onnx.NodeProto) -> None:
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        raise ValueError(f"{node.op_type} cannot take {len(node.input)} inputs")
-    if not schema.min_output <= len(node.output) <= schema.max_output:
-        raise ValueError(f"{node.op_type} cannot give {len(node.output)} outputs")
-    given = {attribute.name: attribute.type for attribute in node.attribute}
-    for name, declared in schema.attributes.items():
-        kind = given.pop(name, None)
-        if declared.required if kind is None else kind != cast(Any, declared.type).value:
-            raise ValueError(f"{node.op_type} lacks its attribute {name!r}, or has the wrong type")
-    if given:
-        raise ValueError(f"{node.op_type} has no attribute {next(iter(given))!r}")
+def _attributes(node: onnx.NodeProto) -> dict[str, AttributeProto]:
+    return {attribute.name: attribute for attribute in node.attribute[:]}
 
 
 @dataclass
@@ -149,6 +150,7 @@ class Parser:
     # By a node's id: the float64 constants that it last cast, and what it made of them.
     folded: dict[int, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     _depth: int = 0
+    _definitions: dict[Any, _Definition | None] = field(default_factory=dict)
     _four_bit_types: dict[str, int] = field(default_factory=dict)  # of initializers, by name
     _expansions: dict[Any, Body] = field(default_factory=dict)
 
@@ -200,6 +202,11 @@ class Parser:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def _definition(self, op: str, opset: int, domain: str) -> _Definition | None:
+        if (key := (op, opset, domain)) not in self._definitions:
+            self._definitions[key] = _Definition(defs.get_schema(*key)) if defs.has(*key) else None
+        return self._definitions[key]
+
     def _node(self, proto: onnx.NodeProto, opsets: Mapping[str, int], visible: set[str]) -> Node:
         op, domain = proto.op_type, _domain(proto.domain)
         if not (isinstance(op, str) and isinstance(domain, str)):
@@ -208,12 +215,12 @@ class Parser:
         schema, opset = None, max(min(opsets.get(domain, 0), 2**30), 0)
         if (domain, op) == ("", "LayerNormalization"):
             opset = max(opset, 17)  # ONNX Runtime's optimiser writes it into older models too
-        if local is None and defs.has(op, opset, domain):
-            schema = defs.get_schema(op, opset, domain)
-            _check_against(schema, proto)
-        attributes = _attributes(proto, schema)
+        attributes, version = _attributes(proto), 0
+        if local is None and (definition := self._definition(op, opset, domain)):
+            definition.check(proto, attributes)
+            schema, version = definition.schema, definition.version
+            attributes = definition.defaults | attributes
         attrs = {name: self._value(a, opsets, visible) for name, a in attributes.items()}
-        version = schema.since_version if schema else 0
         function = self.function(local, attributes, opsets) if local else None
         qualified = f"{domain}.{op}" if domain else op
         if not (local or schema) and (contributed := SCHEMAS.get(qualified)):
@@ -249,21 +256,21 @@ class Parser:
         try:
             nodes, makers = [], dict[str, Node]()
             for proto in in_order(protos, visible):
-                if missing := [name for name in proto.input if name and name not in visible]:
+                if missing := [name for name in proto.input[:] if name and name not in visible]:
                     raise ValueError(
                         f"{proto.op_type} reads {missing[0]!r} before anything makes it"
                     )
                 node = self._node(proto, opsets, visible)
-                makers.update((name, node) for name in proto.output if name not in visible)
+                makers.update((name, node) for name in node.outputs if name not in visible)
                 if node.op == "Where" and (
                     pair := atan2_operands(proto.output[0], makers, constants)
                 ):
                     whole = onnx.helper.make_node("atan2", pair, proto.output, proto.name)
                     node = Node(whole, "atan2", 1, {}, None, opsets, None)
-                if proto.op_type != "DequantizeLinear" or node.function:
-                    self._note_uses(proto.input)
+                if self._four_bit_types and (proto.op_type != "DequantizeLinear" or node.function):
+                    self._note_uses(node.inputs)
                 nodes.append(node)
-                visible.update(proto.output)
+                visible.update(node.outputs)
         finally:
             self._depth -= 1
         self._note_uses(outputs)
@@ -320,7 +327,8 @@ class Parser:
         if types[0].tensor_type.elem_type == onnx.TensorProto.DOUBLE:
             _widen(function.node)
         parser = Parser(self.functions, _expansions=self._expansions)  # threads share this one
-        body = parser.function(function, _attributes(node.proto, node.schema), node.opsets)
+        attributes = _Definition(node.schema).defaults | _attributes(node.proto)
+        body = parser.function(function, attributes, node.opsets)
         parser.raise_if_unsupported()
         return body
 

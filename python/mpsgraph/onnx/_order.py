@@ -13,8 +13,8 @@ def reads_of(node: onnx.NodeProto) -> Iterator[str]:
     pending = [node]
     while pending:
         node = pending.pop()
-        yield from node.input
-        for attribute in node.attribute:
+        yield from node.input[:]
+        for attribute in node.attribute[:]:
             if attribute.type == onnx.AttributeProto.GRAPH:
                 pending.extend(attribute.g.node)
                 yield from (value.name for value in attribute.g.output)
@@ -23,7 +23,8 @@ def reads_of(node: onnx.NodeProto) -> Iterator[str]:
 def in_order(protos: Iterable[onnx.NodeProto], known: set[str]) -> list[onnx.NodeProto]:
     """Each node after those that make what it reads. Nodes in a cycle come last, as they were."""
     nodes = list(protos)
-    unmade = {name for node in nodes for name in node.output if name} - known
+    outputs = [node.output[:] for node in nodes]
+    unmade = {name for names in outputs for name in names if name} - known
     reads = [reads_of(node) for node in nodes]
     waiting: dict[str, list[int]] = defaultdict(list)
     order = []
@@ -35,7 +36,7 @@ def in_order(protos: Iterable[onnx.NodeProto], known: set[str]) -> list[onnx.Nod
                 waiting[awaited].append(index)
                 continue
             order.append(index)
-            for name in nodes[index].output:
+            for name in outputs[index]:
                 unmade.discard(name)
                 ready.extend(waiting.pop(name, ()))
     order += sorted(index for indices in waiting.values() for index in indices)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .._base.cache import Cache
 from .._runtime.executable import CacheInfo, Profile
+from ._masks import NotByRows
 from ._recording import Model, NeedsNumbers, Program, Recording, Rest, shape_of
 from ._sequence import leaves
 
@@ -137,7 +138,12 @@ class _Run:
         return (key, value.shape), value
 
     def _recorded(
-        self, start: Hashable, rest: Rest | None, data: dict[Any, Any], is_exact: bool
+        self,
+        start: Hashable,
+        rest: Rest | None,
+        data: dict[Any, Any],
+        is_exact: bool,
+        tries_masks: bool = True,
     ) -> tuple[Hashable, Program]:
         """Records up to the next cut."""
         programs, model = self._parts.programs, self._model
@@ -152,13 +158,17 @@ class _Run:
             return value
 
         recording = Recording(model, rest, data, is_exact, probe, self._parts.weight_bytes)
-        program = recording.up_to_cut(self._outputs)
-        if model.device == device or key == start:
-            return key, programs.put(key, program)
-        programs.clear()  # a size from the GPU might not agree with the CPU's rounding
+        try:
+            program = recording.up_to_cut(self._outputs, tries_masks)
+        except NotByRows:
+            tries_masks = False
+        else:
+            if model.device == device or key == start:
+                return key, programs.put(key, program)
+            programs.clear()  # a size from the GPU might not agree with the CPU's rounding
         data.clear()
         data.update(given)
-        return self._recorded(start, rest, data, is_exact)
+        return self._recorded(start, rest, data, is_exact, tries_masks)
 
 
 def _shapes(data: dict[Any, Any]) -> Hashable:

@@ -147,7 +147,8 @@ def _read(file: io.BufferedIOBase, path: Path | None) -> Source:
     refuse_lfs_pointer(file.read(64), "it")
     end, spans = file.seek(0, os.SEEK_END), list[tuple[int, int] | None]()
     file.seek(0)
-    model = onnx.ModelProto.FromString(_without_weights(file, end, 0, spans))
+    encoded = _without_weights(file, end, 0, spans)
+    model = onnx.ModelProto.FromString(encoded)
     if not model.graph.output or not model.opset_import:
         raise ValueError("it has no outputs, or no opset")
     weights, opened = {}, set[Path]()
@@ -159,7 +160,8 @@ def _read(file: io.BufferedIOBase, path: Path | None) -> Source:
             raw = _part_of(file, *span)
         if (array := array_of(tensor, raw)) is not None:
             weights[tensor.name] = constant_payload(array)
-    for owner in [model.graph, *model.functions]:
+    # External data is found by that key, so most models need no search for it.
+    for owner in [model.graph, *model.functions] if b"location" in encoded else ():
         for tensor in filter(_is_external, _inner_tensors(owner.node)):
             tensor.raw_data = _external_bytes(tensor, path, opened).tobytes()
             tensor.data_location = onnx.TensorProto.DEFAULT

@@ -18,6 +18,7 @@ from .._graph.tensor import Tensor
 from .._runtime.device import Device
 from .._runtime.executable import Profile
 from ._integers import Integers, elements_of, follows_from_shapes, objects, placeholders_under
+from ._masks import Masks, NotByRows
 from ._model import Body, Node, Parser
 from ._sequence import TensorList, leaves, mapped, regrouped
 from ._translate import Progress, Translator, Values
@@ -231,28 +232,44 @@ class Recording(Values):
             raise NeedsNumbers
         self._model._note_double(source)
 
-    def up_to_cut(self, outputs: Sequence[str]) -> Program:
-        """The part's program."""
+    def up_to_cut(self, outputs: Sequence[str], tries_masks: bool) -> Program:
+        """The part's program. With `tries_masks` it may raise `NotByRows`."""
         rest, names = self._rest, self._names
         nodes = rest.nodes if rest else _needed(self._model._body.nodes, outputs)[0]
         translator = Translator(self._graph, self._model._parser, self)
         if rest:
             translator.progress = rest.progress
+        masks = Masks(names, translator.run_node)
+        # What a row that is not selected makes of its values must not count as a NaN.
+        tries_masks &= not (self._is_exact or self._graph.options.check_nan)
+        tries_masks &= any(node.op == "ScatterND" for node in nodes)
+        read = set(outputs)
         try:
             for self._position, node in enumerate(nodes):
-                translator.run_node(node, names)
+                if tries_masks:
+                    masks.record(node)
+                    self._is_general |= bool(masks.marked)
+                else:
+                    translator.run_node(node, names)
                 if self._is_general and any(map(_is_unranked, map(names.get, node.outputs))):
                     raise NeedsNumbers
         except _Cut:
-            return self._cut(nodes[self._position :], outputs, translator.progress)
+            nodes, read = _needed(nodes[self._position :], outputs)
         except (ValueError, NotImplementedError):
+            if masks.marked:
+                raise NotByRows from None
             if self._is_general:
                 raise NeedsNumbers from None
             raise
+        else:
+            nodes = []
+        if not read.isdisjoint(masks.marked):
+            raise NotByRows
+        if nodes:
+            return self._cut(nodes, read, translator.progress)
         return self._compiled({name: names[name] for name in outputs})
 
-    def _cut(self, nodes: list[Node], outputs: Sequence[str], progress: Progress) -> Program:
-        nodes, read = _needed(nodes, outputs)
+    def _cut(self, nodes: list[Node], read: set[str], progress: Progress) -> Program:
         initializers = self._initializers
         live = {n: x for n, x in self._names.items() if n in read and x is not initializers.get(n)}
         held = {name: t for name, t in live.items() if t is not None and t.graph is not None}
