@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cpu/dense/attention_routines.h"
+#include "cpu/dense/gradient_routines.h"
 #include "cpu/dense/products_quantized.h"
 #include "cpu/kernels/activations_softmax.h"
 #include "cpu/kernels/fft.h"
@@ -372,6 +373,60 @@ void check_strided(int64_t count, int64_t step) {
 
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
 
+template <class T>
+std::vector<T> small_numbers(int64_t count) {
+  std::vector<T> numbers(count);
+  for (int64_t i = 0; i < count; ++i) numbers[i] = T(i * i % 7 - 3);
+  return numbers;
+}
+
+template <class T>
+void check_weight_gradients(int64_t size) {
+  const GradientRoutines<T>& routines = gradient_table<T>();
+  const int64_t rows = kOuterRowStep * size, stride = rows + routines.panel_width;
+  const std::vector<T> x = small_numbers<T>(12 * stride);
+  const T* lefts[] = {&x[0], &x[stride], &x[2 * stride]};
+  std::vector<T> gathered(3 * stride);
+  routines.gather(lefts, 1, {gathered.data(), 3, size, stride});
+  bool holds = std::equal(lefts[2] + 1, lefts[2] + 1 + size, &gathered[2 * stride]);
+  for (int64_t width = routines.lanes; width <= routines.panel_width; width += routines.lanes) {
+    std::vector<T> sums(rows * width, 1);
+    routines.add_outer_products(
+        {lefts, 1, 3, &x[5], stride, {sums.data(), rows, width, width}, true});
+    for (int64_t i = 0; i < rows * width; ++i) {
+      for (const T* left : lefts) sums[i] -= left[1 + i / width] * left[5 + i % width];
+      holds &= sums[i] == 1;
+    }
+  }
+  expect(holds, "outer products", size);
+
+  int64_t taps[11];
+  for (int64_t i = 0; i < 11; ++i) taps[i] = i * size;
+  std::vector<T> sums(11 * size);
+  routines.add_tap_products({x.data(), 0, size, taps, 11, &x[1], 0, 1, 2, size, sums.data()});
+  for (int64_t i = 0; i < 11 * size; ++i) {
+    holds &= sums[i] == x[i] * x[1 + i % size] + x[i + size] * x[1 + size + i % size];
+  }
+  expect(holds, "tap products", size);
+}
+
+// If the input is 1 everywhere, only its term 5 is not 0, and each tap is the gradients' sum.
+void check_winograd_gradient(int64_t channels) {
+  const WinogradGradientRoutines& routines = winograd_gradient_table();
+  const int64_t stride = channels + 4;
+  const Numbers x = small_numbers<float>(4 * channels);
+  const float* pixels[] = {&x[0], &x[channels], &x[2 * channels], &x[3 * channels]};
+  Numbers terms(kWinogradTerms * stride), taps(9 * channels);
+  routines.transform_gradient(pixels, channels, terms.data(), stride);
+  for (size_t i = 0; i < terms.size(); ++i) terms[i] *= i / stride == 5 ? 4 : 0;
+  bool holds = routines.transform_sums(terms.data(), stride, channels, taps.data(), channels);
+  for (int64_t i = 0; i < 9 * channels; ++i) {
+    for (const float* pixel : pixels) taps[i] -= pixel[i % channels];
+    holds &= taps[i] == 0;
+  }
+  expect(holds, "Winograd's gradient", channels);
+}
+
 // `Wide` is the type of the references.
 template <class T, class Wide>
 void check_type() {
@@ -379,6 +434,7 @@ void check_type() {
   for (int64_t rows : kSizes) {
     check_fft<T>(rows);
     for (int64_t step : {0, 1, 2}) check_strided<T>(rows, step);
+    check_weight_gradients<T>(rows);
     check_softmax<T, Wide>(rows);
     check_attention<T>(rows);
     for (int64_t columns : kSizes) check_scans<T>(rows, columns);
@@ -393,6 +449,7 @@ int main() {
   check_type<float, double>();
   check_type<double, long double>();
   check_narrow_types();
+  for (int64_t channels : kSizes) check_winograd_gradient(channels);
   for (int64_t count : kSizes) check_wide_lanes(count);
   for (int64_t length : kSizes) check_row_norm(length, true), check_row_norm(length, false);
   for (int64_t rows : kSizes) check_quantized(4, rows), check_quantized(8, rows), check_bytes(rows);

@@ -39,7 +39,7 @@ def test_the_gradient_of_a_shared_matrix_is_one_product(name, device):
 
 
 def steps_of(exe, *arguments):
-    return [step.name for step in exe.profile(*arguments).steps]
+    return [label for label, _ in exe.profile(*arguments).steps]
 
 
 def test_a_linear_classifier_neither_scatters_nor_copies(g):
@@ -63,4 +63,4 @@ def test_adam_passes_over_a_variable_once(g):
     w, gradient = g.variable(sample((70, 30))), g.placeholder((70, 30))
     updates = mg.optim.Adam().apply_gradients([(gradient, w)])
     exe = g.compile([gradient], [], operations=updates, device="cpu")
-    assert sum("(70, 30)" in step for step in steps_of(exe, sample((70, 30)))) == 1
+    assert sum("(2100,)" in step for step in steps_of(exe, sample((70, 30)))) == 1

@@ -102,8 +102,8 @@ ReadsStrided matmul_reads_strided;
 Prepare prepare_quantized_matmul, prepare_byte_matmul;
 Supports supports_quantized_matmul;
 
-Prepare prepare_conv, prepare_weight_grad;
-Supports supports_conv, supports_weight_grad;
+Prepare prepare_conv, prepare_input_grad, prepare_weight_grad;
+Supports supports_conv, supports_input_grad;
 
 Prepare prepare_max_pool, prepare_max_pool_grad, prepare_avg_pool;
 

@@ -4,6 +4,7 @@
 
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
+#include "cpu/dense/products_transposed.h"
 #include "cpu/dense/products_vector.h"
 #include "cpu/pool.h"
 #include "graph/constant.h"
@@ -26,6 +27,7 @@ constexpr int64_t kMostPackedBytes = 1 << 20;
 constexpr int64_t kDeepestTiled = 1 << 15;
 // Threads cut a result for the BLAS between its register tiles.
 constexpr int64_t kBlasColumnBytes = 128;
+constexpr int64_t kLeastOuterDepth = 64;
 constexpr int64_t kBlockColumns = 384;
 constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
 
@@ -246,6 +248,46 @@ class DeepMatmul : public ProductKernel {
   ScratchPart spare_;
 };
 
+// The left operand is transposed and the right is not, as in x.T @ g.
+template <class T>
+class TransposedMatmul : public ProductKernel {
+ public:
+  static bool suits(const Problem& p) {
+    return !kBlasIsAccelerate && p.a.row == 1 && p.b.column == 1 && p.depth >= kLeastOuterDepth &&
+           std::min(p.rows, p.columns) >= kLeastTileColumns;
+  }
+
+  TransposedMatmul(const KernelRequest& request, Problem problem)
+      : ProductKernel(request), problem_(std::move(problem)), sums_(*this, shape_of(problem_)) {
+    describe(request, "matmul", "outer products");
+  }
+
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<T> buffers(inputs, outputs, scratch);
+    const Problem& p = problem_;
+    const auto find_lefts = [&](int64_t batch, Range steps, const T** lefts) {
+      const T* first = buffers.input(0) + p.offset(p.a_strides, batch);
+      for (int64_t k = 0; k < steps.size; ++k) lefts[k] = first + (steps.begin + k) * p.a.column;
+    };
+    sums_.run(buffers, {find_lefts, [&](int64_t batch) {
+                          return buffers.input(1) + p.offset(p.b_strides, batch);
+                        }});
+    parallel_ranges(p.batches() * p.rows, p.columns, [&](int64_t begin, int64_t end, int) {
+      const int64_t offset = begin * p.columns;
+      matrix_routines<T>().finish({buffers.result + offset, end - begin, p.columns, p.columns},
+                                  finish(buffers).from(0, offset));
+    });
+  }
+
+ private:
+  static OuterShape shape_of(const Problem& p) {
+    return {p.batches(), p.depth, p.columns, {{0, p.rows}}, p.a.column, p.b.row, false};
+  }
+
+  Problem problem_;
+  OuterSums<T> sums_;
+};
+
 // One matrix times one vector, in either order.
 std::optional<MatrixTimesVector> as_matrix_times_vector(const Problem& p) {
   if (kBlasIsAccelerate || p.batches() > 1) return {};
@@ -349,6 +391,8 @@ template <class T>
 std::unique_ptr<Kernel> prepare_for_floats(const KernelRequest& request, Problem problem) {
   const bool has_constant_weights =
       problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
+  if (!has_constant_weights && TransposedMatmul<T>::suits(problem))
+    return std::make_unique<TransposedMatmul<T>>(request, std::move(problem));
   if (!suits_tiles<T>(problem, has_constant_weights)) {
     if (const auto product = as_matrix_times_vector(problem); product && product->is_streamable())
       return prepare_matrix_times_vector(request, *product);
