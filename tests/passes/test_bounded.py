@@ -147,6 +147,17 @@ def test_an_op_is_padded(device, step):
     assert compare_with_exact(make, device, rng, (5, 6, 7, 9, 12, 16)) == 4
 
 
+def test_padding_never_joins_the_statistics_of_a_batch(device):
+    def make(device):
+        graph = mg.Graph()
+        x = graph.placeholder((-1, WIDTH))
+        mean, variance = graph.variable(VECTOR), graph.variable(VECTOR**2)
+        y = mg.batch_norm(x, mean, variance, VECTOR, training=True)
+        return graph.compile([x], [y, *mg.gradients(mg.sin(y), [x])], device=device)
+
+    compare_with_exact(make, device, np.random.default_rng(1), (5, 6, 7, 9, 12))
+
+
 @pytest.mark.parametrize("seed", range(6 * ROUNDS))
 def test_random_graphs_give_what_exact_plans_do(device, seed):
     rng = np.random.default_rng(seed)
