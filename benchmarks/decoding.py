@@ -6,16 +6,20 @@ PyTorch, and their caller feeds each `present` back as the next `past`.
 
 from __future__ import annotations
 
+import logging
 import math
 import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .serving import Service
 
 _DISTINCT_WEIGHTS = 1_000_003  # a prime, so that repeating them gives no two rows alike
 
@@ -182,11 +186,13 @@ def export(path: Path, family: str) -> None:
         )
 
 
-def quantize(source: Path, path: Path) -> None:
-    """Write the model in 4 bits, as ONNX Runtime's quantiser does by default."""
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+def export_in_four_bits(path: Path, family: str) -> None:
+    """Write the same, as ONNX Runtime's quantiser leaves it by default."""
+    from onnxruntime.quantization import matmul_nbits_quantizer as module
 
-    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=True)
+    module.logger.setLevel(logging.WARNING)
+    export(path, family)
+    quantizer = module.MatMulNBitsQuantizer(str(path), block_size=32, is_symmetric=True)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
 
@@ -209,3 +215,16 @@ def decode(session: Any, count: int = 256) -> list[NDArray[Any]]:
         logits, *cache = session.run(None, feeds | dict(zip(names, cache, strict=True)))
         start = end
     return [logits]
+
+
+_TITLE = "256 tokens from a {} exported by PyTorch, its cache fed back"
+SERVICES = {
+    "decode-llama": Service(_TITLE.format("Llama"), decode, partial(export, family="llama"), 1.0),
+    "decode-llama-4-bits": Service(
+        "The same Llama in 4 bits (`MatMulNBits`)",
+        decode,
+        partial(export_in_four_bits, family="llama"),
+        1.0,
+    ),
+    "decode-gpt2": Service(_TITLE.format("GPT-2"), decode, partial(export, family="gpt2"), 1.0),
+}

@@ -300,7 +300,7 @@ def _cpu() -> list[Workload]:
         _resnet18("resnet18", 1, "float32", 1.0, "torch", "torch-compile", "jax", "onnxruntime"),
         _onnx("minilm", "MiniLM from ONNX, 128 tokens", _tokens, 1.0, models.write_minilm),
         *_quantized(),
-        *starmap(_serving, serving.SERVICES.items()),
+        *starmap(_serving, (serving.SERVICES | decoding.SERVICES).items()),
         *_chats("cpu"),
         *_zoo("cpu"),
         *_training("cpu", 1.2, 5e-3, "torch"),
