@@ -5,6 +5,7 @@
 #include "metal/backend.h"
 #include "metal/executable.h"
 #include "metal/kernel.h"
+#include "metal/products_quantized.h"
 #include "metal/support.h"
 
 namespace mg::metal {
@@ -73,6 +74,9 @@ class MetalDevice final : public Device {
   std::unique_ptr<Step> compile(const Graph& graph, const CompileOptions& options) override {
     if (graph.producer(graph.results[0]).is("put")) {
       return guarded([&] { return put_step(native_, graph); });
+    }
+    if (graph.producer(graph.results[0]).is("quantized_matmul")) {
+      return compile_kernel(quantized_matmul_launch(graph), options);
     }
     if (graph.producer(graph.results[0]).is("argwhere")) {
       return guarded([&] { return argwhere_step(graph); });

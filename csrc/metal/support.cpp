@@ -238,6 +238,15 @@ bool is_safe_cond(const Query& query) {
   return !query.node.outputs.empty() && std::count(is_used.begin(), is_used.end(), false) == 0;
 }
 
+// Decomposed, a quantised matrix is unpacked in each run. That is worth it for many rows, and costs
+// a small matrix less than a step of its own would.
+bool is_worth_a_kernel(const Query& query) {
+  constexpr int64_t kMostRows = 16, kFewestWeights = 1 << 18, kDeepest = 1 << 16;
+  const int64_t rows = query.inputs[0].shape[0], depth = query.inputs[0].shape[1];
+  return !query.target.is_package && rows <= kMostRows && depth <= kDeepest &&
+         depth * query.node.outputs[0].shape[1] >= kFewestWeights;
+}
+
 // Elsewhere the host drives a loop.
 bool only_in_packages(const Query& query) { return query.target.is_package; }
 

@@ -72,6 +72,11 @@ class Region::Splitter {
     return is_loop(node) || node.is("put") || node.is("kernel");
   }
 
+  // Metal runs these apart from any other op (B118, B136), and is given even their constants.
+  bool is_own_step(const Node& node) const {
+    return node.is("argwhere") || (node.is("quantized_matmul") && context_.device.kind == "metal");
+  }
+
   // Around loops and puts, a reshape of a value that has a slot is only another name for the slot.
   void find_views() {
     const auto overwrites = [](const Node& node) { return is_loop(node) || node.is("put"); };
@@ -95,8 +100,8 @@ class Region::Splitter {
     });
   }
 
-  // A group is one driven node, one `argwhere` (B118), or a run of other nodes that are all on the
-  // host or all on the device.
+  // A group is one driven node, one that is its own step, or a run of other nodes that are all on
+  // the host or all on the device.
   void group_nodes() {
     const std::vector<bool> is_live = graph_.live_nodes(graph_.results);
     std::vector<size_t> group_of(graph_.nodes.size());
@@ -106,7 +111,7 @@ class Region::Splitter {
       if (!is_live[id] || views_.contains(id)) continue;
       for (const TensorType& type : node.outputs) region_.value_bytes += type.nbytes();
       if (is_leaf(node)) continue;
-      const bool is_alone = is_driven(node) || node.is("argwhere");
+      const bool is_alone = is_driven(node) || is_own_step(node);
       const bool on_host = is_on_host(node);
       if (!is_open || is_alone || on_host != was_on_host) groups_.emplace_back();
       is_open = !is_alone;
@@ -189,7 +194,7 @@ class Region::Splitter {
     stage.graph = std::make_unique<Graph>();
     Graph& part = *stage.graph;
     std::unordered_map<uint64_t, Value> inside;
-    const bool embeds = !graph_.nodes[groups_[group][0]].is("argwhere");
+    const bool embeds = !is_own_step(graph_.nodes[groups_[group][0]]);
     const auto bring_in = [&](Value value) {
       const Node& producer = graph_.producer(value);
       if (embeds && producer.is("constant")) return Value{part.add_unchecked(producer)};

@@ -148,3 +148,14 @@ def test_only_a_package_holds_an_inverse_and_only_a_small_one_b123(g, tmp_path):
     assert_matches(result, np.linalg.inv(matrix))
     with pytest.raises(ValueError, match="1,024"):
         exe.export(tmp_path / "large", [(1025, 1025)])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 2e-3)])
+def test_a_few_rows_read_a_large_quantised_matrix_as_it_is_packed_b136(dtype, tolerance):
+    weights = mg.QuantizedMatrix(sample((2048, 128)) / 64)
+    sent = sent_by(lambda x: [x @ weights], sample((2, 2048), dtype), tolerance=tolerance)
+    assert (sent["dispatches"], sent["bitwiseRightShift"], sent["matrixMultiplication"]) == (
+        1,
+        0,
+        0,
+    )

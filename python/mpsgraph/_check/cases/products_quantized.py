@@ -32,6 +32,10 @@ for bits in (4, 8):
     ]:  # fmt: skip
         q = matrix(shape[-1], columns, bits, group_size)
         against_numpy(f"{bits}-{shape}", sample(shape, low=-1, high=1), q, atol=5e-6)
+    # Large enough for Metal's own kernel.
+    q = matrix(2100, 125, bits, 32 if bits == 4 else 24)
+    for rows in (1, 6):
+        against_numpy(f"{bits}-large-{rows}", sample((rows, 2100), low=-1, high=1), q, atol=5e-6)
 for dtype in ("float16", "bfloat16", "int8"):
     against_numpy(dtype, sample((3, 40), dtype), matrix(40, 5), atol=5e-6)
 for rows, depth, columns in [(0, 8, 3), (2, 0, 3), (2, 8, 0)]:
