@@ -29,8 +29,8 @@ std::optional<Fit> Bounds::fit(const std::vector<double>& symbols) const {
   if (symbols.size() != ranges.size()) return {};
   for (size_t i = 0; i < symbols.size(); ++i) {
     const Range& range = ranges[i];
-    if (symbols[i] < range.least || symbols[i] > range.capacity ||
-        symbols[i] != symbols[range.same_as] ||
+    const double least = range.now == range.capacity ? range.now : 0;
+    if (symbols[i] < least || symbols[i] > range.capacity || symbols[i] != symbols[range.same_as] ||
         std::signbit(symbols[i]) != std::signbit(range.now)) {
       return {};
     }
@@ -46,6 +46,11 @@ std::optional<Fit> Bounds::fit(const std::vector<double>& symbols) const {
   for (const std::vector<Size>& extents : targets) {
     Shape& shape = fit.targets.emplace_back();
     for (const Size extent : extents) shape.push_back(int64_t(extent.in(*values)));
+  }
+  for (const auto& [id, cost] : costs) {
+    const auto& [elements, each] = cost;
+    fit.work += each * elements.in(*values);
+    fit.waste += each * (elements.capacity - elements.in(*values));
   }
   return fit;
 }

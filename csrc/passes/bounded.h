@@ -12,7 +12,7 @@ std::vector<double> symbols_of(const Program& program, const std::vector<Argumen
 
 // What a padded program assumes of one symbol.
 struct Range {
-  double least, now, capacity;
+  double now, capacity;
   size_t same_as;  // an earlier symbol that it must equal, or its own index
 };
 
@@ -20,6 +20,8 @@ struct Range {
 struct Fit {
   std::vector<int32_t> lengths;  // its last feed
   std::vector<Shape> targets;    // their true shapes
+  // Of the ops that are padded: their work on true elements, and on padding.
+  double work = 0, waste = 0;
 };
 
 // The feeds that a padded program serves.
@@ -29,6 +31,9 @@ struct Bounds {
   // Each formula's value, or its bits as a float32, is an element of Fit::lengths.
   std::vector<std::pair<Size, DType>> lengths;
   std::vector<std::vector<Size>> targets;
+  // By formula: a count of elements, and the work for each. The unit is a byte that is written.
+  std::map<uint32_t, std::pair<Size, double>> costs = {};
+  double padding_bytes = 0;  // that its values have for the feeds it was made for
 
   std::optional<Fit> fit(const std::vector<double>& symbols) const;
 };

@@ -3,7 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdio>
+#include <numbers>
 #include <numeric>
+#include <utility>
+
+#include "graph/cancellation.h"
 
 namespace mg {
 namespace {
@@ -15,6 +20,10 @@ constexpr size_t kRemembered = 3;
 // Slack is the share of an extent by which it may be padded. Less than this saves few compiles.
 constexpr double kLeastSlack = 1.0 / 8;
 constexpr double kLeastCapacity = 8;
+// The share of a call's work that padding may add for good.
+constexpr double kToleratedWaste = 1.0 / 6;
+// About how many calls the first padded plans are made to serve.
+constexpr double kExpectedCalls = 32;
 
 // A multiple of a power of 2, with some room, so that strided extents differ from theirs too.
 double capacity_for(double n, double slack) {
@@ -26,7 +35,13 @@ double capacity_for(double n, double slack) {
 
 }  // namespace
 
+// A GPU's compiler is slower than ours by far, and its runs are faster.
+Buckets::Buckets(const Context& context, const Program& program)
+    : compile_work_(double(program.graph.nodes.size() + 32) * (context.is_cpu ? 0x1p17 : 0x1p26)),
+      spare_bytes_(context.device.memory_bytes ? context.device.memory_bytes / 8.0 : 0x1p30) {}
+
 bool Buckets::note_call(const std::vector<double>& symbols) {
+  most_waste_ = INFINITY;
   if (!recent_.empty() && recent_[0] == symbols) return ++repeats_ >= kRepeatsForExactPlan;
   if (has_varied_.size() != symbols.size()) {
     recent_.clear();
@@ -41,36 +56,51 @@ bool Buckets::note_call(const std::vector<double>& symbols) {
   return false;
 }
 
-// Padding may waste about what one compile would cost.
-double Buckets::slack_for(size_t feed_bytes) const {
-  double growth = double(feed_bytes + 1) / double(feed_bytes_ + 1);
-  for (size_t i = 0; planned_.size() == recent_[0].size() && i < planned_.size(); ++i) {
-    if (has_varied_[i] && planned_[i] >= 1) growth = std::max(growth, recent_[0][i] / planned_[i]);
-  }
-  return compile_bytes_ / (double(value_bytes_) * growth + 1);
+// A compile is due once padding has cost as much as one.
+bool Buckets::accepts(const Fit& fit) {
+  if (fit.waste <= kToleratedWaste * fit.work) return true;
+  if ((wasted_ += fit.waste) <= compile_work_) return true;
+  most_waste_ = fit.waste / 2;
+  return false;
 }
 
-bool Buckets::is_compile_dear(size_t feed_bytes) const {
-  return recent_.empty() || slack_for(feed_bytes) >= kLeastSlack;
+// Compiles cost in proportion to 1 / slack and padding to slack, so their sum is least at a root.
+double Buckets::slack_for(const Bounds& bounds, const Fit& fit, double tried) const {
+  const double best = std::sqrt(compile_work_ / (kExpectedCalls * fit.work + 1));
+  if (best * std::numbers::sqrt2 < tried) return std::exp2(std::round(std::log2(best)));
+  return fit.waste > most_waste_ || bounds.padding_bytes > spare_bytes_ ? tried / 2 : tried;
 }
 
-std::vector<std::vector<Range>> Buckets::candidates(size_t feed_bytes) {
-  if (plans_ < kExactPlans || recent_.size() < kRemembered) return {};
-  if (skips_ > 0) {
-    --skips_;
-    return {};
-  }
-  const double slack = slack_for(feed_bytes);
-  std::vector<std::vector<Range>> all;
-  // A table of positions, or a cache, may have no room for the first capacity.
-  for (const double tried : {slack, std::min(slack, 1.0) / 4}) {
-    if (tried < kLeastSlack) break;
-    std::vector<Range> ranges = ranges_with(tried);
-    if (std::ranges::any_of(ranges, [](const Range& r) { return r.capacity > r.now; })) {
-      all.push_back(std::move(ranges));
+// Any fault of the feeds is left for the exact plan to raise.
+Buckets::Made Buckets::make_plan(Context& context, const Program& program,
+                                 const std::vector<Argument>& arguments,
+                                 const Options& options) const {
+  bool was_declined = skips_ > 0;
+  const bool may_pad = plans_ >= kExactPlans && recent_.size() == kRemembered && !was_declined;
+  for (double slack = 1; may_pad && slack >= kLeastSlack;) {
+    const std::vector<Range> ranges = ranges_with(slack);
+    if (std::ranges::none_of(ranges, [](const Range& r) { return r.capacity > r.now; })) break;
+    try {
+      PaddedProgram padded = pad_program(program, arguments, ranges);
+      const std::optional<Fit> fit = padded.bounds.fit(recent_[0]);
+      bounded::expect(fit.has_value(), "these feeds fail its guards");
+      was_declined = false;
+      const double tried = std::exchange(slack, slack_for(padded.bounds, *fit, slack));
+      if (slack < tried) continue;
+      const Graph& graph = padded.program.graph;
+      std::vector<Argument> own;
+      for (const Value parameter : graph.parameters) own.push_back({graph.type(parameter)});
+      const auto plan = mg::make_plan(context, padded.program, own, options);
+      plan->bounds = std::make_shared<Bounds>(std::move(padded.bounds));
+      return {plan, false};
+    } catch (const Error& error) {
+      check_cancelled();
+      if (options.compile.verbose) std::fprintf(stderr, "not padded: %s\n", error.what());
+      was_declined = true;
+      slack /= 4;  // a table of positions, or a cache, may have room for less
     }
   }
-  return all;
+  return {mg::make_plan(context, program, arguments, options), was_declined};
 }
 
 // Symbols that have moved in step, as a cache's length and its mask's do, get capacities in step.
@@ -85,7 +115,7 @@ std::vector<Range> Buckets::ranges_with(double slack) const {
   std::vector<Range> ranges(now.size());
   for (const size_t i : order) {
     const double n = now[i];
-    ranges[i] = {n, n, n, i};
+    ranges[i] = {n, n, i};
     if (!has_varied_[i] || n < 2 || n > kMaxElements || n != std::floor(n)) continue;
     const auto leader = std::ranges::find_if(leaders, [&](size_t j) {
       const double ratio = pace(j) ? pace(i) / pace(j) : n == now[j];
@@ -93,19 +123,13 @@ std::vector<Range> Buckets::ranges_with(double slack) const {
              change(i, 2) == ratio * change(j, 2);
     });
     if (leader == leaders.end()) {
-      ranges[i].capacity = capacity_for(n, std::min(slack, 1.0));
-      // Where a run is cheap beside a compile, a plan may serve far shorter feeds.
-      ranges[i].least =
-          std::min(n, std::floor(ranges[i].capacity / (1 + 2 * std::min(slack, 1.5))));
-      if (ranges[i].capacity <= kLeastCapacity && slack >= 1) ranges[i].least = 0;
-      if (ranges[i].capacity == n) ranges[i].least = n;
+      ranges[i].capacity = capacity_for(n, slack);
       leaders.push_back(i);
       continue;
     }
     const Range& lead = ranges[*leader];
     const double ratio = pace(i) ? pace(i) / pace(*leader) : 1;
     ranges[i].capacity = n + ratio * (lead.capacity - lead.now);
-    ranges[i].least = std::max(n - ratio * (lead.now - lead.least), 0.0);
     const auto is_twin = [&](size_t j) {
       return now[j] == n && ranges[j].capacity == ranges[i].capacity;
     };
@@ -114,14 +138,16 @@ std::vector<Range> Buckets::ranges_with(double slack) const {
   return ranges;
 }
 
-void Buckets::note_plan(const Plan& plan, size_t feed_bytes, bool was_declined) {
+// A graph that keeps being declined is tried ever more seldom.
+void Buckets::note_plan(const Made& made) {
   ++plans_;
-  if (plan.bounds) declines_ = 0;
-  if (was_declined) skips_ = (size_t{1} << std::min<size_t>(declines_++ / 2, 6)) - 1;
-  if (recent_.empty()) return;
-  planned_ = recent_[0];
-  value_bytes_ = plan.region.value_bytes;
-  feed_bytes_ = feed_bytes;
+  wasted_ = 0;
+  if (made.plan->bounds) declines_ = 0;
+  if (skips_ > 0) {
+    --skips_;
+  } else if (made.was_declined) {
+    skips_ = (size_t{1} << std::min<size_t>(declines_++ / 2, 6)) - 1;
+  }
 }
 
 }  // namespace mg

@@ -1,7 +1,6 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 #include "graph/cancellation.h"
@@ -11,7 +10,7 @@
 namespace mg {
 namespace {
 
-// A compile adds this to the churn and a hit takes 1 away: sixteen compiles in a row warn.
+// A compile that padding could not save adds this, and a hit takes 1 away: sixteen in a row warn.
 constexpr uint64_t kChurnPerCompile = 4;
 constexpr uint64_t kChurnThatWarns = 64;
 
@@ -47,37 +46,6 @@ void check_apart(const std::vector<std::optional<Array>>& outs) {
   }
 }
 
-// A GPU's compiler is slower than ours by far, and its runs are faster. A plan that needs much of
-// the device's memory is not padded to need more.
-double compile_bytes(const Context& context, const Program& program) {
-  const double nodes = double(program.graph.nodes.size()) + 32;
-  const double most = context.device.memory_bytes ? context.device.memory_bytes / 16.0 : 0x1p30;
-  return std::min(nodes * (context.is_cpu ? 0x1p15 : 0x1p26), most);
-}
-
-// Null if none of the ranges will do. Any fault of the feeds is left for the exact plan to raise.
-PlanPtr make_padded_plan(Context& context, const Program& program,
-                         const std::vector<Argument>& arguments, const std::vector<double>& symbols,
-                         const std::vector<std::vector<Range>>& candidates,
-                         const Options& options) {
-  for (const std::vector<Range>& ranges : candidates) {
-    try {
-      PaddedProgram padded = pad_program(program, arguments, ranges);
-      if (!padded.bounds.fit(symbols)) continue;
-      const Graph& graph = padded.program.graph;
-      std::vector<Argument> own;
-      for (const Value parameter : graph.parameters) own.push_back({graph.type(parameter)});
-      const auto plan = make_plan(context, padded.program, own, options);
-      plan->bounds = std::make_shared<Bounds>(std::move(padded.bounds));
-      return plan;
-    } catch (const Error& error) {
-      check_cancelled();
-      if (options.compile.verbose) std::fprintf(stderr, "not padded: %s\n", error.what());
-    }
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 ConstantPtr contents_of(const Array& array, const TensorType& type, double timeout) {
@@ -96,7 +64,7 @@ Executable::Executable(Context& context, std::shared_ptr<const Program> extracte
     : context(context),
       program(std::move(extracted)),
       options(options),
-      buckets_(compile_bytes(context, *program)) {
+      buckets_(context, *program) {
   context.check_usable();
   for (const auto& payload : program->variables) {
     variables_.push_back(std::dynamic_pointer_cast<const VariableState>(payload));
@@ -176,19 +144,18 @@ PlanPtr Executable::find(const std::string& key) {
   return found->second->plan;
 }
 
-// The one with the least work, of those that fit.
+// The one that wastes least, of those that fit.
 Choice Executable::find_padded(const std::vector<double>& symbols) {
   Choice best;
   const std::string* key = nullptr;
   for (const Entry& entry : entries_) {
-    const Plan& plan = *entry.plan;
-    if (!plan.bounds || (key && best.plan->region.value_bytes <= plan.region.value_bytes)) continue;
-    if (std::optional<Fit> fit = plan.bounds->fit(symbols)) {
-      best = {entry.plan, std::move(fit)};
-      key = &entry.key;
-    }
+    std::optional<Fit> fit = entry.plan->bounds ? entry.plan->bounds->fit(symbols) : std::nullopt;
+    if (!fit || (key && best.fit->waste <= fit->waste)) continue;
+    best = {entry.plan, std::move(fit)};
+    key = &entry.key;
   }
-  if (key) find(*key);
+  if (!key || !buckets_.accepts(*best.fit)) return {};
+  find(*key);
   return best;
 }
 
@@ -198,11 +165,9 @@ Choice Executable::find_or_compile(const std::vector<Argument>& arguments,
   const Stopwatch clock;
   context.check_usable();
   std::string key;
-  size_t feed_bytes = 0;
-  std::vector<std::vector<Range>> candidates;
+  std::optional<Buckets> buckets;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& [type, value] = arguments[i];
-    if (i < program->feed_count) feed_bytes += type.nbytes();
     if (i < program->feed_count) append_type(key, type);
     if (value) append_bytes(key, value->bytes().get(), type.nbytes());
   }
@@ -217,7 +182,7 @@ Choice Executable::find_or_compile(const std::vector<Argument>& arguments,
       }
       if (compiling_ != fork_count()) break;
     }
-    if (!symbols.empty()) candidates = buckets_.candidates(feed_bytes);
+    if (!symbols.empty()) buckets = buckets_;
     compiling_ = fork_count();
   }
   const auto end_compile = [](Executable* self) {
@@ -226,27 +191,25 @@ Choice Executable::find_or_compile(const std::vector<Argument>& arguments,
     announce_progress();
   };
   const std::unique_ptr<Executable, decltype(end_compile)> compiling(this, end_compile);
-  PlanPtr plan = compute_interruptibly(
-      [&device = context, program = program, arguments, symbols, candidates, options = options] {
-        const PlanPtr padded =
-            make_padded_plan(device, *program, arguments, symbols, candidates, options);
-        return padded ? padded : make_plan(device, *program, arguments, options);
+  const Buckets::Made made = compute_interruptibly(
+      [&device = context, program = program, arguments, buckets, options = options] {
+        return buckets ? buckets->make_plan(device, *program, arguments, options)
+                       : Buckets::Made{make_plan(device, *program, arguments, options), false};
       },
       clock.left_of(timeout));
-  insert(std::move(key), plan, feed_bytes, !candidates.empty() && !plan->bounds);
-  return {plan, plan->bounds ? plan->bounds->fit(symbols) : std::nullopt};
+  insert(std::move(key), made);
+  return {made.plan, made.plan->bounds ? made.plan->bounds->fit(symbols) : std::nullopt};
 }
 
-void Executable::insert(std::string key, PlanPtr plan, size_t feed_bytes, bool was_declined) {
+void Executable::insert(std::string key, const Buckets::Made& made) {
   std::list<Entry> evicted;
   const Lock lock = lock_runtime();
   const auto size_of = [](const Entry& entry) {
     return entry.key.size() + entry.plan->region.resident_bytes;
   };
-  const bool churns = !plan->bounds && buckets_.is_compile_dear(feed_bytes);
-  buckets_.note_plan(*plan, feed_bytes, was_declined);
-  if (plan->bounds) key = text("padded ", compiles_);  // no type has so high a number
-  entries_.push_front({std::move(key), std::move(plan)});
+  buckets_.note_plan(made);
+  if (made.plan->bounds) key = text("padded ", compiles_);  // no type has so high a number
+  entries_.push_front({std::move(key), made.plan});
   by_key_.emplace(entries_.front().key, entries_.begin());
   bytes_ += size_of(entries_.front());
   while (entries_.size() > kMaxPlans || (bytes_ > kMaxPlanBytes && entries_.size() > 1)) {
@@ -256,7 +219,8 @@ void Executable::insert(std::string key, PlanPtr plan, size_t feed_bytes, bool w
   }
   ++compiles_;
   const uint64_t hits = hits_;
-  churn_ = churn_ - std::min(churn_, hits - hits_at_last_compile_) + churns * kChurnPerCompile;
+  churn_ -= std::min(churn_, hits - hits_at_last_compile_);
+  if (made.was_declined) churn_ += kChurnPerCompile;
   hits_at_last_compile_ = hits;
 }
 

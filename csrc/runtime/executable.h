@@ -74,7 +74,7 @@ class Executable {
   // Without `symbols` the plan is exact.
   Choice find_or_compile(const std::vector<Argument>& arguments, std::vector<double> symbols,
                          double timeout);
-  void insert(std::string key, PlanPtr plan, size_t feed_bytes, bool was_declined);
+  void insert(std::string key, const Buckets::Made& made);
 
   std::vector<VariablePtr> variables_;
   bool has_size_parameters_ = false;

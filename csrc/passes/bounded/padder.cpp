@@ -10,6 +10,8 @@
 namespace mg::bounded {
 namespace {
 
+constexpr double kMultiplyAddsPerByte = 4;
+
 PaddingRule rule_for(const Op& op) {
   static const auto* rules = [] {
     auto* all = new std::unordered_map<const Op*, PaddingRule>;
@@ -57,6 +59,33 @@ void check_truth(Site& site) {
   }
 }
 
+// A rough measure, which decides only how much padding is worth a compile.
+void add_cost(const Site& site, const Paddeds& results) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, site.node.name()) > 0;
+  };
+  if (is_among({"reshape", "expand_dims", "squeeze", "shape", "extent"})) return;
+  Size elements = 0;
+  for (const Paddeds* tensors : {&site.inputs, &results}) {
+    for (const Padded& x : *tensors) {
+      if (x.is_padded() && product(x.extents).now > elements.now) elements = product(x.extents);
+    }
+  }
+  if (elements.is_fixed()) return;
+  const double bytes = double(itemsize(results[0].dtype));
+  double each = bytes;
+  if (is_among({"matmul", "quantized_matmul", "byte_matmul", "conv", "conv_transpose",
+                "batched_attention", "recurrent"})) {
+    // The sizes of a product's three matrices multiply to the square of its multiply-adds.
+    const double square = product(site[0].extents).now * product(site[1].extents).now *
+                          product(results[0].extents).now;
+    each += std::sqrt(square) / elements.now / kMultiplyAddsPerByte;
+  }
+  Bounds& bounds = site.p.bounds;
+  bounds.costs.try_emplace(elements.id, elements, 0).first->second.second += each;
+  bounds.padding_bytes += bytes * (elements.capacity - elements.now);
+}
+
 Paddeds pad_node(Site& site) {
   check_truth(site);
   const auto is_varying = [](const auto& entry) {
@@ -88,6 +117,7 @@ Paddeds pad_node(Site& site) {
     x.varies = site.varies;
     expect(site.outputs[i].is_compatible({x.dtype, truth_of(x.extents)}), "it lost its shape");
   }
+  if (is_padded && !numbers) add_cost(site, results);
   return results;
 }
 

@@ -140,7 +140,7 @@ class Runnable(_core.Executable):
         return Profile(compile_seconds, copied, tuple(StepTime(*s) for s in steps))
 
     def cache_info(self) -> CacheInfo:
-        """How often it has compiled, which it does once for each new set of feed shapes."""
+        """How often it has compiled, which it does when no plan serves the feeds' shapes."""
         return CacheInfo(*self._cache_info())
 
     def _plan_bytes(self) -> int:
