@@ -168,7 +168,7 @@ class Graph:
     ) -> Executable:
         """An executable that takes one argument for each of `feeds`, placeholders or their names.
 
-        It compiles at the first call with each set of shapes. If `feeds` maps placeholders to
+        It compiles at a call whose shapes no earlier plan serves. If `feeds` maps placeholders to
         `TensorSpec`s, it also compiles for those now. Without `device`, a program with float64
         runs on the CPU if the default device is Metal, with one `HostWarning`.
         """

@@ -188,7 +188,8 @@ class Runnable(_core.Executable):
             frame, level = frame.f_back, level + 1
         message = (
             f"this graph has been compiled {self.cache_info().compiles} times, once for each new "
-            "set of feed shapes or sizes; pad the feeds to a few fixed shapes"
+            "set of feed shapes or sizes, since one of its ops cannot be padded (verbose=True "
+            "names it); pad the feeds to a few fixed shapes"
         )
         warnings.warn(message, RecompileWarning, stacklevel=level)
 
