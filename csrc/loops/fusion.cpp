@@ -49,7 +49,8 @@ struct Demand {
   // The stages that read it from memory, whatever is decided.
   int first_reader = -1;
   int last_reader = INT32_MAX;
-  // The last slice_update of it: the stage that writes the update. The next stage copies the rest.
+  // Its last slice_update or scatter: the stage that writes the update. The next stage copies the
+  // rest.
   int update_stage = -1;
 };
 
@@ -441,14 +442,20 @@ class Scheduler {
     const Access all = group(stage).space.identity();
     store({stage, request(stage, update, all)}, id, *group(stage).space.through(all, part));
     if (is_worth_framing(node)) return copy_margins(id);
-    copy(id, operand);
-    if (is_leaf(operand) || demand(operand).update_stage >= 0) return;
-    demand(operand).update_stage = stage;
+    if (!start_as(id, operand, stage)) return;
     // An update made from the operand is stored first, which leaves the operand free to overwrite.
     if (!is_leaf(update) && may_load(update, operand)) read_stored(update, stage);
   }
 
-  // Stores a value where its slice_update will be, if nothing reads it from the update on.
+  // Copies the operand that the stage then overwrites in part. True if the copy may yet be saved.
+  bool start_as(uint32_t id, Value operand, int stage) {
+    copy(id, operand);
+    if (is_leaf(operand) || demand(operand).update_stage >= 0) return false;
+    demand(operand).update_stage = stage;
+    return true;
+  }
+
+  // Stores a value where its update will be, if nothing reads it from the update on.
   void update_in_place(Value value) {
     Demand& wanted = demand(value);
     const int update = wanted.update_stage, copying = update + 1;
@@ -490,13 +497,17 @@ class Scheduler {
   }
 
   void visit_whole(uint32_t id) {
+    const Node& node = graph_.nodes[id];
+    const bool overwrites = node.is("scatter_along_axis");
     Task task{.node = id};
-    for (size_t i = 0; i < graph_.nodes[id].inputs.size(); ++i) {
-      task.inputs.push_back(whole_input(graph_.nodes[id], i));
+    if (overwrites) task.inputs.push_back({{id, 0}, 0, contiguous_strides(node.outputs[0].shape)});
+    for (size_t i = overwrites; i < node.inputs.size(); ++i) {
+      task.inputs.push_back(whole_input(node, i));
       read_stored(task.inputs.back().value, static_cast<int>(stages_.size()));
     }
     earliest_kernel_ = static_cast<int>(stages_.size());
     stages_.push_back({std::move(task), Group()});
+    if (overwrites) start_as(id, source(node.inputs[0]), earliest_kernel_);
   }
 
   const Graph& graph_;

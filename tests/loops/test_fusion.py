@@ -108,3 +108,26 @@ def check_program(seed, device):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_program(seed, device):
     check_program(seed, device)
+
+
+@pytest.mark.parametrize("reused", [None, "as a result", "afterwards", "as the updates"])
+def test_a_scatter_overwrites_only_an_operand_that_is_dead(device, reused):
+    def compute(x, added):
+        y = x * 2
+        z = added(y, y[: len(rows)] if reused == "as the updates" else x[-len(rows) :])
+        z = added(z, x[: len(rows)])
+        return [z, y] if reused == "as a result" else [z - y if reused == "afterwards" else z]
+
+    def with_numpy(y, updates):
+        y = y.copy()
+        np.add.at(y, rows, updates)
+        return y
+
+    rows = np.arange(80) % 7 * 3
+    x = np.random.default_rng(0).integers(-9, 9, (400, 5)).astype(np.float32)
+    graph = mg.Graph()
+    given = graph.placeholder(x.shape)
+    targets = compute(given, lambda y, updates: y.at[rows].add(updates))
+    found = graph.run({given: x}, targets, device=device)
+    for got, wanted in zip(found, compute(x, with_numpy), strict=True):
+        np.testing.assert_array_equal(np.asarray(got), wanted)

@@ -113,7 +113,7 @@ void scatter(const Indexed& at, Inputs in, Outputs out, Patch patch) {
 
 // Many counts into few bins. Integer sums have no order, so each thread has bins of its own.
 std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
-  const int64_t nbytes = at.x.length * at.size, pitch = round_up(nbytes, 64);
+  const int64_t pitch = round_up(at.x.length * at.size, 64);
   const auto add = with_unsigned(at.dtype, []<class T>(T) {
     return +[](std::byte* to, const std::byte* from, int64_t count) {
       for (int64_t i = 0; i < count; ++i) as<T>(to)[i] += as<T>(from)[i];
@@ -126,7 +126,6 @@ std::unique_ptr<Kernel> prepare_counting(const Indexed& at, Along apply) {
           std::byte* const own = scratch + worker * pitch;
           apply(at, in, &own, {begin, end, 0, 1});
         });
-        std::memcpy(out[0], in[0], nbytes);
         for (int i = 0; i < thread_count(); ++i) add(out[0], scratch + i * pitch, at.x.length);
       },
       pitch * thread_count());
@@ -148,17 +147,12 @@ class ScatterAdd final : public Kernel {
   }
 
   void run(Inputs in, Outputs out, std::byte* scratch) const override {
-    const auto [outer, length, inner] = at_.x;
-    if (is_sparse_) copy_bytes(out[0], in[0], outer * length * inner * sizeof(T));
+    const int64_t length = at_.x.length, inner = at_.x.inner;
     shares_.run(scratch, [&](int64_t index, std::byte* own) {
       const int64_t left = index % strips_ * kStrip,
                     start = index / strips_ * length * inner + left;
-      const Strip strip{at_.indices(in),
-                        as<T>(in[0]) + start,
-                        as<T>(in[2]),
-                        as<T>(out[0]) + start,
-                        index / strips_ * count_ * inner + left,
-                        std::min(kStrip, inner - left)};
+      const Strip strip{at_.indices(in), as<T>(in[2]), as<T>(out[0]) + start,
+                        index / strips_ * count_ * inner + left, std::min(kStrip, inner - left)};
       is_sparse_ ? add_to_few(strip, as<Total<T>>(own)) : add_to_all(strip, as<Total<T>>(own));
     });
   }
@@ -166,7 +160,7 @@ class ScatterAdd final : public Kernel {
  private:
   struct Strip {
     Indices indices;
-    const T *x, *updates;
+    const T* updates;
     T* result;
     int64_t first_update, width;
   };
@@ -196,7 +190,7 @@ class ScatterAdd final : public Kernel {
   void add_to_all(const Strip strip, Total<T>* totals) const {
     const int64_t length = at_.x.length, inner = at_.x.inner, width = strip.width;
     for (int64_t row = 0; row < length; ++row)
-      std::copy_n(strip.x + row * inner, width, totals + row * width);
+      std::copy_n(strip.result + row * inner, width, totals + row * width);
     for_each_update(strip, [=](int64_t, int64_t row, int64_t i, T update) {
       totals[row * width + i] += update;
     });
@@ -211,7 +205,9 @@ class ScatterAdd final : public Kernel {
     const uint32_t last = count_ * strip.width - 1;
     uint32_t* const used = reinterpret_cast<uint32_t*>(totals + slots_);
     for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T) {
-      totals[number] = strip.x[row * inner + i];
+      totals[number] = strip.result[row * inner + i];
+    });
+    for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T) {
       std::memcpy(strip.result + row * inner + i, &number, sizeof number);
     });
     for_each_update(strip, [=](uint32_t number, int64_t row, int64_t i, T update) {
@@ -266,6 +262,7 @@ bool scatter_reads_strided(const Graph& graph, const Node& node, size_t input,
   return input == 2 && is_one_value(graph.type(node.inputs[2]).shape, access);
 }
 
+// The schedule has put the operand in the result.
 // Threads take different outer or inner positions, so updates of one element keep their order.
 std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
   const Indexed at(request);
@@ -288,7 +285,6 @@ std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
   }
   return make_kernel([=](Inputs in, Outputs out, std::byte*) {
     const int64_t outer = at.x.outer, inner = at.x.inner;
-    copy_bytes(out[0], in[0], outer * at.x.length * inner * at.size);
     const int64_t count = at.index_count / (outer * inner), strips = divide_up(inner, kStrip);
     if (outer >= strips) {
       parallel_ranges(outer, 8 * count * inner, [&](int64_t begin, int64_t end, int) {

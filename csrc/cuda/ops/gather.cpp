@@ -89,7 +89,6 @@ void add_scatter(const Job& job) {
     add_totals(planner, lines, sums_floats ? DType::Float64 : compute_type(dtype), source,
                arguments);
   }
-  planner.add_copy(job.outputs[0].start, x.start, x.type.nbytes());
   const Grid grid =
       blocks > 0 ? Grid::of_blocks(blocks, kHistogramThreads) : Grid::covering(lines.size());
   planner.add_kernel(source, blocks > 0 ? "histogram" : "scatter", grid, std::move(arguments));
