@@ -236,3 +236,19 @@ def test_a_shape_that_keeps_coming_gets_an_exact_plan():
         executable(values(rng, length))
     assert executable.cache_info().compiles == 5
     assert executable.profile(values(rng, 9)).bytes_copied == 0
+
+
+def test_attention_to_caches_of_their_own_lengths_stays_one_op(capfd):
+    graph = mg.Graph()
+    query, keys, values = (graph.placeholder((1, 2, n, WIDTH)) for n in (1, -1, -1))
+    keys_now, values_now = mg.concatenate([keys, query], 2), mg.concatenate([values, query], 2)
+    result = mg.softmax(query @ keys_now.mT, axis=-1) @ values_now
+    step = graph.compile(
+        [query, keys, values], result, device="cpu", options=mg.Options(verbose=True)
+    )
+    for n in range(17, 22):
+        ones = [np.ones((1, 2, rows, WIDTH), np.float32) for rows in (1, n, n)]
+        np.testing.assert_allclose(np.asarray(step(*ones)), 1, 1e-6)
+    printed = capfd.readouterr().err
+    assert "padded=1" in printed
+    assert "softmax" not in printed

@@ -21,9 +21,10 @@ Paddeds between_masks(Site& s, const Sizes& extents) {
 }
 
 Paddeds pad_matmul(Site& s) {
-  const Padded a = s[0], b = s[1];
+  Padded a = s[0], b = s[1];
   const int64_t rows = b.rank() - std::min<int64_t>(b.rank(), 2);
   same(a.extent(-1), b.extent(rows));
+  b.extents[rows] = a.extent(-1);  // so that patterns find one length in the masks
   Sizes extents = broadcast_extents(but_last(a, 2), but_last(b, 2));
   if (a.rank() > 1) extents.push_back(a.extent(-2));
   if (b.rank() > 1) extents.push_back(b.extent(-1));
