@@ -199,25 +199,37 @@ void weigh_rows(const Block<T>& scores, const Masking<T>& masking, int64_t first
   }
 }
 
-// Replaces each vector x of the block by change(x, its part of the mask).
+// Replaces each vector x of the block by change(x, its part of the mask). Unless the floor says
+// otherwise, zeros must change nothing.
 template <class T, class Change>
 MG_INLINE void with_mask(const Block<T> block, const Masking<T> masking, int64_t first_key,
                          Change change) {
+  const auto is_idle = [&](Vec<T> mask)
+                           MG_INLINE_LAMBDA { return !any(mask != 0) && !(masking.floor >= 0); };
   for (int64_t column = 0; column < block.columns; column += kLanesOf<T>) {
-    T* at = block.data + column;
-    for (int64_t key = 0; key < block.rows; key += kLanesOf<T>) {
-      const Lanes<T> keys = lanes_at<T>(first_key + key, first_key + block.rows);
-      Vec<T> square[kLanesOf<T>];
+    for_lanes<T>(block.rows, [&](Lanes<T> keys) MG_INLINE_LAMBDA {
+      T* at = block.data + keys.start * block.stride + column;
+      const auto apply = [&](int i, Vec<T> mask) MG_INLINE_LAMBDA {
+        store(at + i * block.stride, change(read(at + i * block.stride), mask));
+      };
+      keys.start += first_key;
       if (masking.is_same_for_all) {
-        for (int i = 0; i < keys.count; ++i) square[i] = splat(masking.rows[0][keys.start + i]);
-      } else {
-        MG_UNROLL
-        for (int i = 0; i < kLanesOf<T>; ++i) square[i] = keys.read(masking.rows[column + i]);
-        transpose(square);
+        if (is_idle(keys.read(masking.rows[0]))) return;
+        for (int i = 0; i < keys.count; ++i) apply(i, splat(masking.rows[0][keys.start + i]));
+        return;
       }
-      for (int i = 0; i < keys.count; ++i, at += block.stride)
-        store(at, change(read(at), square[i]));
-    }
+      Vec<T> square[kLanesOf<T>];
+      BitsOf<Vec<T>> bits = {};
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i)
+        bits |= bits_as<BitsOf<Vec<T>>>(square[i] = keys.read(masking.rows[column + i]));
+      if (is_idle(bits_as<Vec<T>>(bits))) return;
+      transpose(square);
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i) {
+        if (i < keys.count) apply(i, square[i]);
+      }
+    });
   }
 }
 
