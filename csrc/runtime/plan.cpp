@@ -5,6 +5,7 @@
 #include "graph/region.h"
 
 #include "passes/host_fallback.h"
+#include "passes/tables.h"
 
 namespace mg {
 namespace {
@@ -40,6 +41,30 @@ std::shared_ptr<Plan> compile(Context& context, const Graph& concrete, const Low
   return plan;
 }
 
+std::vector<Bytes> evaluate_all(const Graph& graph) {
+  Context& context = cpu_context();
+  const auto plan = compile(context, graph, {.fold = false}, {}, Constant::next_id());
+  std::vector<Bytes> values;
+  std::vector<BufferPtr> buffers;
+  for (const TensorType& type : plan->results) {
+    const std::shared_ptr<std::byte> bytes = allocate_bytes(type.nbytes());
+    buffers.push_back(Buffer::borrow(bytes.get(), type.nbytes(), nullptr));
+    values.push_back(bytes);
+  }
+  int32_t status = 0;
+  if (!plan->faults.empty()) buffers.push_back(Buffer::borrow(&status, sizeof status, nullptr));
+  std::vector<Binding> results;
+  for (const BufferPtr& buffer : buffers) results.push_back({buffer->memory()});
+
+  std::vector<BufferPtr> leases;
+  const auto encoder = context.side_stream->make_encoder();
+  Execution execution{context, *encoder, leases};
+  plan->region.encode(execution, {}, results);
+  finish(*encoder);
+  plan->check_status(status);
+  return values;
+}
+
 }  // namespace
 
 void Plan::check_status(int32_t status) const {
@@ -64,30 +89,14 @@ std::shared_ptr<Plan> make_plan(Context& context, const Program& program,
                                    program.feed_count + program.assigned[i]);
   }
   const uint64_t first_constant = Constant::next_id();
-  const Graph concrete = specialise(program.graph, arguments);
+  Graph concrete = specialise(program.graph, arguments);
+  if (!options.check_nan) concrete = with_tables(std::move(concrete), evaluate_all);
   const auto plan = compile(context, concrete, lowering, options.compile, first_constant);
   plan->is_brief = !plan->region.is_host_driven && plan->region.value_bytes < kBriefBytes;
   plan->compile_seconds = clock.seconds();
   return plan;
 }
 
-Bytes evaluate_on_cpu(const Graph& graph) {
-  Context& context = cpu_context();
-  const auto plan = compile(context, graph, {.fold = false}, {}, Constant::next_id());
-  const size_t nbytes = plan->results[0].nbytes();
-  const std::shared_ptr<std::byte> bytes = allocate_bytes(nbytes);
-  int32_t status = 0;
-  const BufferPtr value = Buffer::borrow(bytes.get(), nbytes, nullptr);
-  const BufferPtr word = Buffer::borrow(&status, sizeof status, nullptr);
-  const Binding results[] = {{value->memory()}, {word->memory()}};
-
-  std::vector<BufferPtr> leases;
-  const auto encoder = context.side_stream->make_encoder();
-  Execution execution{context, *encoder, leases};
-  plan->region.encode(execution, {}, Bindings(results, plan->faults.empty() ? 1 : 2));
-  finish(*encoder);
-  plan->check_status(status);
-  return bytes;
-}
+Bytes evaluate_on_cpu(const Graph& graph) { return evaluate_all(graph)[0]; }
 
 }  // namespace mg

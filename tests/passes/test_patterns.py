@@ -39,6 +39,10 @@ def factored_gelu(xp, x):
     return 0.5 * x * (1 + xp.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))
 
 
+def rotary(xp, x, half=4):
+    return x * x[0] + xp.concatenate([-x[..., half:], x[..., :half]], axis=-1) * x[1]
+
+
 def gelu_tanh(xp, x, cubic=0.044715):
     return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + cubic * x**3)))
 
@@ -59,6 +63,9 @@ WRITTEN = [
     ("gelu", False, lambda xp, x: x * (erf(xp, x / 1.414) + 1) * 0.5),
     ("gelu_tanh", True, gelu_tanh),
     ("gelu_tanh", False, lambda xp, x: gelu_tanh(xp, x, 0.0447)),
+    ("flip", True, rotary),
+    ("flip", False, lambda xp, x: rotary(xp, x, 3)),
+    ("take", False, lambda xp, x: xp.take(x, -2, axis=2) + xp.take(x, [1], axis=2)[:, :, 0]),
     ("attention", True, lambda xp, x: softmax(xp, x @ x.mT / 3 + x[0, 0, :, 0]) @ x),
     ("attention", True, lambda xp, x: softmax(xp, x @ x.mT) @ x),
     ("attention", True, lambda xp, x: softmax(xp, x @ x[:1].mT) @ x),
