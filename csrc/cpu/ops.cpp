@@ -28,9 +28,8 @@ bool between_reals(const Node& node, Types inputs) {
 }
 
 constexpr CpuOp access(std::string_view name) { return {name, any_type}; }
-constexpr CpuOp function(std::string_view name, LaneOp op,
-                         Activation activation = Activation::None) {
-  return {.name = name, .supports = floats, .loop = {Form::Direct, op}, .activation = activation};
+constexpr CpuOp function(std::string_view name, LaneOp op) {
+  return {name, floats, {Form::Direct, op}};
 }
 constexpr CpuOp reduction(std::string_view name, Supports* supports, ReduceOp op) {
   return {name, supports, {.form = Form::Reduction, .reduction = op}};
@@ -78,11 +77,11 @@ constexpr CpuOp kOps[] = {
     function("divide", L::Divide),
     function("arctan2", L::Arctan2),
     function("sigmoid_derivative", L::SigmoidDerivative),
-    function("relu", L::Relu, Activation::Relu),
-    function("sigmoid", L::Sigmoid, Activation::Sigmoid),
-    function("tanh", L::Tanh, Activation::Tanh),
-    function("gelu", L::Gelu, Activation::Gelu),
-    function("gelu_tanh", L::GeluTanh, Activation::GeluTanh),
+    function("relu", L::Relu),
+    function("sigmoid", L::Sigmoid),
+    function("tanh", L::Tanh),
+    function("gelu", L::Gelu),
+    function("gelu_tanh", L::GeluTanh),
     {"power", floats, {Form::Power, L::Power}},
     {"reciprocal", floats, {Form::Reciprocal}},
     {"rsqrt", floats, {Form::Rsqrt}},
@@ -152,6 +151,7 @@ constexpr CpuOp kOps[] = {
     kernel("max_pool", has_four_float_axes, prepare_max_pool),
     kernel("max_pool_grad", has_four_float_axes, prepare_max_pool_grad),
     kernel("avg_pool", has_four_float_axes, prepare_avg_pool),
+    kernel("interpolate", supports_interpolate, prepare_interpolate),
     kernel("attention", supports_attention, prepare_attention, attention_reads_strided),
     kernel("attention_grad", supports_attention_grad, prepare_attention_grad,
            attention_reads_strided),

@@ -2,7 +2,6 @@
 // them.
 #pragma once
 
-#include "cpu/dense/routines.h"
 #include "cpu/kernel.h"
 #include "cpu/loops/loop_op.h"
 
@@ -16,8 +15,6 @@ struct CpuOp {
   // ...unless it has a kernel. The kernel of an op on images gets the channels-last form.
   Prepare* prepare = nullptr;
   ReadsStrided* reads_strided = nullptr;
-  // How a product applies it as it stores its result, if it can.
-  Activation activation = Activation::None;
 };
 
 // Null for an op that is always decomposed. Every call raises ValueError if the table names an op

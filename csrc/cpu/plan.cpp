@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <map>
 
+#include "cpu/dense/dense_kernel.h"
 #include "cpu/loops/loop_kernel.h"
 #include "cpu/memory.h"
 #include "cpu/ops.h"
@@ -19,12 +20,6 @@ namespace {
 bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
   const CpuOp* op = find_cpu_op(node.name());
   return op && op->reads_strided && op->reads_strided(graph, node, input, access);
-}
-
-bool supports_epilogue(const Graph&, const Node& product, const Epilogue& epilogue) {
-  if (!is_plain_float(product.outputs[0].dtype)) return false;
-  const CpuOp* op = find_cpu_op(epilogue.activation);
-  return epilogue.activation.empty() || (op && op->activation != Activation::None);
 }
 
 size_t aligned(size_t nbytes) { return round_up(nbytes, 64); }

@@ -14,7 +14,8 @@ namespace mg::cuda {
 namespace {
 
 bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
-  return epilogue.activation.empty() || epilogue.activation == "relu";
+  return epilogue.activation.empty() ||
+         (epilogue.activation == "relu" && !epilogue.residual_is_late);
 }
 
 bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {

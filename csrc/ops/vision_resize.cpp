@@ -112,21 +112,42 @@ Filter antialiasing(const Axis& axis, bool is_cubic) {
 }
 
 Expr filtered(Expr x, const Axis& axis, const Filter& filter) {
+  const Shape shape = {filter.taps, axis.to};
+  const Expr indices = table(x.builder(), shape, filter.indices, DType::Int32);
+  const Expr weights = table(x.builder(), shape, filter.weights, x.dtype());
+  return apply("interpolate", {x, indices, weights}, {{"axis", axis.index}});
+}
+
+void interpolate_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.expect_dtype(0, kFloats);
+  r.output(r.dtype());
+  Shape shape = r.shape();
+  const size_t axis = r.axis(shape.size());
+  const Shape table = r.shape_of_rank(1, 2);
+  r.require(r.type(1).dtype == DType::Int32, "the indices must be int32");
+  r.require(r.type(2).is_compatible({r.dtype(), table}), "needs a weight for each index");
+  r.require(shape[axis] != 0 && table[0] != 0, "needs at least one sample and one tap");
+  shape[axis] = table[1];
+  r.set_shape(shape);
+}
+
+Exprs decompose_interpolate(Call& c) {
   constexpr int64_t kMostSeparateTaps = 8;
-  const Shape line = joined({axis.to}, Shape(x.rank() - 1 - axis.index, 1));
-  const Expr indices = table(x.builder(), {filter.taps, axis.to}, filter.indices, DType::Int32);
-  const Expr weights = table(x.builder(), joined({filter.taps}, line), filter.weights, x.dtype());
-  if (filter.taps > kMostSeparateTaps) {
-    Shape shape = x.shape();
-    shape[axis.index] = axis.to;
-    return reshape(sum(take(x, indices, axis.index) * weights, {axis.index}), shape);
+  const int64_t axis = c.attrs.integer("axis"), taps = c[1].extent(0), length = c[1].extent(1);
+  const Shape line = joined({length}, Shape(c[0].rank() - 1 - axis, 1));
+  const Expr indices =
+      minimum(maximum(c[1], 0), integer_scalar(c.builder, c[0].extent(axis) - 1, DType::Int32));
+  if (taps > kMostSeparateTaps) {
+    const Expr terms = take(c[0], indices, axis) * reshape(c[2], joined({taps}, line));
+    return {reshape(sum(terms, {axis}), c.shape())};
   }
   Exprs terms;
-  for (int64_t tap = 0; tap < filter.taps; ++tap) {
-    const Expr samples = take(x, reshape(slice(indices, 0, tap, 1), {axis.to}), axis.index);
-    terms.push_back(samples * reshape(slice(weights, 0, tap, 1), line));
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const Expr samples = take(c[0], reshape(slice(indices, 0, tap, 1), {length}), axis);
+    terms.push_back(samples * reshape(slice(c[2], 0, tap, 1), line));
   }
-  return reduce_taps("sum", terms, x.rank());
+  return {reduce_taps("sum", terms, c[0].rank())};
 }
 
 // In float32, as PyTorch finds them, since rounding decides which sample is nearest. On an axis
@@ -218,6 +239,9 @@ Ops vision_resize_ops() {
       // replaces size / extent in mapping that spatial axis's coordinates.
       {"resize(size, mode, align_corners, antialias, factor0, factor1, factor2)", resize_rule, 0,
        drop_exact_factors, decompose_resize},
+      // interpolate(x, indices, weights; axis): along the axis, element i is the sum over t of
+      // x[indices[t, i]] * weights[t, i]. Indices are clamped.
+      {"interpolate(axis)", interpolate_rule, 0, nullptr, decompose_interpolate},
       // scaled_extent(; extent, factor): their product, in double precision and rounded down.
       {"scaled_extent(extent, factor)", scaled_extent_rule, 0, scaled_extent},
       // pixel_shuffle(x; factor) and its inverse: on (..., C, H, W), as in PyTorch.

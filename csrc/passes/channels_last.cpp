@@ -79,6 +79,12 @@ class ChannelsLast {
 
   Forms translate(Node node) {
     const Op* own_op = channels_last_op(node);
+    if (is_resampling(node)) return resample(std::move(node));
+    if (regroups_pixels(node) && forms_[node.inputs[0].node].computed_last) {
+      return {.last = regrouped(last(node.inputs[0], source_.type(node.inputs[0]).rank()),
+                                node.outputs[0].shape),
+              .computed_last = true};
+    }
     if (!own_op && !follows_channels_last(node)) {
       if (node.is("transpose") && forms_[node.inputs[0].node].computed_last) {
         return {.plain = out_.transpose(plain(node.inputs[0]), node.attrs.ints("axes"))};
@@ -95,6 +101,41 @@ class ChannelsLast {
     node.attrs = with_channels_last(std::move(node.attrs), rank);
     node.outputs[0].shape = permuted(node.outputs[0].shape, channels_to_last(rank));
     return {.last = out_.add(std::move(node)), .computed_last = true};
+  }
+
+  bool is_resampling(const Node& node) const {
+    if (!node.is("interpolate") && !node.is("take")) return false;
+    return forms_[node.inputs[0].node].computed_last && node.attrs.integer("axis") >= 2 &&
+           node.outputs[0].rank() == source_.type(node.inputs[0]).rank();
+  }
+
+  // An image that grows along an outer axis is better transposed before than after, so that is
+  // how its plain form is made. The form that nothing uses is dropped.
+  Forms resample(Node node) {
+    const Value image = node.inputs[0];
+    const size_t rank = node.outputs[0].rank();
+    Forms forms{.computed_last = true};
+    node.inputs = plain(node.inputs);
+    if (node.outputs[0].size() > source_.type(image).size() &&
+        node.attrs.integer("axis") + 1 < int64_t(rank)) {
+      forms.plain = out_.add(node);
+    }
+    node.inputs[0] = last(image, rank);
+    node.attrs = with_channels_last(std::move(node.attrs), rank);
+    node.outputs[0].shape = permuted(node.outputs[0].shape, channels_to_last(rank));
+    forms.last = out_.add(std::move(node));
+    return forms;
+  }
+
+  // Whether it is a reshape of the spatial axes alone.
+  bool regroups_pixels(const Node& node) const {
+    if (!node.is("reshape")) return false;
+    const Shape &from = source_.type(node.inputs[0]).shape, &to = node.outputs[0].shape;
+    return from.size() > 2 && to.size() > 2 && from[0] == to[0] && from[1] == to[1];
+  }
+
+  Value regrouped(Value last, const Shape& shape) {
+    return out_.reshape(last, permuted(shape, channels_to_last(shape.size())));
   }
 
   bool follows_channels_last(const Node& node) const {
@@ -123,6 +164,12 @@ class ChannelsLast {
     Shape shape = source_.type(value).shape;
     if (value.index == 0 && shape.size() == rank) {
       Forms& forms = forms_[value.node];
+      const Node& node = source_.producer(value);
+      // Tokens that are turned and reshaped into an image have their channels last already.
+      if (!forms.last && regroups_pixels(node) &&
+          source_.producer(node.inputs[0]).is("transpose")) {
+        forms.last = regrouped(last(node.inputs[0], source_.type(node.inputs[0]).rank()), shape);
+      }
       if (!forms.last) forms.last = out_.transpose(*forms.plain, channels_to_last(rank));
       return *forms.last;
     }

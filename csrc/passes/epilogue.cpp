@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/op.h"
+#include "passes/epilogue_activations.h"
 #include "passes/rewriter.h"
 
 namespace mg {
@@ -11,11 +12,15 @@ namespace {
 
 bool is_product(const Node& node) { return node.is("conv_nhwc") || node.is("matmul"); }
 
+constexpr std::pair<const char*, double Ramp::*> kRampAttributes[] = {
+    {"slope", &Ramp::slope}, {"offset", &Ramp::offset}, {"low", &Ramp::low},
+    {"high", &Ramp::high},   {"shift", &Ramp::shift},   {"scale", &Ramp::scale}};
+
 // A product, and what it has absorbed so far.
 struct Chain {
   uint32_t product;
-  Epilogue epilogue;
-  Values inputs;
+  Epilogue epilogue = {};
+  Value bias = {}, residual = {}, factors = {};
 };
 
 class Gatherer {
@@ -34,67 +39,78 @@ class Gatherer {
   }
 
  private:
+  // A chain stays when a longer one is found, since an activation's first ops may be one too.
   void find_chain(uint32_t id) {
     const Node& node = source_.nodes[id];
     if (is_product(node)) {
-      chains_[id] = {id, epilogue_of(node), node.inputs};
+      chains_[id] = {id};
+      if (node.inputs.size() > 2) chains_[id] = {id, {.bias = true}, node.inputs[2]};
       return;
     }
+    const bool is_elementwise = node.op->traits & kElementwise;
+    if (!is_elementwise && !node.is("reshape")) return;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const auto found = chains_.find(node.inputs[i].node);
       if (found == chains_.end() || uses_[found->first] != 1) continue;
       Chain chain = found->second;
-      if (!absorb(chain, node, i)) continue;
-      chains_.erase(found);
-      chains_[id] = std::move(chain);
-      return;
+      if (absorb(chain, node, i) && keep(id, chain)) return;
     }
+    if (is_elementwise && node.outputs[0].rank() > 0) absorb_activation(id);
   }
 
-  // Grows `chain`, which ends at that input of `node`, by `node`.
-  bool absorb(Chain& chain, const Node& node, size_t input) const {
-    const TensorType& type = source_.type(node.inputs[input]);
-    const TensorType& result = node.outputs[0];
-    Epilogue& epilogue = chain.epilogue;
-    if (!epilogue.activation.empty()) return false;
-    if (node.is("reshape")) return result.rank() > 0 && result.shape.back() == type.shape.back();
-    if (result != type || !(node.op->traits & kElementwise)) return false;
-    if (node.inputs.size() == 1) {
-      epilogue.activation = node.name();
-    } else if (!node.is("add") || !absorb_addend(chain, node.inputs[1 - input], type)) {
-      return false;
-    }
-    return supports_(source_, source_.nodes[chain.product], epilogue);
-  }
-
-  bool absorb_addend(Chain& chain, Value addend, const TensorType& result) const {
-    const TensorType& type = source_.type(addend);
-    const int64_t columns = result.shape.back();
-    const bool is_row = type.size() == columns && type.rank() > 0 && type.shape.back() == columns;
-    if (chain.epilogue.residual) return false;
-    if (is_row && !chain.epilogue.bias) {
-      chain.epilogue.bias = true;
-    } else if (type.size() == result.size()) {
-      chain.epilogue.residual = true;
-    } else {
-      return false;
-    }
-    chain.inputs.push_back(addend);
+  bool keep(uint32_t id, const Chain& chain) {
+    if (!supports_(source_, source_.nodes[chain.product], chain.epilogue)) return false;
+    chains_[id] = chain;
     return true;
+  }
+
+  // Grows `chain`, which ends at that input of `node`, by a reshape or an addition.
+  bool absorb(Chain& chain, const Node& node, size_t input) const {
+    const TensorType& result = node.outputs[0];
+    const TensorType& type = source_.type(node.inputs[input]);
+    if (node.is("reshape")) return result.rank() > 0 && result.shape.back() == type.shape.back();
+    Epilogue& epilogue = chain.epilogue;
+    if (!node.is("add") || result != type || epilogue.residual) return false;
+    const Value addend = node.inputs[1 - input];
+    if (is_row_of(source_.type(addend), result) && !epilogue.bias && epilogue.activation.empty()) {
+      chain.bias = addend;
+      return epilogue.bias = true;
+    }
+    chain.residual = addend;
+    epilogue.residual_is_late = !epilogue.activation.empty();
+    return epilogue.residual = source_.type(addend).size() == result.size();
+  }
+
+  void absorb_activation(uint32_t id) {
+    const auto found = find_activation(source_, id, uses_, [&](Value x) {
+      const auto chain = chains_.find(x.node);
+      return chain != chains_.end() && chain->second.epilogue.activation.empty();
+    });
+    if (!found) return;
+    Chain chain = chains_.at(found->operand.node);
+    chain.epilogue.activation = found->name;
+    chain.epilogue.ramp = found->ramp;
+    if (found->factors) chain.factors = *found->factors;
+    keep(id, chain);
   }
 
   Value fuse(const Chain& chain, const Node& end) {
     const Epilogue& epilogue = chain.epilogue;
     Node node = source_.nodes[chain.product];
-    const Shape& shape = node.outputs[0].shape;
-    node.inputs = copied(chain.inputs);
-    if (epilogue.bias) {
-      Value& bias = node.inputs[epilogue.bias_input()];
-      bias = out_.reshape(bias, {shape.back()});
-    }
-    if (epilogue.residual) node.inputs.back() = out_.reshape(node.inputs.back(), shape);
+    const Shape shape = node.outputs[0].shape;
+    node.inputs = copied({node.inputs[0], node.inputs[1]});
+    const auto add_input = [&](Value input, const Shape& as) {
+      node.inputs.push_back(out_.reshape(copied({input})[0], as));
+    };
+    if (epilogue.bias) add_input(chain.bias, {shape.back()});
+    if (epilogue.residual) add_input(chain.residual, shape);
+    if (epilogue.has_factors()) add_input(chain.factors, {shape.back()});
     node.attrs.set({"residual", epilogue.residual});
     node.attrs.set({"activation", std::string_view(epilogue.activation)});
+    if (epilogue.residual_is_late) node.attrs.set({"residual_is_late", true});
+    for (const auto& [name, member] : kRampAttributes) {
+      if (!epilogue.activation.empty()) node.attrs.set({name, epilogue.ramp.*member});
+    }
     return out_.reshape(out_.add(std::move(node)), end.outputs[0].shape);
   }
 
@@ -120,10 +136,15 @@ class Gatherer {
 }  // namespace
 
 Epilogue epilogue_of(const Node& product) {
-  const bool residual = product.attrs.flag("residual");
-  return {.bias = product.inputs.size() > (residual ? 3u : 2u),
-          .residual = residual,
-          .activation = product.attrs.has("activation") ? product.attrs.text("activation") : ""};
+  const Attrs& attrs = product.attrs;
+  Epilogue epilogue{.residual = attrs.flag("residual"),
+                    .activation = attrs.has("activation") ? attrs.text("activation") : "",
+                    .residual_is_late = attrs.flag("residual_is_late")};
+  epilogue.bias = product.inputs.size() > 2u + epilogue.residual + epilogue.has_factors();
+  for (const auto& [name, member] : kRampAttributes) {
+    if (attrs.has(name)) epilogue.ramp.*member = attrs.real(name);
+  }
+  return epilogue;
 }
 
 Graph gather_epilogues(Graph graph, SupportsEpilogue supports) {

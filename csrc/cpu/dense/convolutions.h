@@ -10,6 +10,8 @@ namespace mg::cpu {
 std::unique_ptr<Kernel> prepare_direct_conv(const KernelRequest& request,
                                             bool reads_weights = false);
 
+std::unique_ptr<Kernel> prepare_depthwise(const KernelRequest& request);
+
 // For float32 only.
 bool suits_winograd(const Convolution& conv);
 std::unique_ptr<Kernel> prepare_winograd(const KernelRequest& request);

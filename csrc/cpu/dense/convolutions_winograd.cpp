@@ -154,12 +154,6 @@ class WinogradConv : public ProductKernel {
             y < height && x < width ? ((tile.image * height + y) * width + x) * conv_.filters : -1;
       }
       is_finite &= routines_.transform_output(output);
-      if (output.finish.activation <= Activation::Relu) continue;
-      for (int64_t offset : output.offsets) {
-        if (offset < 0) continue;
-        matrix_routines<float>().finish({output.result + offset, 1, filters, filters},
-                                        {.activation = output.finish.activation});
-      }
     }
     return is_finite;
   }
@@ -170,7 +164,7 @@ class WinogradConv : public ProductKernel {
     const std::byte* inputs[] = {
         buffers.inputs[0],
         weights ? weights.get() + constant_offset_ * sizeof(float) : buffers.inputs[1], nullptr,
-        nullptr};
+        nullptr, nullptr};
     std::copy_n(buffers.inputs + 2, epilogue_input_count(), inputs + 2);
     const auto scratch = allocate_bytes(direct_->scratch_bytes);
     std::byte* const result = reinterpret_cast<std::byte*>(buffers.result);

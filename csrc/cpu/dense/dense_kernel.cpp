@@ -1,9 +1,36 @@
 #include "cpu/dense/dense_kernel.h"
 
-#include "cpu/ops.h"
 #include "graph/constant.h"
 
 namespace mg::cpu {
+namespace {
+
+std::optional<Activation> activation_named(std::string_view name) {
+  using enum Activation;
+  constexpr std::pair<std::string_view, Activation> kNames[] = {{"", None},
+                                                                {"relu", Clip},
+                                                                {"clip", Clip},
+                                                                {"scale", Scale},
+                                                                {"ramp", Ramp},
+                                                                {"gated_ramp", GatedRamp},
+                                                                {"leaky_relu", Leaky},
+                                                                {"prelu", Leaky},
+                                                                {"sigmoid", Sigmoid},
+                                                                {"silu", Silu},
+                                                                {"tanh", Tanh},
+                                                                {"gelu", Gelu},
+                                                                {"gelu_tanh", GeluTanh}};
+  for (const auto& [known, activation] : kNames) {
+    if (name == known) return activation;
+  }
+  return {};
+}
+
+}  // namespace
+
+bool supports_epilogue(const Graph&, const Node& product, const Epilogue& epilogue) {
+  return is_plain_float(product.outputs[0].dtype) && activation_named(epilogue.activation);
+}
 
 bool has_four_float_axes(const Node&, const std::vector<TensorType>& inputs) {
   return is_plain_float(inputs[0].dtype) && inputs[0].rank() == 4;
@@ -33,8 +60,10 @@ void DenseKernel::describe(const KernelRequest& request, std::string_view op,
 ProductKernel::ProductKernel(const KernelRequest& request)
     : DenseKernel(request),
       epilogue_(epilogue_of(request.node)),
-      activation_(epilogue_.activation.empty() ? Activation::None
-                                               : find_cpu_op(epilogue_.activation)->activation) {}
+      activation_(*activation_named(epilogue_.activation)),
+      has_factors_(epilogue_.has_factors()) {
+  if (epilogue_.activation == "relu") epilogue_.ramp.low = 0;
+}
 
 void ProductKernel::pack_weights(const KernelRequest& request, std::string_view form,
                                  int64_t elements, Packer packer, Packer unpacker) {

@@ -55,10 +55,16 @@ class ProductKernel : public DenseKernel {
   // For the whole result.
   template <class T>
   Finish<T> finish(const Buffers<T>& buffers) const {
+    const T* residual = epilogue_.residual ? buffers.input(epilogue_.residual_input()) : nullptr;
+    const auto& [slope, offset, low, high, shift, scale] = epilogue_.ramp;
     return {epilogue_.bias ? buffers.input(epilogue_.bias_input()) : nullptr,
-            epilogue_.residual ? buffers.input(epilogue_.residual_input()) : nullptr, activation_};
+            epilogue_.residual_is_late ? nullptr : residual,
+            activation_,
+            {T(slope), T(offset), T(low), T(high), T(shift), T(scale)},
+            has_factors_ ? buffers.input(epilogue_.factors_input()) : nullptr,
+            epilogue_.residual_is_late ? residual : nullptr};
   }
-  size_t epilogue_input_count() const { return epilogue_.bias + epilogue_.residual; }
+  size_t epilogue_input_count() const { return epilogue_.factors_input() + has_factors_ - 2; }
 
   // Constant weights are packed now, once for all plans, and others in each run. `form` names
   // what `packer` does. With an `unpacker`, which may outlive the kernel, the packed form takes
@@ -76,6 +82,7 @@ class ProductKernel : public DenseKernel {
  private:
   Epilogue epilogue_;
   Activation activation_;
+  bool has_factors_;
   std::shared_ptr<std::byte> packed_constant_;
   Packer packer_;
   ScratchPart packed_feed_;
@@ -95,6 +102,9 @@ Ints broadcast_strides(const Shape& shape, Ints strides);
 // Whether the first operand has rank 4, and a type that the dense kernels compute in.
 Supports has_four_float_axes;
 
+// As SupportsEpilogue.
+bool supports_epilogue(const Graph& graph, const Node& product, const Epilogue& epilogue);
+
 Prepare prepare_matmul;
 Supports supports_matmul;
 ReadsStrided matmul_reads_strided;
@@ -104,6 +114,9 @@ Supports supports_quantized_matmul;
 
 Prepare prepare_conv, prepare_input_grad, prepare_weight_grad;
 Supports supports_conv, supports_input_grad;
+
+Prepare prepare_interpolate;
+Supports supports_interpolate;
 
 Prepare prepare_max_pool, prepare_max_pool_grad, prepare_avg_pool;
 

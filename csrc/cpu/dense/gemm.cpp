@@ -57,14 +57,22 @@ const ImageRoutines<T>& image_routines() {
 }
 
 template <class T>
-int64_t packed_size(int64_t depth, int64_t columns) {
-  return depth * round_up(columns, matrix_routines<T>().panel_width);
+int64_t tight_width(int64_t columns) {
+  const MatrixRoutines<T>& routines = matrix_routines<T>();
+  // Only the longest vectors have tiles of every width.
+  const int64_t unit = routines.lanes * sizeof(T) == 64 ? routines.lanes : routines.panel_width / 2;
+  return std::min(round_up(columns, unit), routines.panel_width);
 }
 
 template <class T>
-void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels) {
+int64_t packed_size(int64_t depth, int64_t columns, int64_t width) {
+  return depth * round_up(columns, width ? width : matrix_routines<T>().panel_width);
+}
+
+template <class T>
+void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels, int64_t width) {
   const MatrixRoutines<T>& routines = matrix_routines<T>();
-  const int64_t width = routines.panel_width;
+  if (!width) width = routines.panel_width;
   // Rows that lie far apart are read a few at a time, from end to end.
   const int64_t step = b.column_stride == 1 ? 16 : depth;
   for (int64_t row = 0; row < depth; row += step) {
@@ -77,11 +85,13 @@ void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels) {
 }
 
 template <class T>
-void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels) {
-  const int64_t width = matrix_routines<T>().panel_width;
+void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels,
+                      int64_t width) {
+  if (!width) width = matrix_routines<T>().panel_width;
   parallel_ranges(divide_up(columns, width), depth * width, [&](int64_t begin, int64_t end, int) {
     const int64_t first = begin * width;
-    pack(b.from(0, first), depth, std::min(end * width, columns) - first, panels + first * depth);
+    pack(b.from(0, first), depth, std::min(end * width, columns) - first, panels + first * depth,
+         width);
   });
 }
 
@@ -105,7 +115,7 @@ void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_s
 template <class T>
 void multiply(const Product<T>& product) {
   const MatrixRoutines<T>& routines = matrix_routines<T>();
-  const int64_t width = routines.panel_width;
+  const int64_t width = product.panel_width ? product.panel_width : routines.panel_width;
   const int64_t panel_size = product.panel_depth * width;
   const Block<T>& result = product.result;
   const int64_t strips = divide_up(product.panel_depth, routines.strip_depth);
@@ -114,6 +124,7 @@ void multiply(const Product<T>& product) {
   RunCutter cutter(product.runs);
   Strip<T> strip{};
   strip.rows = product.rows;
+  strip.panel_stride = width;
   for (int64_t done = 0; !cutter.is_done(); done += strip.depth) {
     cutter.cut(strip_depth, strip);
     strip.accumulates = done > 0 || product.accumulates;
@@ -154,9 +165,10 @@ void multiply(const Matrix<T>& a, int64_t depth, const T* panels, int64_t panel_
 #define MG_INSTANTIATE(T)                                                               \
   template const MatrixRoutines<T>& matrix_routines();                                  \
   template const ImageRoutines<T>& image_routines();                                    \
-  template int64_t packed_size<T>(int64_t, int64_t);                                    \
-  template void pack(const Matrix<T>&, int64_t, int64_t, T*);                           \
-  template void pack_in_parallel(const Matrix<T>&, int64_t, int64_t, T*);               \
+  template int64_t tight_width<T>(int64_t);                                             \
+  template int64_t packed_size<T>(int64_t, int64_t, int64_t);                           \
+  template void pack(const Matrix<T>&, int64_t, int64_t, T*, int64_t);                  \
+  template void pack_in_parallel(const Matrix<T>&, int64_t, int64_t, T*, int64_t);      \
   template void unpack(const T*, int64_t, int64_t, T*, int64_t, int64_t);               \
   template void multiply(const Product<T>&);                                            \
   template void multiply(const Matrix<T>&, int64_t, const T*, int64_t, const Block<T>&, \

@@ -14,13 +14,18 @@ namespace mg::cpu {
 // In floats; doubles take two. Parts of scratch memory start on a line, so that threads share none.
 constexpr int64_t kCacheLine = 16;
 
+// The narrowest panel for a matrix of so many columns. Below, a width of 0 stands for the widest,
+// which suits any matrix.
+template <class T>
+int64_t tight_width(int64_t columns);
 // The elements that a packed right operand takes.
 template <class T>
-int64_t packed_size(int64_t depth, int64_t columns);
+int64_t packed_size(int64_t depth, int64_t columns, int64_t width = 0);
 template <class T>
-void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels);
+void pack(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels, int64_t width = 0);
 template <class T>
-void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels);
+void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* panels,
+                      int64_t width = 0);
 // The reverse, into a matrix with these strides, one of which is 1.
 template <class T>
 void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_stride,
@@ -39,6 +44,7 @@ struct Product {
   Block<T> result;
   Finish<T> finish = {};
   bool accumulates = false;  // onto what `result` holds
+  int64_t panel_width = 0;
 };
 // These run on the calling thread.
 template <class T>

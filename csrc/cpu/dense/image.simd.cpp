@@ -1,6 +1,6 @@
-// Loops across the channels of pixels: pooling, depthwise convolution and Winograd's transforms.
-#include "cpu/dense/routines.h"
-#include "cpu/simd/lanes.h"
+// Loops across the channels of pixels: pooling, resizing, depthwise convolution and Winograd's
+// transforms.
+#include "cpu/dense/finish.h"
 #include "cpu/sums.h"
 
 namespace mg::cpu::MG_ISA {
@@ -123,6 +123,37 @@ void depthwise(const DepthwiseRow<T>& row) {
   row.tap_count > kMostTaps ? depthwise_row<T, true>(row) : depthwise_row<T, false>(row);
 }
 
+// Taps is 0 for any number of them.
+template <class T, int Taps>
+void interpolate_taps(const Interpolation<T> line) {
+  const int64_t taps = Taps ? Taps : line.taps;
+  for (int64_t i = 0; i < line.count; ++i) {
+    const T* samples[Taps ? Taps : kMostInterpolatedTaps];
+    T weights[Taps ? Taps : kMostInterpolatedTaps];
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t index = line.indices[tap * line.length + i], last = line.extent - 1;
+      samples[tap] = line.samples + (index < 0 ? 0 : index < last ? index : last) * line.width;
+      weights[tap] = line.weights[tap * line.length + i];
+    }
+    if (line.width == 1) {
+      T sum = *samples[0] * weights[0];
+      for (int64_t tap = 1; tap < taps; ++tap) sum += *samples[tap] * weights[tap];
+      line.result[i] = sum;
+      continue;
+    }
+    for_lanes<T>(line.width, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+      Vec<T> sum = lanes.read(samples[0]) * weights[0];
+      for (int64_t tap = 1; tap < taps; ++tap) sum += lanes.read(samples[tap]) * weights[tap];
+      lanes.write(line.result + i * line.width, sum);
+    });
+  }
+}
+
+template <class T>
+void interpolate(const Interpolation<T>& line) {
+  line.taps == 2 ? interpolate_taps<T, 2>(line) : interpolate_taps<T, 0>(line);
+}
+
 // The transforms of F(2, 3) along one axis (Lavin and Gray, 2016).
 struct Four {
   Floats at[4];
@@ -205,14 +236,15 @@ bool winograd_output(const WinogradOutput& task) {
       for (int i = 0; i < 2; ++i) {
         const int64_t offset = output.offsets[2 * i + j];
         if (offset < 0) continue;
-        Floats value = column.at[i];
-        if (finish.bias) value += lanes.read(finish.bias);
-        if (finish.residual) value += lanes.read(finish.residual + offset);
-        if (finish.activation == Activation::Relu) value = at_least(value, Floats{});
-        lanes.write(output.result + offset, value);
+        lanes.write(output.result + offset, finish_early(column.at[i], finish, lanes, offset));
       }
     }
   });
+  for (int i = 0; i < 4 && finish.has_late_steps(); ++i) {
+    const int64_t offset = output.offsets[i];
+    if (offset >= 0)
+      finish_late<float>({output.result + offset, 1, output.channels, 0}, task.finish, offset);
+  }
   return !any(probe != probe);
 }
 
@@ -220,7 +252,8 @@ bool winograd_output(const WinogradOutput& task) {
 
 template <class T>
 const ImageRoutines<T>& image_table() {
-  static constexpr ImageRoutines<T> table{max_pool, max_pool_grad, avg_pool, depthwise};
+  static constexpr ImageRoutines<T> table{max_pool, max_pool_grad, avg_pool, depthwise,
+                                          interpolate};
   return table;
 }
 template const ImageRoutines<float>& image_table();

@@ -1,7 +1,5 @@
 // The register tile of matrix products, and the loops around it.
-#include "cpu/dense/routines.h"
-#include "cpu/simd/lanes.h"
-#include "cpu/simd/math.h"
+#include "cpu/dense/finish.h"
 #include "cpu/simd/transpose.h"
 #include "cpu/sums.h"
 #include "graph/rounding.h"
@@ -10,55 +8,15 @@ namespace mg::cpu::MG_ISA {
 namespace {
 
 // A tile's sums, one row of the panel and one broadcast element fill the registers.
-constexpr int kTileRows = 6;
+constexpr int kTileRows = 6, kNarrowTileRows = 8;
 constexpr int kTileVectors = kVectorRegisters / 8;
 template <class T>
 constexpr int kPanelWidth = kTileVectors * kLanesOf<T>;
 constexpr int kStripDepth = kTileVectors * kVectorBytes > 64 ? 256 : 512;
 constexpr int kUnroll = 4;
 
-template <class T, class Function>
-MG_INLINE void map_block(const Block<T> block, Function function) {
-  for (int64_t row = 0; row < block.rows; ++row) {
-    T* values = block.data + row * block.stride;
-    for (int64_t start = 0; start < block.columns; start += kLanesOf<T>) {
-      const int64_t left = block.columns - start;
-      const Lanes<T> lanes{start, left < kLanesOf<T> ? static_cast<int>(left) : kLanesOf<T>};
-      lanes.write(values, function(lanes.read(values)));
-    }
-  }
-}
-
-template <class T>
-void activate(const Block<T>& block, Activation activation) {
-  switch (activation) {
-    case Activation::None: return;
-    case Activation::Relu: return map_block(block, [](Vec<T> x) { return at_least(x, Vec<T>{}); });
-    case Activation::Sigmoid: return map_block(block, [](Vec<T> x) { return sigmoid(x); });
-    case Activation::Tanh: return map_block(block, [](Vec<T> x) { return tanh(x); });
-    case Activation::Gelu: return map_block(block, [](Vec<T> x) { return gelu(x); });
-    case Activation::GeluTanh: return map_block(block, [](Vec<T> x) { return gelu_tanh(x); });
-  }
-}
-
-// A stride of 0 adds the same row to all.
-template <class T>
-void add_rows(const Block<T>& block, const T* addend, int64_t stride) {
-  if (!addend) return;
-  for (int64_t row = 0; row < block.rows; ++row, addend += stride) {
-    T* values = block.data + row * block.stride;
-    for_lanes<T>(block.columns, [&](Lanes<T> lanes) {
-      lanes.write(values, lanes.read(values) + lanes.read(addend));
-    });
-  }
-}
-
-template <class T>
-void finish_block(const Block<T>& block, const Finish<T>& finish) {
-  add_rows(block, finish.bias, 0);
-  add_rows(block, finish.residual, block.stride);
-  activate(block, finish.activation);
-}
+// Whether a part of a vector is read and written as cheaply as a whole one.
+constexpr bool kHasMasks = kVectorBytes == 64;
 
 // Stores a tile that ends inside a vector.
 template <class T>
@@ -116,14 +74,23 @@ struct Tile {
     }
   }
 
-  MG_INLINE void add(const T* addend, int64_t stride) {
-    each([&](Vec<T>& sum, int row, int column)
-             MG_INLINE_LAMBDA { sum += load<Vec<T>>(addend + row * stride + column); });
+  // With masks, the last vector of each row has just `last` lanes.
+  MG_INLINE void add(const T* addend, int64_t stride, int last) {
+    each([&](Vec<T>& sum, int row, int column) MG_INLINE_LAMBDA {
+      const T* from = addend + row * stride + column;
+      sum += is_masked(column) ? load_first(from, last) : load<Vec<T>>(from);
+    });
   }
 
-  MG_INLINE void write(T* to, int64_t stride) {
-    each([&](Vec<T>& sum, int row, int column)
-             MG_INLINE_LAMBDA { store(to + row * stride + column, sum); });
+  MG_INLINE void write(T* to, int64_t stride, int last) {
+    each([&](Vec<T>& sum, int row, int column) MG_INLINE_LAMBDA {
+      T* at = to + row * stride + column;
+      is_masked(column) ? store_first(at, sum, last) : store(at, sum);
+    });
+  }
+
+  static constexpr bool is_masked(int column) {
+    return kHasMasks && column == (Vectors - 1) * kLanesOf<T>;
   }
 };
 
@@ -145,56 +112,74 @@ void multiply_tile(const Strip<T>& strip, int64_t first_row, const char* upcomin
   Tile<T, Rows, Vectors> tile;
   tile.each([](Vec<T>& sum, int, int) MG_INLINE_LAMBDA { sum = Vec<T>{}; });
   const T* panel = strip.panel;
+  const int64_t panel_stride = strip.panel_stride;
   for (const Run *run = strip.runs, *last = run + strip.run_count; run != last; ++run) {
     int64_t k = run->offset;
     const int64_t end = k + run->length;
     for (; k <= end - kUnroll; k += kUnroll, upcoming += upcoming_step) {
       __builtin_prefetch(upcoming, 0, 2);
       MG_UNROLL
-      for (int i = 0; i < kUnroll; ++i, panel += kPanelWidth<T>) {
+      for (int i = 0; i < kUnroll; ++i, panel += panel_stride) {
         tile.add_outer_product(rows, k + i, panel);
       }
     }
-    _Pragma("GCC unroll 1") for (; k < end; ++k, panel += kPanelWidth<T>) {
+    _Pragma("GCC unroll 1") for (; k < end; ++k, panel += panel_stride) {
       tile.add_outer_product(rows, k, panel);
     }
   }
 
-  if (strip.result.columns != Vectors * kLanesOf<T>) {
-    T sums[Rows * kPanelWidth<T>];
-    tile.write(sums, kPanelWidth<T>);
-    return store_ragged(strip, first_row, Rows, sums);
+  const int last = static_cast<int>(strip.result.columns) - (Vectors - 1) * kLanesOf<T>;
+  if constexpr (!kHasMasks) {
+    if (last != kLanesOf<T>) {
+      T sums[Rows * kPanelWidth<T>];
+      tile.write(sums, kPanelWidth<T>, last);
+      return store_ragged(strip, first_row, Rows, sums);
+    }
   }
-  if (strip.accumulates) tile.add(result, stride);
-  if (finish.bias) tile.add(finish.bias, 0);
-  if (finish.residual) tile.add(finish.residual + first_row * stride, stride);
-  if (finish.activation == Activation::Relu) {
-    tile.each([](Vec<T>& sum, int, int) MG_INLINE_LAMBDA { sum = at_least(sum, Vec<T>{}); });
+  if (strip.accumulates) tile.add(result, stride, last);
+  if (finish.bias) tile.add(finish.bias, 0, last);
+  if (finish.residual) tile.add(finish.residual + first_row * stride, stride, last);
+  if (finish.activation == Activation::Clip) {
+    tile.each([&](Vec<T>& sum, int, int) MG_INLINE_LAMBDA { sum = bounded(sum, finish); });
   }
-  tile.write(result, stride);
-  if (finish.activation > Activation::Relu) {
-    activate<T>({result, Rows, Vectors * kLanesOf<T>, stride}, finish.activation);
+  tile.write(result, stride, last);
+  if (finish.has_late_steps()) {
+    finish_late<T>({result, Rows, strip.result.columns, stride}, finish, first_row * stride);
   }
 }
 
 template <class T>
-using TileFunction = void (*)(const Strip<T>&, int64_t, const char*, int64_t);
+struct Tiles {
+  uint32_t most_rows;
+  void (*by_rows[kNarrowTileRows])(const Strip<T>&, int64_t, const char*, int64_t);
+};
+
+template <class T, int Vectors, int... Row>
+constexpr Tiles<T> tiles_of(std::integer_sequence<int, Row...>) {
+  return {sizeof...(Row), {multiply_tile<T, Row + 1, Vectors>...}};
+}
 template <class T, int Vectors>
-constexpr TileFunction<T> kTiles[kTileRows] = {
-    multiply_tile<T, 1, Vectors>, multiply_tile<T, 2, Vectors>, multiply_tile<T, 3, Vectors>,
-    multiply_tile<T, 4, Vectors>, multiply_tile<T, 5, Vectors>, multiply_tile<T, 6, Vectors>};
+constexpr Tiles<T> kTiles = tiles_of<T, Vectors>(
+    std::make_integer_sequence<int, Vectors == 1 ? kNarrowTileRows : kTileRows>{});
+
+template <class T>
+const Tiles<T>& tiles_for(int64_t columns) {
+  if constexpr (kHasMasks) {
+    if (columns <= kLanesOf<T>) return kTiles<T, 1>;
+    if (columns > 2 * kLanesOf<T> && columns <= 3 * kLanesOf<T>) return kTiles<T, 3>;
+  }
+  return columns > kPanelWidth<T> / 2 ? kTiles<T, kTileVectors> : kTiles<T, kTileVectors / 2>;
+}
 
 template <class T>
 void multiply_strip(const Strip<T>& strip) {
-  const TileFunction<T>* by_rows = strip.result.columns > kPanelWidth<T> / 2
-                                       ? kTiles<T, kTileVectors>
-                                       : kTiles<T, kTileVectors / 2>;
+  const auto& [most_rows, by_rows] = tiles_for<T>(strip.result.columns);
   // Tiles of nearly equal height, since a low one cannot keep the multipliers busy.
   const uint32_t rows = static_cast<uint32_t>(strip.result.rows);
-  const uint32_t tiles = divide_up(rows, kTileRows);
+  const uint32_t tiles = divide_up(rows, most_rows);
   const uint32_t height = rows / tiles, taller = rows % tiles;
   // Each tile fetches its share of the upcoming panel, so that memory is never waited for.
-  const int64_t step = divide_up(kUnroll * kPanelWidth<T> * sizeof(T), tiles);
+  const int64_t step = divide_up(kUnroll * strip.panel_stride * sizeof(T), tiles);
   const char* upcoming = reinterpret_cast<const char*>(strip.upcoming);
   for (uint32_t tile = 0, row = 0; tile < tiles; ++tile) {
     const uint32_t count = height + (tile < taller);
@@ -367,8 +352,8 @@ template void multiply_plainly(const PlainProduct<double>&);
 
 template <class T>
 const MatrixRoutines<T>& matrix_table() {
-  static constexpr MatrixRoutines<T> table{
-      kPanelWidth<T>, kStripDepth, multiply_strip, finish_block, copy, dot_rows, sum_columns};
+  static constexpr MatrixRoutines<T> table{kLanesOf<T>,  kPanelWidth<T>, kStripDepth, multiply_strip,
+                                           finish_block, copy,           dot_rows,    sum_columns};
   return table;
 }
 template const MatrixRoutines<float>& matrix_table();

@@ -8,18 +8,45 @@
 
 namespace mg::cpu {
 
-enum class Activation { None, Relu, Sigmoid, Tanh, Gelu, GeluTanh };
+// As in passes/epilogue.h. Relu is a Clip, and Leaky takes its slopes from any factors.
+enum class Activation {
+  None,
+  Clip,
+  Scale,
+  Ramp,
+  GatedRamp,
+  Leaky,
+  Sigmoid,
+  Silu,
+  Tanh,
+  Gelu,
+  GeluTanh
+};
 
-// What happens to a block of a product before it is left: activation(block + bias + residual).
+template <class T>
+struct RampOf {
+  T slope, offset, low, high, shift, scale;
+};
+
+// What happens to a block of a product before it is left:
+// activation(block + bias + residual) + late_residual.
 template <class T>
 struct Finish {
   const T* bias = nullptr;      // one per column
   const T* residual = nullptr;  // laid out like the block
   Activation activation = Activation::None;
+  RampOf<T> ramp = {};
+  const T* factors = nullptr;  // one per column
+  const T* late_residual = nullptr;
+
+  bool has_early_steps() const { return bias || residual || activation == Activation::Clip; }
+  bool has_late_steps() const { return activation > Activation::Clip || late_residual; }
 
   // For the part of the block that starts at this column, `offset` elements in.
   Finish<T> from(int64_t column, int64_t offset) const {
-    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
+    const auto moved = [](const T* data, int64_t by) { return data ? data + by : nullptr; };
+    return {moved(bias, column),    moved(residual, offset),     activation, ramp,
+            moved(factors, column), moved(late_residual, offset)};
   }
 };
 
@@ -54,6 +81,7 @@ struct Strip {
   const Run* runs;
   int run_count;
   const T* panel;
+  int64_t panel_stride;
   int64_t depth;  // the runs' total length
   Block<T> result;
   bool accumulates;
@@ -74,7 +102,7 @@ constexpr int64_t kMostSums = 2048;
 
 template <class T>
 struct MatrixRoutines {
-  int64_t panel_width;
+  int64_t lanes, panel_width;
   int64_t strip_depth;  // at which a strip's operands suit the caches
   void (*multiply_strip)(const Strip<T>& strip);
   void (*finish)(const Block<T>& block, const Finish<T>& finish);
@@ -106,6 +134,34 @@ struct DepthwiseRow {
   Block<T> result;
 };
 
+// The same, for windows that are 3, 5 or 7 pixels wide, over an image without padding.
+struct NarrowWindows {
+  const float* const* rows;  // of the image, or null outside it
+  int64_t height;            // of a window
+  int64_t columns, pixel_stride;
+  int64_t first_column;  // of the first window
+  int64_t dilation;      // of the taps, and of the windows too
+  const float* weights;  // for each vector of channels, a vector for each tap
+  Block<float> result;
+  Finish<float> finish;
+};
+using NarrowRoutine = void (*)(const NarrowWindows& row);
+
+constexpr int64_t kMostInterpolatedTaps = 64;  // a longer sum would drift
+
+// result[i] = the sum over the taps t of weights[t][i] * samples[indices[t][i]], for i < count.
+// Each sample is `width` elements, and indices are clamped to the samples.
+template <class T>
+struct Interpolation {
+  int64_t extent, width;  // of `samples`
+  int64_t taps, length;   // of `indices` and `weights`
+  const T* samples = nullptr;
+  const int32_t* indices = nullptr;
+  const T* weights = nullptr;
+  int64_t count = 0;
+  T* result = nullptr;
+};
+
 // Pixels hold their channels side by side.
 template <class T>
 struct ImageRoutines {
@@ -114,6 +170,7 @@ struct ImageRoutines {
   void (*max_pool_grad)(const Window<T>& window, int64_t channels, const T* gradient, T* result);
   void (*avg_pool)(const Window<T>& window, int64_t channels, T divisor, T* result);
   void (*depthwise)(const DepthwiseRow<T>& row);
+  void (*interpolate)(const Interpolation<T>& line);
 };
 
 // Winograd's F(2x2, 3x3) turns 4x4 pixels, or 3x3 weights, into 16 terms that lie `stride` apart.
@@ -132,13 +189,15 @@ struct WinogradRoutines {
   void (*transform_weights)(const float* weights, int64_t count, float* terms, int64_t stride);
   void (*transform_input)(const float* const* pixels, int64_t channels, float* terms,
                           int64_t stride);
-  // Applies no activation but relu. False if a sum is not finite.
+  // False if a sum is not finite.
   bool (*transform_output)(const WinogradOutput& output);
 };
 
 MG_DECLARE_PER_ISA(template <class T> const MatrixRoutines<T>& matrix_table())
 MG_DECLARE_PER_ISA(template <class T> const ImageRoutines<T>& image_table())
 MG_DECLARE_PER_ISA(const WinogradRoutines& winograd_table())
+// For rows of so many output pixels. Null if there is none.
+MG_DECLARE_PER_ISA(NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels))
 // T may also be an unsigned integer.
 MG_DECLARE_PER_ISA(template <class T> void multiply_plainly(const PlainProduct<T>& product))
 

@@ -1,5 +1,8 @@
-// Folds constant scales and shifts per channel into the convolution before them.
+// Folds constant scales and shifts per channel into the convolution before them, and
+// padding into the window after it.
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "ops/window.h"
 #include "passes/patterns.h"
@@ -88,14 +91,53 @@ Expr fold_batch_norm(const Match& m) {
   return rebuilt(m[0], scale, (bias_of(m[0]) - widened(m[1])) * scale + widened(m[4]));
 }
 
+// What a window's own padding stands for, if it is a value.
+std::optional<double> padding_of(const Node& node) {
+  if (node.is("max_pool")) return -INFINITY;
+  if (node.is("conv") || node.attrs.flag("count_padding")) return 0;
+  const auto is_none = [&](const char* side) {
+    return std::ranges::all_of(node.attrs.ints(side), [](int64_t n) { return n == 0; });
+  };
+  return is_none("before") && is_none("after") ? std::optional(0.0) : std::nullopt;
+}
+
+// A window along one axis meets its input through a reshape.
+Expr fold_padding(const Match& m) {
+  const Expr padded = m[0].is("reshape") ? m[0].input(0) : m[0];
+  if (!padded.is("pad") || !is_float(padded.dtype())) return {};
+  const Attrs& pad = padded.node().attrs;
+  if (pad.text("mode") != "constant" || pad.real("value") != padding_of(m.node)) return {};
+  const bool is_lifted = m[0].is("reshape");
+  if (is_lifted && (padded.rank() != 3 ||
+                    m[0].shape() != Shape{padded.extent(0), padded.extent(1), 1, padded.extent(2)}))
+    return {};
+  const Expr x = padded.input(0);
+  if (x.size() == 0 || x.extent(0) != m[0].extent(0) || x.extent(1) != m[0].extent(1)) return {};
+  const bool is_conv = m.node.is("conv");
+  const Window window(m.node.attrs, is_conv ? spatial(m[1].shape()) : m.node.attrs.ints("kernel"));
+  Attrs attrs = m.node.attrs;
+  for (const char* side : {"before", "after"}) {
+    Ints amounts = attrs.ints(side);
+    for (int64_t i = is_lifted; i < window.axes(); ++i) {
+      amounts[i] += pad.ints(side)[2 + i - is_lifted];
+      if (amounts[i] >= window.span(i) || (!is_conv && 2 * amounts[i] > window.kernel[i]))
+        return {};
+    }
+    attrs.set({side, amounts});
+  }
+  if (m.node.is("avg_pool")) attrs.set({"count_padding", true});
+  Exprs inputs = m.inputs;
+  inputs[0] = is_lifted ? expand_dims(x, 2) : x;
+  return apply(m.node.name(), inputs, attrs);
+}
+
 }  // namespace
 
 Patterns convolution_patterns() {
-  return {{"batch_norm", fold_batch_norm},
-          {"add", fold_arithmetic},
-          {"subtract", fold_arithmetic},
-          {"multiply", fold_arithmetic},
-          {"divide", fold_arithmetic}};
+  return {{"batch_norm", fold_batch_norm}, {"conv", fold_padding},
+          {"max_pool", fold_padding},      {"avg_pool", fold_padding},
+          {"add", fold_arithmetic},        {"subtract", fold_arithmetic},
+          {"multiply", fold_arithmetic},   {"divide", fold_arithmetic}};
 }
 
 }  // namespace mg

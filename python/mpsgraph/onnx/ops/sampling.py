@@ -148,7 +148,9 @@ def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
         raise ValueError(f"an empty axis cannot be resized, from {x.shape} to {shape}")
     result = x if call["mode"] == "nearest" else wide(x)
     outside: Any = False
-    for i, (axis, n, new, scale) in enumerate(zip(axes, old, wanted, factors, strict=True)):
+    # Axes shrink first. The last to grow is an outer one, along which whole rows are combined.
+    for i in sorted(range(len(old)), key=lambda i: (factors[i] >= 1, -(axes[i] % x.ndim))):
+        axis, n, new, scale = axes[i], old[i], wanted[i], factors[i]
         if scale == 1 and new == n and not crops:
             continue
         sources = _sources(call, n, new, scale, (region[i], region[len(region) // 2 + i]))
@@ -158,9 +160,8 @@ def _resize(call: Call, x: Tensor, *settings: Tensor | None) -> Tensor:
             result = ops.take(result, _nearest(call, sources, scale), axis, mode="clip")
             continue
         positions, weights = _taps(call, sources, n, scale)
-        terms = ops.take(result, positions, axis, mode="clip")
-        shaped = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis % x.ndim))
-        result = (terms * shaped).sum(axis % x.ndim)
+        tables = as_tensor(positions, "int32"), as_tensor(weights, result.dtype)
+        result = record("interpolate", [result, *tables], axis=axis % x.ndim)
     if crops:
         fill = as_tensor(call["extrapolation_value"], "float32").astype(result.dtype)
         result = ops.where(outside, fill, result)

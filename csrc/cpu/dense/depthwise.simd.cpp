@@ -1,0 +1,108 @@
+// Depthwise convolution by narrow windows, which neighbouring output pixels share in registers.
+#include "cpu/dense/finish.h"
+
+namespace mg::cpu::MG_ISA {
+namespace {
+
+template <int Width, int Stride, int Pixels>
+struct Segment {
+  static constexpr int kColumns = (Pixels - 1) * Stride + Width;
+
+  // Bit j of `inside`: whether column j is in the image. `weights` holds a vector for each tap.
+  MG_INLINE void add_row(const float* image, int64_t at, int64_t step, uint32_t inside,
+                         Lanes<float> lanes, const float* weights) {
+    Floats taps[Width];
+    MG_UNROLL
+    for (int k = 0; k < Width; ++k) taps[k] = load(weights + k * kLanes);
+    MG_UNROLL
+    for (int j = 0; j < kColumns; ++j, at += step) {
+      Floats x{};
+      if (__builtin_expect(inside >> j & 1, 1)) x = lanes.read(image + at);
+      MG_UNROLL
+      for (int k = 0; k < Width; ++k) {
+        if (j >= k && (j - k) % Stride == 0 && (j - k) / Stride < Pixels)
+          sums[(j - k) / Stride] = fma(x, taps[k], sums[(j - k) / Stride]);
+      }
+      asm("" : "+r"(at));  // or each column's offset would want a register
+    }
+  }
+
+  Floats sums[Pixels] = {};
+};
+
+// Bits for those of `count` columns from `first` that lie in 0 to `extent`.
+MG_INLINE uint32_t bits_inside(int64_t first, int count, int64_t step, int64_t extent) {
+  if (first >= 0 && first + (count - 1) * step < extent) return ~0u;
+  uint32_t bits = 0;
+  for (int j = 0; j < count; ++j, first += step)
+    bits |= uint32_t{first >= 0 && first < extent} << j;
+  return bits;
+}
+
+template <int Width, int Stride, int Pixels>
+void convolve_row(const NarrowWindows& row) {
+  using Part = Segment<Width, Stride, Pixels>;
+  const Block<float> result = row.result;
+  const Finish<float> finish = row.finish;
+  const int64_t step = row.pixel_stride * row.dilation, height = row.height;
+  for (int64_t pixel = 0; pixel < result.rows; pixel += Pixels) {
+    const int64_t first = row.first_column + pixel * Stride * row.dilation;
+    const uint32_t inside = bits_inside(first, Part::kColumns, row.dilation, row.columns);
+    const int64_t start = first * row.pixel_stride, count = result.rows - pixel;
+    const float* weights = row.weights;
+    for_lanes<float>(result.columns, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+      Part part;
+      _Pragma("GCC unroll 1") for (int64_t y = 0; y < height; ++y, weights += Width * kLanes) {
+        part.add_row(row.rows[y], start, step, row.rows[y] ? inside : 0, lanes, weights);
+      }
+      const auto each = [&](auto body) MG_INLINE_LAMBDA {
+        int64_t offset = pixel * result.stride;
+        MG_UNROLL
+        for (int i = 0; i < Pixels; ++i, offset += result.stride) {
+          if (__builtin_expect(i < count, 1)) body(part.sums[i], offset);
+        }
+      };
+      if (finish.bias) {
+        const Floats bias = lanes.read(finish.bias);
+        MG_UNROLL
+        for (Floats& sum : part.sums) sum += bias;
+      }
+      if (finish.residual) {
+        each([&](Floats& sum, int64_t offset)
+                 MG_INLINE_LAMBDA { sum += lanes.read(finish.residual + offset); });
+      }
+      if (finish.activation == Activation::Clip) {
+        MG_UNROLL
+        for (Floats& sum : part.sums) sum = bounded(sum, finish);
+      }
+      each([&](Floats& sum, int64_t offset)
+               MG_INLINE_LAMBDA { lanes.write(result.data + offset, sum); });
+    });
+    if (finish.has_late_steps()) {
+      const int64_t offset = pixel * result.stride;
+      finish_late<float>(
+          {result.data + offset, count < Pixels ? count : Pixels, result.columns, result.stride},
+          row.finish, offset);
+    }
+  }
+}
+
+template <int Width>
+NarrowRoutine routine_of(int64_t stride, int64_t pixels) {
+  // Of the two lengths of segment, the one that leaves less unused at the row's end.
+  if ((pixels + 6) / 7 <= (pixels + 7) / 8)
+    return stride == 1 ? convolve_row<Width, 1, 7> : convolve_row<Width, 2, 7>;
+  return stride == 1 ? convolve_row<Width, 1, 8> : convolve_row<Width, 2, 8>;
+}
+
+}  // namespace
+
+NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels) {
+  if (stride > 2) return nullptr;
+  return width == 3   ? routine_of<3>(stride, pixels)
+         : width == 5 ? routine_of<5>(stride, pixels)
+         : width == 7 ? routine_of<7>(stride, pixels)
+                      : nullptr;
+}
+
+}  // namespace mg::cpu::MG_ISA

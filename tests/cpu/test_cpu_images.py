@@ -1,0 +1,155 @@
+"""The CPU's methods for convolutional networks: each is chosen, and agrees with PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import mpsgraph as mg
+from mpsgraph._check.cases import sample
+
+
+def whole(*shape, seed=0):
+    return sample(shape, "int8", -4, 5, seed=seed).astype(np.float32)
+
+
+def steps_and_result(function, *arrays):
+    g = mg.Graph()
+    feeds = [g.placeholder(x.shape, x.dtype) for x in arrays]
+    exe = g.compile(feeds, function(*feeds), device="cpu")
+    return [step.label for step in exe.profile(*arrays).steps], np.asarray(exe(*arrays))
+
+
+def torch_conv(x, w, bias=None, **options):
+    """In float64, with the channels last, as `layout="NHWC"` has them."""
+    x, w = (torch.from_numpy(a).double() for a in (x, w))
+    bias = None if bias is None else torch.from_numpy(bias).double()
+    y = F.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), bias, **options)
+    return y.permute(0, 2, 3, 1).numpy()
+
+
+ACTIVATIONS = {
+    "relu6": lambda x, v, r: mg.relu6(x),
+    "clip": lambda x, v, r: mg.clip(x, -1, 2.5),
+    "relu then a bound": lambda x, v, r: mg.minimum(mg.relu(x), 6),
+    "hardsigmoid": lambda x, v, r: mg.hardsigmoid(x),
+    "hardswish": lambda x, v, r: mg.hardswish(x),
+    "hardswish scaled last": lambda x, v, r: x * mg.clip(x + 3, 0, 6) / 6,
+    "hardswish with a slope": lambda x, v, r: mg.clip(x * 0.25 + 0.5, 0, 1) * x,
+    "silu": lambda x, v, r: mg.silu(x),
+    "leaky_relu": lambda x, v, r: mg.leaky_relu(x, 0.1),
+    "prelu": lambda x, v, r: mg.where(x < 0, x * v, x),
+    "scale and residual": lambda x, v, r: r + v * x,
+    "residual before": lambda x, v, r: mg.silu(x + r),
+    "residual after": lambda x, v, r: mg.relu(x) + r,
+}
+# The channels, the filters, the groups, and the window.
+METHODS = {
+    "direct": (5, 21, 1, 1),
+    "Winograd": (16, 19, 1, 3),
+    "depthwise": (19, 19, 19, 3),
+    "depthwise of few channels": (3, 3, 3, 3),
+}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_activations_run_inside_a_convolution(method):
+    channels, filters, groups, size = METHODS[method]
+    w, bias = whole(size, size, channels // groups, filters) / 8, whole(filters)
+    x, v, r = whole(1, 12, 13, channels), whole(filters, seed=1), whole(1, 12, 13, filters)
+    x[0, 0, 0] *= 64
+    hostile = x.copy()
+    hostile[0, [2, 6, 10], 5, 0] = np.nan, np.inf, -np.inf
+
+    def conv(x):
+        return mg.conv2d(x, w, bias, padding=size // 2, groups=groups, layout="NHWC")
+
+    for name, activation in ACTIVATIONS.items():
+        for image in (x, hostile):
+            steps, found = steps_and_result(
+                lambda x, v, r, f=activation: f(conv(x), v, r), image, v, r
+            )
+            assert len(steps) == 1 and method.split()[0] in steps[0], name
+            plain = torch_conv(image, w, bias, padding=size // 2, groups=groups).astype(np.float32)
+            _, wanted = steps_and_result(activation, plain, v, r)
+            np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-37, err_msg=name)
+
+
+def test_a_value_inside_an_activation_can_be_used_elsewhere():
+    x, w = whole(9, 20), whole(20, 24)
+
+    def function(x):
+        y = x @ w
+        gate = mg.clip(y + 3, 0, 6)
+        return mg.stack([y * gate, gate])
+
+    gate = np.clip(x @ w + 3, 0, 6)
+    np.testing.assert_array_equal(steps_and_result(function, x)[1], [x @ w * gate, gate])
+
+
+@pytest.mark.parametrize(
+    ("image", "window", "filters", "options"),
+    [
+        *(
+            (
+                (2, 9, width, 24),
+                (size, size),
+                24,
+                {"groups": 24, "stride": stride, "padding": size // 2},
+            )
+            for size in (3, 5, 7)
+            for stride in (1, 2)
+            for width in (13, 31)
+        ),
+        ((1, 9, 21, 9), (2, 3), 9, {"groups": 9, "dilation": (3, 4), "padding": (5, 9)}),
+        ((1, 8, 7, 200), (7, 7), 200, {"groups": 200, "padding": 3}),
+        ((1, 1, 9001, 8), (1, 5), 8, {"groups": 8, "dilation": 2}),
+        *(((1, 5, 7, 6), (2, 2), filters, {}) for filters in (1, 16, 17, 40, 48, 80, 100)),
+    ],
+    ids=str,
+)
+def test_convolutions_of_whole_numbers_are_exact(image, window, filters, options):
+    x, w = whole(*image), whole(*window, image[3] // options.get("groups", 1), filters)
+    _, found = steps_and_result(lambda x: mg.conv2d(x, w, layout="NHWC", **options), x)
+    np.testing.assert_array_equal(found, torch_conv(x, w, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "axes", "fill", "folds"),
+    [
+        ("conv", 1, 0, True),
+        ("conv", 2, 0, True),
+        ("conv", 2, 1, False),
+        ("avg_pool", 2, 0, True),
+        ("max_pool", 2, -np.inf, True),
+        ("max_pool", 2, 0, False),
+    ],
+)
+def test_padding_becomes_the_windows_own(name, axes, fill, folds):
+    x, w = whole(*(1, 1, 9, 8)[: axes + 2]), whole(*(1, 1, 3, 3)[: axes + 2])
+    widths, op = [(0, 0), (0, 0), (0, 1), (1, 1)][: axes + 2], f"{name}{axes}d"
+
+    def function(x):
+        padded = mg.pad(x, widths, constant_values=fill)
+        return getattr(mg, op)(padded, w if name == "conv" else 3, stride=2)
+
+    steps, found = steps_and_result(function, x)
+    padded = torch.from_numpy(np.pad(x, widths, constant_values=fill))
+    wanted = getattr(F, op)(padded, torch.from_numpy(w) if name == "conv" else 3, stride=2)
+    np.testing.assert_allclose(found, wanted, rtol=1e-6)
+    assert (len(steps) == 1) == folds
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_resize_keeps_the_channels_last(mode):
+    x, w = whole(2, 5, 6, 3), whole(1, 1, 3, 19)
+
+    def function(x):
+        y = mg.conv2d(x, w, layout="NHWC").transpose(0, 3, 1, 2)
+        return mg.interpolate(y, (11, 13), mode=mode).transpose(0, 2, 3, 1)
+
+    steps, found = steps_and_result(function, x)
+    assert [step.split()[0] for step in steps] == ["conv", "interpolate", "interpolate"]
+    y = torch.from_numpy(torch_conv(x, w)).permute(0, 3, 1, 2)
+    wanted = F.interpolate(y, (11, 13), mode=mode).permute(0, 2, 3, 1)
+    np.testing.assert_allclose(found, wanted, atol=2e-5)
