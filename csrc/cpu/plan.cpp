@@ -12,7 +12,7 @@
 #include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "passes/channels_last.h"
-#include "passes/epilogue.h"
+#include "passes/prologue.h"
 
 namespace mg::cpu {
 namespace {
@@ -164,8 +164,8 @@ class Plan final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
-  return std::make_unique<Plan>(gather_epilogues(to_channels_last(graph), supports_epilogue),
-                                options);
+  Graph fused = gather_epilogues(to_channels_last(graph), supports_epilogue);
+  return std::make_unique<Plan>(gather_prologues(std::move(fused), supports_prologue), options);
 }
 
 }  // namespace mg::cpu

@@ -87,6 +87,8 @@ class ChannelsLast {
     }
     if (!own_op && !follows_channels_last(node)) {
       if (node.is("transpose") && forms_[node.inputs[0].node].computed_last) {
+        if (node.attrs.ints("axes") == channels_to_last(node.outputs[0].rank()))
+          return {.plain = forms_[node.inputs[0].node].last};
         return {.plain = out_.transpose(plain(node.inputs[0]), node.attrs.ints("axes"))};
       }
       node.inputs = plain(node.inputs);

@@ -86,7 +86,7 @@ class Gatherer {
       const auto chain = chains_.find(x.node);
       return chain != chains_.end() && chain->second.epilogue.activation.empty();
     });
-    if (!found) return;
+    if (!found || found->shares_operand) return;
     Chain chain = chains_.at(found->operand.node);
     chain.epilogue.activation = found->name;
     chain.epilogue.ramp = found->ramp;
@@ -105,6 +105,7 @@ class Gatherer {
     if (epilogue.bias) add_input(chain.bias, {shape.back()});
     if (epilogue.residual) add_input(chain.residual, shape);
     if (epilogue.has_factors()) add_input(chain.factors, {shape.back()});
+    node.attrs.set({"bias", epilogue.bias});
     node.attrs.set({"residual", epilogue.residual});
     node.attrs.set({"activation", std::string_view(epilogue.activation)});
     if (epilogue.residual_is_late) node.attrs.set({"residual_is_late", true});
@@ -137,10 +138,10 @@ class Gatherer {
 
 Epilogue epilogue_of(const Node& product) {
   const Attrs& attrs = product.attrs;
-  Epilogue epilogue{.residual = attrs.flag("residual"),
+  Epilogue epilogue{.bias = attrs.has("bias") ? attrs.flag("bias") : product.inputs.size() > 2,
+                    .residual = attrs.flag("residual"),
                     .activation = attrs.has("activation") ? attrs.text("activation") : "",
                     .residual_is_late = attrs.flag("residual_is_late")};
-  epilogue.bias = product.inputs.size() > 2u + epilogue.residual + epilogue.has_factors();
   for (const auto& [name, member] : kRampAttributes) {
     if (attrs.has(name)) epilogue.ramp.*member = attrs.real(name);
   }

@@ -39,7 +39,7 @@ class Finder {
     if (std::find(passed_.begin(), passed_.end(), x) == passed_.end()) passed_.push_back(x);
   }
 
-  bool is_closed() const {
+  bool is_closed() {
     if (graph_.type(found_.operand) != graph_.type(end_)) return false;
     const auto is_private = [&](Value x) {
       uint32_t count = 0;
@@ -49,7 +49,8 @@ class Finder {
       }
       return x == end_ || count == uses_[x.node];
     };
-    return is_private(found_.operand) && std::all_of(passed_.begin(), passed_.end(), is_private);
+    found_.shares_operand = !is_private(found_.operand);
+    return std::all_of(passed_.begin(), passed_.end(), is_private);
   }
 
   // The elements of a constant of float32 or float64, or else none.

@@ -13,10 +13,11 @@ struct FoundActivation {
   Value operand;
   Ramp ramp = {};
   std::optional<Value> factors = {};
+  bool shares_operand = false;  // with ops outside it
 };
 
 // The activation that ends at that node, of an operand that `is_operand` accepts. Nothing else
-// uses the operand or the values between. `uses` is the graph's use_counts().
+// uses the values between. `uses` is the graph's use_counts().
 std::optional<FoundActivation> find_activation(const Graph& graph, uint32_t node,
                                                const std::vector<uint32_t>& uses,
                                                const std::function<bool(Value)>& is_operand);

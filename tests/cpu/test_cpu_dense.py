@@ -14,9 +14,9 @@ from mpsgraph._check.cases import sample
 FORKING = """
 import os, numpy as np, mpsgraph as mg
 g = mg.Graph()
-x = g.placeholder((600, 600))
+x = g.placeholder((600, 600), "complex64")
 exe = g.compile([x], x @ x, device="cpu")
-ones = np.ones((600, 600), np.float32)
+ones = np.ones((600, 600), np.complex64)
 assert "BLAS" in str(exe.profile(ones))
 if os.fork() == 0:
     os._exit(int((np.asarray(exe(ones)) != 600).any()))
@@ -73,11 +73,11 @@ def test_each_method_of_products(sizes, dtype):
 
 
 def test_threads_share_the_blas_with_numpy(g):
-    x = g.placeholder((600, 600))
+    x = g.placeholder((600, 600), "complex64")
     exe = g.compile([x], x @ x, device="cpu")
 
     def square(seed):
-        a = sample((600, 600), "int32", seed=seed).astype(np.float32)
+        a = sample((600, 600), "int32", seed=seed).astype(np.complex64)
         np.testing.assert_array_equal(np.asarray(exe(a)), a @ a)
 
     with ThreadPoolExecutor(4) as pool:

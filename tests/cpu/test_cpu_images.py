@@ -75,6 +75,30 @@ def test_activations_run_inside_a_convolution(method):
             np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-37, err_msg=name)
 
 
+PROLOGUES = {
+    "join": lambda m, a, b, v, gate: m.concatenate([a, m.concatenate([b, a], -1)], -1),
+    "batch norm": lambda m, a, b, v, gate: m.maximum((m.concatenate([a, b, a], -1) - v) * v + v, 0),
+    "gate": lambda m, a, b, v, gate: gate * m.concatenate([a, b, a], -1),
+    "leaky": lambda m, a, b, v, gate: m.where((x := m.concatenate([a, b, a], -1)) > 0, x, x * 0.5),
+}
+
+
+@pytest.mark.parametrize("name", PROLOGUES)
+@pytest.mark.parametrize(("image", "taps"), [((3, 9, 7), 1), ((2, 1, 300), 3)])
+def test_what_precedes_a_convolution_runs_inside_it(name, image, taps):
+    arrays = whole(*image, 9), whole(*image, 17), whole(35), whole(image[0], 1, 1, 35)
+    w, bias, padding = whole(1, taps, 35, 70), whole(70), (0, taps // 2)
+
+    def function(*inputs):
+        return mg.conv2d(PROLOGUES[name](mg, *inputs), w, bias, padding=padding, layout="NHWC")
+
+    steps, found = steps_and_result(function, *arrays)
+    assert len(steps) == 1
+    np.testing.assert_array_equal(
+        found, torch_conv(PROLOGUES[name](np, *arrays), w, bias, padding=padding)
+    )
+
+
 def test_a_value_inside_an_activation_can_be_used_elsewhere():
     x, w = whole(9, 20), whole(20, 24)
 
@@ -102,6 +126,11 @@ def test_a_value_inside_an_activation_can_be_used_elsewhere():
             for width in (13, 31)
         ),
         ((1, 9, 21, 9), (2, 3), 9, {"groups": 9, "dilation": (3, 4), "padding": (5, 9)}),
+        ((2, 11, 12, 48), (3, 3), 40, {"groups": 2, "padding": 1}),
+        ((1, 8, 8, 16 * 9), (3, 3), 17 * 9, {"groups": 9, "padding": 1}),
+        ((1, 16, 19, 16), (3, 3), 70, {"dilation": (4, 3), "padding": (4, 2)}),
+        ((2, 1, 400, 9), (1, 5), 20, {"dilation": (1, 3), "padding": (0, 200)}),
+        ((2, 1, 401, 9), (1, 3), 70, {"stride": (1, 2), "padding": (0, 1)}),
         ((1, 8, 7, 200), (7, 7), 200, {"groups": 200, "padding": 3}),
         ((1, 1, 9001, 8), (1, 5), 8, {"groups": 8, "dilation": 2}),
         *(((1, 5, 7, 6), (2, 2), filters, {}) for filters in (1, 16, 17, 40, 48, 80, 100)),

@@ -22,7 +22,8 @@ FAMILIES = {path.stem for path in PACKAGE.glob("ops/[a-z]*")} | {"indexing", "va
 FAMILIES |= {"optim", "kernels"}
 # The passes give a backend these forms of an op, and these attributes of a product.
 OPS = {name + layout for name in _core.op_names() for layout in ("", "_nhwc")}
-EPILOGUE_ATTRIBUTES = {"residual", "residual_is_late", "activation"}
+EPILOGUE_ATTRIBUTES = {"bias", "residual", "residual_is_late", "activation", "prologue"}
+EPILOGUE_ATTRIBUTES |= {"prologue_slope", "prologue_low", "prologue_high"}
 
 
 def found(pattern, sources=SOURCES):

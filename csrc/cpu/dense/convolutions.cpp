@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "passes/prologue.h"
+
 namespace mg::cpu {
 namespace {
 
@@ -20,8 +22,8 @@ class DirectConv : public ProductKernel {
         depth_(conv_.taps() * channels_),
         width_(tight_width<T>(filters_)),
         group_size_(packed_size<T>(depth_, filters_, width_)),
-        partition_(conv_.groups, conv_.batch * conv_.y.output * conv_.x.output, filters_, depth_,
-                   kBlockRows, kBlockFilters, matrix_routines<T>().panel_width),
+        partition_(Partition::for_packed(conv_.groups, conv_.count(), filters_, depth_, kBlockRows,
+                                         kBlockFilters, matrix_routines<T>().panel_width)),
         runs_(image_.runs(channels_)) {
     describe(request, "conv", "direct");
     const int64_t elements = conv_.groups * group_size_;
@@ -85,6 +87,10 @@ std::unique_ptr<Kernel> prepare_direct_conv(const KernelRequest& request, bool r
 
 std::unique_ptr<Kernel> prepare_conv(const KernelRequest& request) {
   const Convolution conv(request);
+  const bool is_padded_line = conv.y.input == 1 &&
+                              (conv.x.before > 0 || conv.x.reach() > conv.x.input) &&
+                              supports_prologue(request.graph, request.node);
+  if (is_padded_line || !prologue_of(request.node).is_empty()) return prepare_line_conv(request);
   if (conv.groups == conv.channels && conv.groups == conv.filters) {
     return prepare_depthwise(request);
   }

@@ -10,6 +10,9 @@ namespace mg::cpu {
 std::unique_ptr<Kernel> prepare_direct_conv(const KernelRequest& request,
                                             bool reads_weights = false);
 
+// For the nodes that can have a prologue.
+std::unique_ptr<Kernel> prepare_line_conv(const KernelRequest& request);
+
 std::unique_ptr<Kernel> prepare_depthwise(const KernelRequest& request);
 
 // For float32 only.

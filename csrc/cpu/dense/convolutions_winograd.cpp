@@ -13,21 +13,41 @@ namespace mg::cpu {
 namespace {
 
 // With fewer channels the transforms cost more than they save. With fewer tiles the time goes into
-// reading the weights, which are 16/9 as large.
+// reading the weights, which are 16/9 as large, and the sooner when many threads share the memory.
 constexpr int64_t kLeastChannels = 16;
-constexpr int64_t kLeastTiles = 32;
+int64_t least_tiles() { return thread_count() <= 4 ? 16 : 32; }
+// A block takes several groups, if they have fewer filters than this.
+constexpr int64_t kGroupedBlockFilters = 96;
 // A block's terms should stay in the second-level cache, but each weight needs enough tiles.
 constexpr int64_t kBlockFloats = 1 << 16;
 constexpr int64_t kLeastBlockTiles = 30;
 
-int64_t tiles_along(const WindowAxis& axis) { return divide_up(axis.output, 2); }
+// A tile's two pixels along an axis lie a dilation apart.
+int64_t tiles_along(const WindowAxis& axis) {
+  const int64_t d = axis.dilation;
+  return axis.output / (2 * d) * d + std::min(axis.output % (2 * d), d);
+}
+int64_t first_pixel(const WindowAxis& axis, int64_t tile) {
+  return axis.dilation == 1 ? 2 * tile : tile + tile / axis.dilation * axis.dilation;
+}
 int64_t tile_count(const Convolution& conv) {
   return conv.batch * tiles_along(conv.y) * tiles_along(conv.x);
 }
 
-int64_t block_tiles(const Convolution& conv) {
-  const int64_t fitting = kBlockFloats / (kWinogradTerms * (conv.channels + conv.filters));
-  return std::clamp(fitting, kLeastBlockTiles, kBlockRows);
+// Without groups a block has all the filters, unless the threads need more blocks.
+Partition partition_of(const Convolution& conv) {
+  const int64_t unit =
+      conv.groups > 1 ? conv.filters / conv.groups : matrix_routines<float>().panel_width;
+  const int64_t filters = conv.groups > 1 ? round_up(kGroupedBlockFilters, unit) : conv.filters;
+  const int64_t channels = conv.channels * filters / conv.filters;
+  const int64_t fitting = kBlockFloats / (kWinogradTerms * (channels + filters));
+  return {1,
+          tile_count(conv),
+          conv.filters,
+          kWinogradTerms * conv.channels / conv.groups,
+          std::clamp(fitting, kLeastBlockTiles, kBlockRows),
+          filters,
+          unit};
 }
 
 // Terms that lie a multiple of 4 KB apart would compete for the same few lines of a cache.
@@ -38,21 +58,24 @@ class WinogradConv : public ProductKernel {
   explicit WinogradConv(const KernelRequest& request)
       : ProductKernel(request),
         conv_(request),
-        partition_(1, tile_count(conv_), conv_.filters, kWinogradTerms * conv_.channels,
-                   block_tiles(conv_), conv_.filters, matrix_routines<float>().panel_width),
+        channels_(conv_.channels / conv_.groups),
+        filters_(conv_.filters / conv_.groups),
+        partition_(partition_of(conv_)),
         zeros_(conv_.channels),
-        input_row_(round_up(conv_.channels, kCacheLine)),
+        input_row_(round_up(channels_of({0, partition_.most_columns()}).size, kCacheLine)),
         output_row_(partition_.most_columns()),
         input_stride_(term_stride(partition_.most_rows() * input_row_)),
         output_stride_(term_stride(partition_.most_rows() * output_row_)),
-        weight_stride_(packed_size<float>(conv_.channels, conv_.filters)),
+        width_(tight_width<float>(filters_)),
+        weight_stride_(packed_size<float>(channels_, filters_, width_)),
         constant_(constant_of(request.graph, request.inputs[1].value)),
         constant_offset_(request.inputs[1].offset),
         direct_(prepare_direct_conv(request, true)) {
     describe(request, "conv", "Winograd");
     input_terms_ = reserve(kWinogradTerms * input_stride_, partition_.workers());
     output_terms_ = reserve(kWinogradTerms * output_stride_, partition_.workers());
-    pack_weights(request, "Winograd terms", kWinogradTerms * weight_stride_,
+    pack_weights(request, text("Winograd terms in ", conv_.groups, " groups"),
+                 conv_.groups * kWinogradTerms * weight_stride_,
                  [this](const std::byte* weights, std::byte* terms) {
                    transform_weights(as<float>(weights), as<float>(terms));
                  });
@@ -65,76 +88,105 @@ class WinogradConv : public ProductKernel {
     partition_.run([&](const Partition::Piece& piece, int worker) {
       float* input_terms = input_terms_.in(buffers, worker);
       float* output_terms = output_terms_.in(buffers, worker);
-      transform_input(buffers.input(0), piece.rows, input_terms);
-      for (int term = 0; term < kWinogradTerms; ++term) {
-        multiply({input_terms + term * input_stride_, input_row_, 1}, conv_.channels,
-                 weights + term * weight_stride_ + piece.columns.begin * conv_.channels,
-                 conv_.channels,
-                 {output_terms + term * output_stride_, piece.rows.size, piece.columns.size,
-                  output_row_});
-      }
+      transform_input(buffers.input(0), piece.rows, channels_of(piece.columns), input_terms);
+      multiply_terms(input_terms, weights, piece, output_terms);
       if (!transform_output(buffers, piece, output_terms)) is_finite = false;
     });
     if (!is_finite) compute_directly(buffers);
   }
 
  private:
-  // A tile's image, and its first output pixel.
+  // A tile's image, and its place among that image's tiles.
   struct Tile {
     int64_t image, y, x;
   };
 
   Tile tile_at(int64_t index) const {
-    const int64_t row = index / tiles_along(conv_.x);
-    return {row / tiles_along(conv_.y), row % tiles_along(conv_.y) * 2,
-            index % tiles_along(conv_.x) * 2};
+    const int64_t row = index / tiles_across_;
+    return {row / tiles_down_, row % tiles_down_, index % tiles_across_};
   }
 
   void advance(Tile& tile) const {
-    if ((tile.x += 2) < conv_.x.output) return;
+    if (++tile.x < tiles_across_) return;
     tile.x = 0;
-    if ((tile.y += 2) < conv_.y.output) return;
+    if (++tile.y < tiles_down_) return;
     tile.y = 0;
     ++tile.image;
   }
 
+  // Those that these filters read.
+  Range channels_of(Range filters) const {
+    if (conv_.groups == 1) return {0, channels_};
+    return {filters.begin / filters_ * channels_, filters.size / filters_ * channels_};
+  }
+
+  void multiply_terms(const float* inputs, const float* weights, const Partition::Piece& piece,
+                      float* outputs) const {
+    const auto [first, count] = piece.columns;
+    const int64_t filters = std::min(count, filters_);
+    weights += first / filters_ * kWinogradTerms * weight_stride_ + first % filters_ * channels_;
+    const float* rows[kBlockRows];
+    for (int64_t i = 0; i < piece.rows.size; ++i) rows[i] = inputs + i * input_row_;
+    for (int64_t group = 0; group < count / filters; ++group) {
+      for (int term = 0; term < kWinogradTerms; ++term, weights += weight_stride_) {
+        const Run run{term * input_stride_ + group * channels_, channels_};
+        float* sums = outputs + term * output_stride_ + group * filters;
+        multiply<float>({.rows = rows,
+                         .runs = {&run, 1},
+                         .panels = weights,
+                         .panel_depth = channels_,
+                         .result = {sums, piece.rows.size, filters, output_row_},
+                         .panel_width = width_});
+      }
+    }
+  }
+
+  // The terms are by group, then by term.
   void transform_weights(const float* weights, float* terms) const {
     constexpr int64_t kTaps = 9, kBufferFloats = 512;
-    const int64_t width = matrix_routines<float>().panel_width, channels = conv_.channels;
-    const int64_t step = kBufferFloats / width;
-    const auto transform_panel = [&](int64_t first) {
-      const Matrix<float> filters{weights + first * kTaps * channels, 1, kTaps * channels};
+    const int64_t step = kBufferFloats / width_, panels = divide_up(filters_, width_);
+    const auto transform_panel = [&](int64_t group, int64_t first) {
+      const Matrix<float> filters{weights + (group * filters_ + first) * kTaps * channels_, 1,
+                                  kTaps * channels_};
+      float* panel = terms + group * kWinogradTerms * weight_stride_ + first * channels_;
       float taps[kTaps * kBufferFloats];
-      for (int64_t channel = 0; channel < channels; channel += step) {
-        const int64_t rows = std::min(step, channels - channel);
+      for (int64_t channel = 0; channel < channels_; channel += step) {
+        const int64_t rows = std::min(step, channels_ - channel);
         for (int64_t tap = 0; tap < kTaps; ++tap) {
-          matrix_routines<float>().copy(filters.from(tap * channels + channel, 0),
-                                        std::min(width, conv_.filters - first),
-                                        {taps + tap * rows * width, rows, width, width});
+          matrix_routines<float>().copy(filters.from(tap * channels_ + channel, 0),
+                                        std::min(width_, filters_ - first),
+                                        {taps + tap * rows * width_, rows, width_, width_});
         }
-        routines_.transform_weights(taps, rows * width, terms + first * channels + channel * width,
-                                    weight_stride_);
+        routines_.transform_weights(taps, rows * width_, panel + channel * width_, weight_stride_);
       }
     };
-    parallel_ranges(divide_up(conv_.filters, width), kWinogradTerms * channels * width,
+    parallel_ranges(conv_.groups * panels, kWinogradTerms * channels_ * width_,
                     [&](int64_t begin, int64_t end, int) {
-                      for (int64_t panel = begin; panel < end; ++panel)
-                        transform_panel(panel * width);
+                      for (int64_t i = begin; i < end; ++i)
+                        transform_panel(i / panels, i % panels * width_);
                     });
   }
 
-  void transform_input(const float* images, Range tiles, float* terms) const {
-    const int64_t height = conv_.y.input, width = conv_.x.input;
+  void transform_input(const float* images, Range tiles, Range channels, float* terms) const {
+    const WindowAxis &y = conv_.y, &x = conv_.x;
+    const int64_t stride = conv_.channels;
     Tile tile = tile_at(tiles.begin);
     for (int64_t i = 0; i < tiles.size; ++i, advance(tile)) {
+      const int64_t top = first_pixel(y, tile.y) - y.before,
+                    left = first_pixel(x, tile.x) - x.before;
+      const int64_t corner =
+          ((tile.image * y.input + top) * x.input + left) * stride + channels.begin;
       const float* pixels[kWinogradTerms];
-      for (int at = 0; at < kWinogradTerms; ++at) {
-        const int64_t y = tile.y - conv_.y.before + at / 4, x = tile.x - conv_.x.before + at % 4;
-        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
-        pixels[at] = is_inside ? images + ((tile.image * height + y) * width + x) * conv_.channels
-                               : zeros_.data();
+      for (int row = 0; row < 4; ++row) {
+        const int64_t start = corner + row * y.dilation * x.input * stride;
+        const uint64_t width = uint64_t(top + row * y.dilation) < uint64_t(y.input) ? x.input : 0;
+        _Pragma("GCC unroll 4") for (int column = 0; column < 4; ++column) {
+          const int64_t along = column * x.dilation;
+          pixels[4 * row + column] =
+              uint64_t(left + along) < width ? images + (start + along * stride) : zeros_.data();
+        }
       }
-      routines_.transform_input(pixels, conv_.channels, terms + i * input_row_, input_stride_);
+      routines_.transform_input(pixels, channels.size, terms + i * input_row_, input_stride_);
     }
   }
 
@@ -148,8 +200,9 @@ class WinogradConv : public ProductKernel {
     bool is_finite = true;
     Tile tile = tile_at(piece.rows.begin);
     for (int64_t i = 0; i < piece.rows.size; ++i, advance(tile), output.terms += output_row_) {
+      const int64_t top = first_pixel(conv_.y, tile.y), left = first_pixel(conv_.x, tile.x);
       for (int at = 0; at < 4; ++at) {
-        const int64_t y = tile.y + at / 2, x = tile.x + at % 2;
+        const int64_t y = top + at / 2 * conv_.y.dilation, x = left + at % 2 * conv_.x.dilation;
         output.offsets[at] =
             y < height && x < width ? ((tile.image * height + y) * width + x) * conv_.filters : -1;
       }
@@ -172,10 +225,13 @@ class WinogradConv : public ProductKernel {
   }
 
   const Convolution conv_;
+  const int64_t tiles_down_ = tiles_along(conv_.y), tiles_across_ = tiles_along(conv_.x);
+  const int64_t channels_, filters_;  // of one group
   const Partition partition_;
   const std::vector<float> zeros_;
-  const int64_t input_row_, output_row_;                        // between the tiles of one term
-  const int64_t input_stride_, output_stride_, weight_stride_;  // between terms
+  const int64_t input_row_, output_row_;        // between the tiles of one term
+  const int64_t input_stride_, output_stride_;  // between terms
+  const int64_t width_, weight_stride_;         // of a panel, and between terms
   ScratchPart input_terms_, output_terms_;
   const ConstantPtr constant_;
   const int64_t constant_offset_;
@@ -187,10 +243,12 @@ class WinogradConv : public ProductKernel {
 
 bool suits_winograd(const Convolution& conv) {
   for (const WindowAxis& axis : {conv.y, conv.x}) {
-    if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1 || axis.output < 4) return false;
+    if (axis.kernel != 3 || axis.stride != 1 || axis.output < 4) return false;
   }
-  return conv.groups == 1 && std::min(conv.channels, conv.filters) >= kLeastChannels &&
-         tile_count(conv) >= kLeastTiles;
+  // Tiles that hang over the edge, as those of a wide dilation do, can take all the gain.
+  const int64_t tiles = tile_count(conv);
+  return std::min(conv.channels, conv.filters) >= kLeastChannels * conv.groups &&
+         tiles >= least_tiles() && 5 * tiles <= 2 * conv.count();
 }
 
 std::unique_ptr<Kernel> prepare_winograd(const KernelRequest& request) {

@@ -102,7 +102,8 @@ Ints broadcast_strides(const Shape& shape, Ints strides);
 // Whether the first operand has rank 4, and a type that the dense kernels compute in.
 Supports has_four_float_axes;
 
-// As SupportsEpilogue.
+// As SupportsPrologue and SupportsEpilogue.
+bool supports_prologue(const Graph& graph, const Node& conv);
 bool supports_epilogue(const Graph& graph, const Node& product, const Epilogue& epilogue);
 
 Prepare prepare_matmul;

@@ -210,7 +210,28 @@ Partition::Partition(int64_t batches, int64_t rows, int64_t columns, int64_t dep
   tasks_ = threads == 1 ? 1 : std::min(count(), kMostTasksPerThread * threads);
 }
 
+Partition Partition::for_packed(int64_t batches, int64_t rows, int64_t columns, int64_t depth,
+                                int64_t most_rows, int64_t most_columns, int64_t panel_width) {
+  Partition p(batches, rows, columns, depth, most_rows, most_columns, panel_width);
+  if (p.tasks_ == 1) return p;
+  const int64_t threads = std::min<int64_t>(p.tasks_, thread_count());
+  const int64_t panels = divide_up(columns, panel_width);
+  // A thread with whole rows finds them in its cache in the next layer, but reads all the weights.
+  p.goes_by_rows_ = 4 * rows >= columns * batches && rows >= 2 * kLeastRows * threads;
+  if (p.goes_by_rows_) {
+    p.row_parts_ = round_up(divide_up(rows, most_rows), threads);
+    p.column_parts_ = std::min(panels, divide_up(columns, most_columns));
+  }
+  p.tasks_ = std::min(p.count(), kMostTasksPerThread * threads);
+  return p;
+}
+
 Partition::Piece Partition::piece(int64_t index) const {
+  if (goes_by_rows_) {
+    const int64_t block = index / column_parts_;
+    return {block % batches_, part_of(rows_, block / batches_, row_parts_),
+            part_of(columns_, index % column_parts_, column_parts_, panel_width_)};
+  }
   const int64_t block = index / row_parts_;
   return {block / column_parts_, part_of(rows_, index % row_parts_, row_parts_),
           part_of(columns_, block % column_parts_, column_parts_, panel_width_)};

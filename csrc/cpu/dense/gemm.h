@@ -105,6 +105,10 @@ class Partition {
   Partition(int64_t batches, int64_t rows, int64_t columns, int64_t depth, int64_t most_rows,
             int64_t most_columns, int64_t panel_width);
 
+  // For a right operand that is packed already.
+  static Partition for_packed(int64_t batches, int64_t rows, int64_t columns, int64_t depth,
+                              int64_t most_rows, int64_t most_columns, int64_t panel_width);
+
   // Calls body(piece, worker) for each piece.
   template <class Body>
   void run(const Body& body) const {
@@ -124,6 +128,7 @@ class Partition {
   Piece piece(int64_t index) const;
 
   int64_t batches_, rows_, columns_, panel_width_, row_parts_, column_parts_, tasks_;
+  bool goes_by_rows_ = false;  // a thread's run of pieces is whole rows, not whole columns
 };
 
 }  // namespace mg::cpu

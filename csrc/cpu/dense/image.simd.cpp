@@ -154,6 +154,24 @@ void interpolate(const Interpolation<T>& line) {
   line.taps == 2 ? interpolate_taps<T, 2>(line) : interpolate_taps<T, 0>(line);
 }
 
+template <class T>
+void normalize(const Normalization<T>& given) {
+  const Normalization<T> job = given;
+  const Block<T>& result = job.result;
+  const bool is_leaky = job.slope != 1;
+  for (int64_t row = 0; row < result.rows; ++row) {
+    for_lanes<T>(result.columns, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+      Vec<T> x = lanes.read(job.pixels + row * result.columns);
+      if (job.centres) x -= lanes.read(job.centres);
+      if (job.factors) x *= lanes.read(job.factors);
+      if (job.offsets) x += lanes.read(job.offsets);
+      x = is_leaky ? (x < 0 ? x * job.slope : x)
+                   : at_most(at_least(x, splat(job.low)), splat(job.high));
+      lanes.write(result.data + row * result.stride, x);
+    });
+  }
+}
+
 // The transforms of F(2, 3) along one axis (Lavin and Gray, 2016).
 struct Four {
   Floats at[4];
@@ -252,8 +270,8 @@ bool winograd_output(const WinogradOutput& task) {
 
 template <class T>
 const ImageRoutines<T>& image_table() {
-  static constexpr ImageRoutines<T> table{max_pool, max_pool_grad, avg_pool, depthwise,
-                                          interpolate};
+  static constexpr ImageRoutines<T> table{max_pool,  max_pool_grad, avg_pool,
+                                          depthwise, interpolate,   normalize};
   return table;
 }
 template const ImageRoutines<float>& image_table();

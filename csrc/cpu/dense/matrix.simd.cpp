@@ -352,8 +352,9 @@ template void multiply_plainly(const PlainProduct<double>&);
 
 template <class T>
 const MatrixRoutines<T>& matrix_table() {
-  static constexpr MatrixRoutines<T> table{kLanesOf<T>,  kPanelWidth<T>, kStripDepth, multiply_strip,
-                                           finish_block, copy,           dot_rows,    sum_columns};
+  static constexpr MatrixRoutines<T> table{kLanesOf<T>,    kPanelWidth<T>, kStripDepth,
+                                           multiply_strip, finish_block,   copy,
+                                           dot_rows,       sum_columns};
   return table;
 }
 template const MatrixRoutines<float>& matrix_table();

@@ -29,6 +29,8 @@ constexpr int64_t kDeepestTiled = 1 << 15;
 constexpr int64_t kBlasColumnBytes = 128;
 constexpr int64_t kLeastOuterDepth = 64;
 constexpr int64_t kBlockColumns = 384;
+// The panels that a thread packs at once should leave half of its cache free.
+constexpr int64_t kOwnPanelsDepth = 512, kOwnPanelsRowBytes = 1024;
 constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
 
 bool matmul_reads(const Shape& shape, const Ints& strides) {
@@ -304,10 +306,10 @@ class TiledMatmul : public ProductKernel {
       : ProductKernel(request),
         problem_(std::move(problem)),
         packs_once_(packs_once),
-        partition_(problem_.batches(), problem_.rows, problem_.columns, problem_.depth,
-                   packs_once ? kBlockRows : problem_.rows, kBlockColumns,
-                   matrix_routines<T>().panel_width) {
+        partition_(partition_of(problem_, packs_once)),
+        stretches_(packs_once ? 1 : divide_up(problem_.depth, kOwnPanelsDepth)) {
     const Problem& p = problem_;
+    const int64_t depth = round_up(divide_up(p.depth, stretches_), kCacheLine);
     if (packs_once) {
       pack_weights(
           request, "panels", packed_size<T>(p.depth, p.columns),
@@ -317,10 +319,10 @@ class TiledMatmul : public ProductKernel {
           },
           unpacker(request));
     } else {
-      own_panels_ = reserve(p.depth * partition_.most_columns(), partition_.workers());
+      own_panels_ = reserve(depth * partition_.most_columns(), partition_.workers());
     }
     if (p.a.column != 1) {
-      own_rows_ = reserve(p.depth * std::min(kBlockRows, p.rows), partition_.workers());
+      own_rows_ = reserve(depth * std::min(kBlockRows, p.rows), partition_.workers());
     }
   }
 
@@ -329,15 +331,32 @@ class TiledMatmul : public ProductKernel {
     const Problem& p = problem_;
     const T* shared = packs_once_ ? packed_weights(buffers) : nullptr;
     partition_.run([&](const Partition::Piece& piece, int worker) {
-      if (shared)
-        return compute_piece(buffers, piece, shared + piece.columns.begin * p.depth, worker);
+      if (shared) {
+        return compute_piece(buffers, piece, {0, p.depth}, shared + piece.columns.begin * p.depth,
+                             worker);
+      }
       T* panels = own_panels_.in(buffers, worker);
-      pack(p.right(buffers.input(1), piece), p.depth, piece.columns.size, panels);
-      compute_piece(buffers, piece, panels, worker);
+      for (int64_t i = 0; i < stretches_; ++i) {
+        const Range depth = part_of(p.depth, i, stretches_, kCacheLine);
+        pack(p.right(buffers.input(1), piece).from(depth.begin, 0), depth.size, piece.columns.size,
+             panels);
+        compute_piece(buffers, piece, depth, panels, worker);
+      }
     });
   }
 
  private:
+  static Partition partition_of(const Problem& p, bool packs_once) {
+    const int64_t width = matrix_routines<T>().panel_width;
+    if (packs_once) {
+      return Partition::for_packed(p.batches(), p.rows, p.columns, p.depth, kBlockRows,
+                                   kBlockColumns, width);
+    }
+    return {p.batches(), p.rows, p.columns,
+            p.depth,     p.rows, kOwnPanelsRowBytes / int64_t{sizeof(T)},
+            width};
+  }
+
   // None unless the panels hold all of the stored value, in about as much space.
   Packer unpacker(const KernelRequest& request) const {
     const auto [row, column] = problem_.b;
@@ -351,28 +370,35 @@ class TiledMatmul : public ProductKernel {
     };
   }
 
-  void compute_piece(const Buffers<T>& buffers, const Partition::Piece& whole, const T* panels,
-                     int worker) const {
+  void compute_piece(const Buffers<T>& buffers, const Partition::Piece& whole, Range depth,
+                     const T* panels, int worker) const {
     const Problem& p = problem_;
     const int64_t blocks = divide_up(whole.rows.size, kBlockRows);
     for (int64_t block = 0; block < blocks; ++block) {
       Partition::Piece piece = whole;
       piece.rows = part_of(whole.rows.size, block, blocks);
       piece.rows.begin += whole.rows.begin;
-      Matrix<T> a = p.left(buffers.input(0), piece);
+      Matrix<T> a = p.left(buffers.input(0), piece).from(0, depth.begin);
       if (p.a.column != 1) {
         T* copy = own_rows_.in(buffers, worker);
-        matrix_routines<T>().copy(a, p.depth, {copy, piece.rows.size, p.depth, p.depth});
-        a = {copy, p.depth, 1};
+        matrix_routines<T>().copy(a, depth.size, {copy, piece.rows.size, depth.size, depth.size});
+        a = {copy, depth.size, 1};
       }
-      multiply(a, p.depth, panels, p.depth, p.result(buffers.result, piece),
-               finish(buffers).from(piece.columns.begin, p.result_offset(piece)));
+      const T* rows[kBlockRows];
+      for (int64_t i = 0; i < piece.rows.size; ++i) rows[i] = a.from(i, 0).data;
+      const Run run{0, depth.size};
+      Product<T> product{rows, {&run, 1}, panels, depth.size, p.result(buffers.result, piece)};
+      product.accumulates = depth.begin > 0;
+      if (depth.begin + depth.size == p.depth)
+        product.finish = finish(buffers).from(piece.columns.begin, p.result_offset(piece));
+      multiply(product);
     }
   }
 
   Problem problem_;
   bool packs_once_;
   Partition partition_;
+  int64_t stretches_;  // of the depth, each of which is packed by itself
   ScratchPart own_panels_, own_rows_;
 };
 
@@ -383,8 +409,9 @@ bool suits_tiles(const Problem& p, bool has_constant_weights) {
   if (kBlasIsAccelerate && p.work() >= kLeastAccelerateWork) return false;
   if (p.a.column != 1 && p.depth * std::min(kBlockRows, p.rows) > kMostPacked) return false;
   if (has_constant_weights) return true;
-  const int64_t limit = p.rows >= kLeastRowsToPack ? kMostPacked : kSmallOperand;
-  return p.rows > 1 && packed_size<T>(p.depth, p.columns) <= limit;
+  const int64_t size = packed_size<T>(p.depth, p.columns);
+  if (p.rows < kLeastRowsToPack) return p.rows > 1 && size <= kSmallOperand;
+  return size <= kMostPacked || (p.depth <= kDeepestStretch && DeepMatmul<T>::pieces_of(p) <= 1);
 }
 
 template <class T>

@@ -162,6 +162,16 @@ struct Interpolation {
   T* result = nullptr;
 };
 
+// result = activation((pixels - centres) * factors + offsets), as in passes/prologue.h. The pixels
+// are contiguous, and any of the vectors may be null.
+template <class T>
+struct Normalization {
+  const T* pixels;
+  Block<T> result;
+  const T *centres, *factors, *offsets;
+  T slope, low, high;
+};
+
 // Pixels hold their channels side by side.
 template <class T>
 struct ImageRoutines {
@@ -171,6 +181,7 @@ struct ImageRoutines {
   void (*avg_pool)(const Window<T>& window, int64_t channels, T divisor, T* result);
   void (*depthwise)(const DepthwiseRow<T>& row);
   void (*interpolate)(const Interpolation<T>& line);
+  void (*normalize)(const Normalization<T>& job);
 };
 
 // Winograd's F(2x2, 3x3) turns 4x4 pixels, or 3x3 weights, into 16 terms that lie `stride` apart.

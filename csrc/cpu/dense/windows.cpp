@@ -25,7 +25,10 @@ Windows::Windows(const KernelRequest& request, const Ints& kernel, const Shape& 
 Convolution::Convolution(const KernelRequest& request)
     : Windows(request, {request.input_type(1).shape[1], request.input_type(1).shape[2]},
               request.node.outputs[0].shape),
-      groups(request.node.attrs.integer("groups")) {}
+      groups(request.node.attrs.integer("groups")) {
+  // With a prologue, input 0 may be just a part.
+  if (request.node.attrs.has("prologue")) channels = groups * request.input_type(1).shape[3];
+}
 
 PaddedImage::PaddedImage(const Windows& windows, DenseKernel& owner) : windows_(windows) {
   const auto& [batch, channels, filters, y, x] = windows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "ops/window.h"
 #include "passes/patterns.h"
@@ -101,29 +102,56 @@ std::optional<double> padding_of(const Node& node) {
   return is_none("before") && is_none("after") ? std::optional(0.0) : std::nullopt;
 }
 
-// A window along one axis meets its input through a reshape.
+// If `x` is something with margins of `fill`, moves to that and adds them to the two sides.
+bool peel_margins(Expr& x, double fill, Ints (&sides)[2]) {
+  const Attrs& attrs = x.node().attrs;
+  if (x.is("pad") && attrs.text("mode") == "constant" && attrs.real("value") == fill) {
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      sides[0][axis] += attrs.ints("before")[axis];
+      sides[1][axis] += attrs.ints("after")[axis];
+    }
+    x = x.input(0);
+    return true;
+  }
+  if (!x.is("concatenate")) return false;
+  const int64_t axis = attrs.integer("axis");
+  int64_t margins[2] = {};
+  Expr inside;
+  for (size_t i = 0; i < x.node().inputs.size(); ++i) {
+    if (double value; is_uniform(x.input(i), value) && value == fill) {
+      margins[inside ? 1 : 0] += x.input(i).extent(axis);
+    } else if (std::exchange(inside, x.input(i))) {
+      return false;
+    }
+  }
+  if (!inside) return false;
+  for (int side : {0, 1}) sides[side][axis] += margins[side];
+  x = inside;
+  return true;
+}
+
 Expr fold_padding(const Match& m) {
-  const Expr padded = m[0].is("reshape") ? m[0].input(0) : m[0];
-  if (!padded.is("pad") || !is_float(padded.dtype())) return {};
-  const Attrs& pad = padded.node().attrs;
-  if (pad.text("mode") != "constant" || pad.real("value") != padding_of(m.node)) return {};
-  const bool is_lifted = m[0].is("reshape");
-  if (is_lifted && (padded.rank() != 3 ||
-                    m[0].shape() != Shape{padded.extent(0), padded.extent(1), 1, padded.extent(2)}))
-    return {};
-  const Expr x = padded.input(0);
+  // A window along one axis meets its input through a reshape.
+  const bool is_lifted = m[0].is("reshape") && m[0].input(0).rank() == 3 &&
+                         m[0].shape() == Shape{m[0].input(0).extent(0), m[0].input(0).extent(1), 1,
+                                               m[0].input(0).extent(2)};
+  Expr x = is_lifted ? m[0].input(0) : m[0];
+  const std::optional<double> fill = padding_of(m.node);
+  Ints sides[2] = {Ints(x.rank()), Ints(x.rank())};
+  if (!fill || !is_float(x.dtype()) || !peel_margins(x, *fill, sides)) return {};
+  while (peel_margins(x, *fill, sides)) continue;
   if (x.size() == 0 || x.extent(0) != m[0].extent(0) || x.extent(1) != m[0].extent(1)) return {};
   const bool is_conv = m.node.is("conv");
   const Window window(m.node.attrs, is_conv ? spatial(m[1].shape()) : m.node.attrs.ints("kernel"));
   Attrs attrs = m.node.attrs;
-  for (const char* side : {"before", "after"}) {
-    Ints amounts = attrs.ints(side);
+  for (int side : {0, 1}) {
+    Ints amounts = side == 0 ? window.before : window.after;
     for (int64_t i = is_lifted; i < window.axes(); ++i) {
-      amounts[i] += pad.ints(side)[2 + i - is_lifted];
+      amounts[i] += sides[side][2 + i - is_lifted];
       if (amounts[i] >= window.span(i) || (!is_conv && 2 * amounts[i] > window.kernel[i]))
         return {};
     }
-    attrs.set({side, amounts});
+    attrs.set({side == 0 ? "before" : "after", amounts});
   }
   if (m.node.is("avg_pool")) attrs.set({"count_padding", true});
   Exprs inputs = m.inputs;
