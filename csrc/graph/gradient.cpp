@@ -11,8 +11,6 @@
 namespace mg {
 namespace {
 
-constexpr size_t kManyParts = 4;
-
 [[noreturn]] void refuse(const Node& node, std::string_view reason) {
   fail(ErrorKind::Value, "gradients: ", node.origin ? text(*node.origin) : text(node.name()), " ",
        reason);
@@ -82,9 +80,9 @@ class Backward {
         if (grads[i]) grads[i] = cast(grads[i], output.dtype());
       }
       const Expr x(&builder_, {id, 0});
-      if (is_small_part(x) && varies(x.input(0).value())) {
+      if (is_part(x) && varies(x.input(0).value()) &&
+          parts_[x.input(0).value().key()].add(x, grads[0])) {
         slot_of(x.input(0));
-        parts_[x.input(0).value().key()].push_back({x, grads[0]});
       } else {
         step(id, grads);
       }
@@ -113,9 +111,8 @@ class Backward {
   void add_parts(Expr whole) {
     const auto found = parts_.extract(whole.value().key());
     if (!found) return;
-    const std::vector<PartGradient>& parts = found.mapped();
-    if (parts.size() >= kManyParts) return accumulate(whole, gradient_of_whole(whole, parts));
-    for (const auto& [part, grad] : parts) step(part.value().node, {grad});
+    if (const Expr all = found.mapped().gradient_of(whole)) return accumulate(whole, all);
+    for (const auto& [part, grad] : found.mapped().parts) step(part.value().node, {grad});
   }
 
   void step(uint32_t id, Exprs grads) {
@@ -144,7 +141,7 @@ class Backward {
   uint32_t first_ = UINT32_MAX;
   std::unordered_set<uint32_t> varying_;
   std::map<uint32_t, Exprs, std::greater<>> grads_;
-  std::unordered_map<uint64_t, std::vector<PartGradient>> parts_;  // by the whole's Value::key()
+  std::unordered_map<uint64_t, WaitingParts> parts_;  // by the whole's Value::key()
 };
 
 // Per node, whether `sources` reach it. `differentiably` follows only inexact values.

@@ -11,8 +11,9 @@ namespace {
 using Parts = std::vector<PartGradient>;
 
 constexpr int64_t kLeastRatio = 8;  // of the whole's size to a small part's
+constexpr size_t kManyParts = 4;
 
-Expr plus(Expr total, Expr term) { return total ? total + term : term; }
+Expr plus(Expr total, Expr term) { return total ? widened(total) + widened(term) : term; }
 
 // Blocks that follow one another along an axis, with zeros between them.
 struct Row {
@@ -31,7 +32,7 @@ struct Row {
 Expr spread_slices(const Shape& whole, const Parts& slices, size_t axis) {
   Expr total;
   if (axis == whole.size()) {
-    for (const PartGradient& slice : slices) total = plus(total, widened(slice.grad));
+    for (const PartGradient& slice : slices) total = plus(total, slice.grad);
     return total;
   }
   std::map<std::pair<int64_t, int64_t>, Parts> by_range;
@@ -51,6 +52,9 @@ Expr spread_slices(const Shape& whole, const Parts& slices, size_t axis) {
   }
   for (auto& [end, row] : rows) {
     row.pad_to(whole[axis], row.blocks[0], axis);
+    if (!std::ranges::all_of(row.blocks, is_half, &Expr::dtype)) {
+      for (Expr& block : row.blocks) block = widened(block);
+    }
     total = plus(total, concatenate(row.blocks, axis));
   }
   return total;
@@ -77,23 +81,31 @@ Expr add_takes(Expr total, const Parts& takes, int64_t axis) {
 
 }  // namespace
 
-bool is_small_part(Expr x) {
-  if (!x.is("slice") && !x.is("take")) return false;
-  if (x.size() == 0 || x.size() * kLeastRatio > x.input(0).size()) return false;
+bool is_part(Expr x) {
+  if ((!x.is("slice") && !x.is("take")) || x.size() == 0) return false;
   if (x.is("take")) return true;
   const Ints& steps = x.node().attrs.ints("steps");
   return std::all_of(steps.begin(), steps.end(), [](int64_t step) { return step == 1; });
 }
 
-Expr gradient_of_whole(Expr whole, const Parts& parts) {
+// Large slices that overlap do not wait, since all their gradients would have to be kept.
+bool WaitingParts::add(Expr x, Expr grad) {
+  const int64_t whole = x.input(0).size();
+  if (x.size() * kLeastRatio > whole && (x.is("take") || sliced + x.size() > whole)) return false;
+  if (x.is("slice")) sliced += x.size();
+  parts.push_back({x, grad});
+  return true;
+}
+
+Expr WaitingParts::gradient_of(Expr whole) const {
+  if (parts.empty() || (parts.size() < kManyParts && sliced != whole.size())) return {};
   Parts slices;
   std::map<int64_t, Parts> takes;
   for (const PartGradient& one : parts) {
     (one.part.is("slice") ? slices : takes[one.part.node().attrs.integer("axis")]).push_back(one);
   }
-  Expr total =
-      slices.empty() ? widened(full_like(whole, 0)) : spread_slices(whole.shape(), slices, 0);
-  for (const auto& [axis, group] : takes) total = add_takes(total, group, axis);
+  Expr total = slices.empty() ? full_like(whole, 0) : spread_slices(whole.shape(), slices, 0);
+  for (const auto& [axis, group] : takes) total = add_takes(widened(total), group, axis);
   return total;
 }
 

@@ -1,5 +1,5 @@
-// The gradient of a tensor that is read in many small parts, as by the steps of an unrolled loop.
-// Giving each part a whole tensor of zeros would cost the square of the loop's length.
+// The gradient of a tensor that is cut up, or read in many small parts, as by the steps of an
+// unrolled loop. Giving each part a whole tensor of zeros would cost the square of their number.
 #pragma once
 
 #include "graph/builder.h"
@@ -11,9 +11,18 @@ struct PartGradient {
   Expr grad;
 };
 
-// Whether x is a part of its first input that `gradient_of_whole` can use.
-bool is_small_part(Expr x);
-// The parts are all of `whole`.
-Expr gradient_of_whole(Expr whole, const std::vector<PartGradient>& parts);
+// The parts of one tensor whose gradients wait for each other.
+struct WaitingParts {
+  // False, with nothing done, if x is not a part that is worth the wait.
+  bool add(Expr x, Expr grad);
+  // None if the parts' own rules would do as well.
+  Expr gradient_of(Expr whole) const;
+
+  std::vector<PartGradient> parts;
+  int64_t sliced = 0;  // the slices' total size
+};
+
+// Whether x is a part of its first input, of a kind that may wait.
+bool is_part(Expr x);
 
 }  // namespace mg

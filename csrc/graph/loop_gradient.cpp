@@ -166,8 +166,9 @@ class Reversal {
     // One deep product is much quicker than a shallow one in each turn.
     if (term.is("matmul") && term.rank() == 2 && term.input(0).is("transpose")) {
       const Expr a = term.input(0).input(0), b = term.input(1);
-      if (a.extent(0) <= kDeepestStackedProduct &&
-          can_stack(a.type().nbytes() + b.type().nbytes())) {
+      const bool is_shallow =
+          a.extent(0) <= kDeepestStackedProduct || a.size() + b.size() <= term.size();
+      if (is_shallow && can_stack(a.type().nbytes() + b.type().nbytes())) {
         return [a, b, left = stacked(a), right = stacked(b)](const Exprs& outputs) {
           return matmul(transpose(reshape(left(outputs), {-1, a.extent(1)}), {1, 0}),
                         reshape(right(outputs), {-1, b.extent(1)}));

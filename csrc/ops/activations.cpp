@@ -77,9 +77,29 @@ Exprs softmax_gradient(Vjp& s) {
   return {y * (grad - sum(grad * y, axis_of(s.attrs)))};
 }
 
+// If the gradient has one element in each line, as a cross-entropy's does, no line needs a sum.
+Expr labelled_gradient(Expr y, Expr grad, int64_t axis) {
+  double rest;
+  if (!grad.is("where") || !is_uniform(grad.input(2), rest) || rest != 0) return {};
+  const Expr is_label = grad.input(0), weights = grad.input(1);
+  if (!is_label.is("equal") || !is_label.input(0).is("iota")) return {};
+  const Expr places = is_label.input(0), labels = is_label.input(1);
+  Shape line = y.shape();
+  line[axis] = 1;
+  if (places.shape() != y.shape() || places.node().attrs.integer("axis") != axis ||
+      labels.shape() != line || weights.shape() != line) {
+    return {};
+  }
+  const Expr inside = minimum(maximum(labels, 0), double(y.extent(axis) - 1));
+  const Expr excess = apply("expm1", gather(y, cast(inside, DType::Int32), axis));
+  return where(is_label, excess, exp(y)) * where(equal(inside, labels), -weights, 0);
+}
+
 // A confident row's largest element gets 1 - exp(y) from expm1, since it would cancel.
 Exprs log_softmax_gradient(Vjp& s) {
-  const Expr y = s.output(), total = sum(s.grad(), axis_of(s.attrs));
+  const Expr y = s.output();
+  if (const Expr found = labelled_gradient(y, s.grad(), s.attrs.integer("axis"))) return {found};
+  const Expr total = sum(s.grad(), axis_of(s.attrs));
   const Expr doubt = -apply("expm1", reduce("max", y, axis_of(s.attrs)));
   return {where(y > -0.25, (s.grad() - total) + doubt * total, s.grad() - exp(y) * total)};
 }

@@ -102,7 +102,9 @@ class ChannelsLast {
     if (own_op) node.op = own_op;
     node.attrs = with_channels_last(std::move(node.attrs), rank);
     node.outputs[0].shape = permuted(node.outputs[0].shape, channels_to_last(rank));
-    return {.last = out_.add(std::move(node)), .computed_last = true};
+    // An optimiser's arithmetic stays in the order of its variables.
+    const bool leads = !node.is("conv_weight_grad_nhwc");
+    return {.last = out_.add(std::move(node)), .computed_last = leads};
   }
 
   bool is_resampling(const Node& node) const {

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
 from mpsgraph._check.cases import sample
@@ -49,6 +49,52 @@ def test_a_linear_classifier_neither_scatters_nor_copies(g):
     exe = g.compile([x, w, labels], gradients, device="cpu")
     steps = steps_of(exe, sample((64, 32)), sample((10, 32)), np.arange(64) % 10)
     assert not [step for step in steps if "scatter" in step or "copy" in step]
+
+
+@pytest.mark.parametrize("label", [3, -100])
+def test_the_gradient_of_a_cross_entropy_sums_no_row(label, device):
+    logits = sample((40, 300))
+    logits[0, 3] += 30
+    labels = np.where(np.arange(40) < 2, [3, label] * 20, np.arange(40))
+    g = mg.Graph()
+    x, y = g.placeholder(logits.shape), g.placeholder((40,), mg.int64)
+    exe = g.compile([x, y], mg.gradients(mg.cross_entropy(x, y), [x])[0], device=device)
+
+    wanted = np.exp(logits.astype(np.float64))
+    wanted /= wanted.sum(1, keepdims=True)
+    is_label = labels[:, None] == np.arange(300)
+    wanted = np.where(is_label, -(wanted * ~is_label).sum(1, keepdims=True), wanted)
+    assert_allclose(exe(logits, labels), wanted * (labels >= 0)[:, None] / sum(labels >= 0), 2e-5)
+    assert "= max(" not in exe._program.graph.specialised().dump()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    "cuts", [[(0, 2), (2, 5), (5, 6)], [(0, 4), (3, 5)], [(0, 5)] * 3], ids=str
+)
+def test_slices_that_cut_a_tensor_up_get_their_gradients_joined(cuts, dtype, device):
+    g, wanted = mg.Graph(), np.zeros((3, 6), dtype)
+    x = g.placeholder((3, 6), dtype)
+    values = sample((3, 6), "int8", -9, 9).astype(dtype)
+    loss = sum((x[:, a:b] * x[:, a:b]).sum() * i for i, (a, b) in enumerate(cuts, 1))
+    for i, (a, b) in enumerate(cuts, 1):
+        wanted[:, a:b] += 2 * i * values[:, a:b]
+    exe = g.compile([x], mg.gradients(loss, [x])[0], device=device)
+    assert_array_equal(np.asarray(exe(values)), wanted, strict=True)
+    assert ("slice_update" in exe._program.graph.specialised().dump()) == (cuts[-1] == (0, 5))
+
+
+def test_the_gradient_of_a_recurrent_matrix_is_one_product_after_the_loop(g):
+    x, w = g.placeholder((5, 8, 16)), g.placeholder((16, 16))
+    states = [x[0] * 0]
+    for step in range(5):
+        states.append(mg.tanh(x[step] + states[-1] @ w.T))
+    looped, _ = mg.rnn(x, [(np.eye(16, dtype="f"), w)])
+    arrays = sample((5, 8, 16)), sample((16, 16)) / 8
+    exe = g.compile([x, w], mg.gradients(looped.sum(), [w]), device="cpu")
+    unrolled = g.compile([x, w], mg.gradients(sum(states).sum(), [w]), device="cpu")
+    assert_allclose(exe(*arrays), unrolled(*arrays), atol=1e-4)
+    assert not [step for step in steps_of(exe, *arrays) if "in a loop: matmul (16, 16)" in step]
 
 
 def test_sums_of_one_operand_share_a_pass(g):

@@ -131,7 +131,7 @@ class DepthwiseWeightGrad : public DenseKernel {
 // input are those of the convolution itself.
 class WinogradWeightGrad : public DenseKernel {
  public:
-  static constexpr int64_t kLeastChannels = 24, kLeastTiles = 32;
+  static constexpr int64_t kLeastChannels = 16, kLeastTiles = 32;
   // The terms of a chunk of tiles and the sums of a block stay in the second-level cache.
   static constexpr int64_t kChunkTiles = 64, kBlockChannels = 64, kBlockFilters = 64;
 

@@ -8,6 +8,13 @@ namespace mg::cpu {
 
 constexpr int64_t kOuterRowStep = 4;
 
+// The start of each row of a matrix, to be fetched into the cache.
+template <class T>
+struct Upcoming {
+  const T* first = nullptr;
+  int64_t stride = 0, length = 0;
+};
+
 // sums[i][j] is the sum over k of lefts[k][offset + i] * right[k][j]. The rows are a multiple of
 // kOuterRowStep, and the columns are whole vectors, no more than a panel has.
 template <class T>
@@ -18,11 +25,7 @@ struct OuterProducts {
   int64_t right_stride;
   Block<T> sums;
   bool accumulates;
-  // What to fetch into the cache meanwhile: this far beyond each left element, and rows as wide as
-  // those of `right`.
-  int64_t left_lead = 0;
-  const T* upcoming = right;
-  int64_t upcoming_stride = 0;
+  Upcoming<T> upcoming[2] = {};  // of `depth` rows; each tile fetches a line of each row
 };
 
 // sums[tap][c] grows by the sum over pixels of gradient[pixel][c] * window[pixel][tap][c].

@@ -8,16 +8,15 @@ namespace {
 constexpr int kMostVectors = kVectorRegisters / 8, kMostSumVectors = 6 * kMostVectors;
 
 template <class T, int Rows, int Vectors>
-__attribute__((noinline)) void add_tile(const OuterProducts<T>& products, int64_t first_row) {
+__attribute__((noinline)) void add_tile(const OuterProducts<T>& products, int64_t first_row,
+                                        const T* upcoming, int64_t upcoming_stride) {
   const int64_t offset = products.offset + first_row, stride = products.sums.stride;
   const T* right = products.right;
-  const T* upcoming = products.upcoming + first_row / Rows % Vectors * kLanesOf<T>;
   Vec<T> sums[Rows][Vectors] = {};
   _Pragma("GCC unroll 1") for (int64_t k = 0; k < products.depth; ++k) {
     const T* left = products.lefts[k] + offset;
-    __builtin_prefetch(left + products.left_lead, 0, 2);
     __builtin_prefetch(upcoming, 0, 2);
-    upcoming += products.upcoming_stride;
+    upcoming += upcoming_stride;
     Vec<T> factors[Vectors];
     MG_UNROLL
     for (int v = 0; v < Vectors; ++v) factors[v] = load<Vec<T>>(right + v * kLanesOf<T>);
@@ -49,17 +48,23 @@ void add_outer_products(const OuterProducts<T>& products) {
     }
   }
   constexpr int kTall = Vectors == 1 ? 12 : kMostSumVectors / Vectors;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  Upcoming<T> now = products.upcoming[0], then = products.upcoming[1];
   for (int64_t row = 0, left; (left = products.sums.rows - row) > 0;) {
+    if (now.length <= 0) now = then, then = {};
+    if (now.length <= 0) now = {products.right};
     if (left >= kTall && left != kTall + 2) {
-      add_tile<T, kTall, Vectors>(products, row);
+      add_tile<T, kTall, Vectors>(products, row, now.first, now.stride);
       row += kTall;
     } else if (Vectors == 1 && left == 8) {
-      add_tile<T, 8, 1>(products, row);
+      add_tile<T, 8, 1>(products, row, now.first, now.stride);
       row += 8;
     } else {
-      add_tile<T, kOuterRowStep, Vectors>(products, row);
+      add_tile<T, kOuterRowStep, Vectors>(products, row, now.first, now.stride);
       row += kOuterRowStep;
     }
+    now.first += kLine;
+    now.length -= kLine;
   }
 }
 

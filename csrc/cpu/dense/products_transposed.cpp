@@ -1,13 +1,17 @@
 #include "cpu/dense/products_transposed.h"
 
+#include <utility>
+
 namespace mg::cpu {
 namespace {
 
 // A panel of this depth stays in the first-level cache, and a block's sums in the second.
-constexpr int64_t kChunkDepth = 128, kBlockUnits = 12, kBlockWidth = 256;
+constexpr int64_t kChunkDepth = 96, kBlockUnits = 16, kBlockWidth = 384;
 // Rows are shared out in units that every tile's height divides.
 constexpr int64_t kUnitRows = 24;
-constexpr int64_t kMostPartElements = 1 << 19, kLeastPartDepth = 256, kPartsPerThread = 4;
+constexpr int64_t kPartElementsPerThread = 1 << 16, kLeastPartDepth = 256, kPartsPerThread = 4;
+// Rows that lie far apart compete for a few lines of each cache. This many columns repay a copy.
+constexpr int64_t kLeastColumnsToGather = 128;
 
 Ints first_rows_of(const std::vector<Run>& runs) {
   Ints rows = {0};
@@ -15,12 +19,18 @@ Ints first_rows_of(const std::vector<Run>& runs) {
   return rows;
 }
 
+bool is_worth_gathering(const OuterShape& shape) {
+  return (shape.runs.size() == 1 && shape.columns >= kLeastColumnsToGather) ||
+         std::ranges::any_of(shape.runs, [](Run run) { return run.length % kOuterRowStep != 0; });
+}
+
 }  // namespace
 
 DepthParts::DepthParts(DenseKernel& owner, int64_t size, int64_t depth, int64_t least_depth)
     : size_(size), depth_(depth) {
   const int64_t threads = thread_count();
-  count_ = std::min({kMostPartElements / size, depth / least_depth, kPartsPerThread * threads});
+  count_ = std::min(
+      {kPartElementsPerThread * threads / size, depth / least_depth, kPartsPerThread * threads});
   count_ = threads == 1 || count_ < 1 ? 1 : count_ > threads ? count_ - count_ % threads : count_;
   others_ = owner.reserve((count_ - 1) * size);
 }
@@ -30,8 +40,7 @@ OuterSums<T>::OuterSums(DenseKernel& owner, OuterShape shape)
     : shape_(std::move(shape)),
       first_rows_(first_rows_of(shape_.runs)),
       rows_(first_rows_.back()),
-      gathers_(std::any_of(shape_.runs.begin(), shape_.runs.end(),
-                           [](Run run) { return run.length % kOuterRowStep != 0; })),
+      gathers_(is_worth_gathering(shape_)),
       parts_(owner, shape_.batches * rows_ * shape_.columns, shape_.depth, kLeastPartDepth),
       partition_(parts_.count() * shape_.batches, divide_up(rows_, kUnitRows), shape_.columns,
                  parts_.most_depth() * kUnitRows, kBlockUnits, kBlockWidth,
@@ -76,19 +85,31 @@ template <class T>
 void OuterSums<T>::add_chunk(const T** lefts, const T* right, int64_t depth, Range rows,
                              const Block<T>& sums, bool accumulates, T* gathered, T* panel) const {
   const GradientRoutines<T>& routines = gradient_routines<T>();
+  const T* next_lefts = lefts[0] + depth * shape_.left_stride + (gathers_ ? rows.begin : 0);
   if (gathers_) gather(lefts, depth, rows, gathered);
-  for (int64_t column = 0; column < sums.columns; column += routines.panel_width) {
+  const int64_t panels = divide_up(sums.columns, routines.panel_width);
+  for (int64_t i = 0; i < panels; ++i) {
+    const int64_t column = i * routines.panel_width;
     const int64_t columns = std::min(routines.panel_width, sums.columns - column);
     const int64_t width = round_up(columns, routines.lanes);
     matrix_routines<T>().copy({right + column, shape_.right_stride, 1}, columns,
                               {panel, depth, width, width});
-    const bool is_last = column + columns == sums.columns;
-    const T* upcoming = is_last ? right + depth * shape_.right_stride : right + column + columns;
-    const int64_t left_lead = is_last && !gathers_ ? depth * shape_.left_stride : 0;
+    Upcoming<T> next_panel{
+        right + (i + 1 < panels ? column + columns : depth * shape_.right_stride),
+        shape_.right_stride, width};
     const auto add_run = [&](Run run, int64_t row) {
       const Block<T> part{sums.data + row * sums.stride + column, run.length, width, sums.stride};
-      routines.add_outer_products({lefts, run.offset, depth, panel, width, part, accumulates,
-                                   left_lead, upcoming, shape_.right_stride});
+      const Range share = part_of(run.length, i, panels, kCacheLine);
+      const Upcoming<T> next_rows{next_lefts + run.offset + share.begin, shape_.left_stride,
+                                  share.size};
+      routines.add_outer_products({lefts,
+                                   run.offset,
+                                   depth,
+                                   panel,
+                                   width,
+                                   part,
+                                   accumulates,
+                                   {std::exchange(next_panel, {}), next_rows}});
     };
     gathers_ ? add_run({0, round_up(rows.size, kOuterRowStep)}, 0) : for_runs(rows, add_run);
   }
