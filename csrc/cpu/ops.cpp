@@ -131,6 +131,7 @@ constexpr CpuOp kOps[] = {
     kernel("sort", numbers, prepare_sort),
     kernel("fft", any_type, prepare_fft),
     kernel("rfft", plain_numbers, prepare_rfft),
+    kernel("quantize_to_fit", supports_quantize_to_fit, prepare_quantize_to_fit),
     kernel("softmax", supports_softmax, prepare_softmax),
     kernel("log_softmax", supports_softmax, prepare_log_softmax),
     kernel("logsumexp", supports_logsumexp, prepare_logsumexp),

@@ -179,6 +179,7 @@ struct Builder::State {
   std::deque<Node> nodes;  // references to them stay valid
   Values parameters;
   CommonSubexpressions common_subexpressions;
+  std::vector<TensorType> spare_types = {};  // whose shapes have room for the next node's inputs
 
   Exprs rewrite(Call& call, const Node& node, const std::vector<TensorType>& inputs) const {
     const bool opaque = call.op.traits & kOpaque;
@@ -213,15 +214,15 @@ Builder::~Builder() = default;
 Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
   check_cancelled();
   Node node{.op = &op, .attrs = std::move(attrs), .origin = origin};
-  std::vector<TensorType> types;
-  types.reserve(inputs.size());
+  std::vector<TensorType> types = std::move(state_->spare_types);
+  types.resize(inputs.size());
   node.inputs.reserve(inputs.size());
   for (const Expr& input : inputs) {
     if (!input || &input.builder() != this) {
       fail(ErrorKind::Runtime, "internal error: an input of '", op.name, "' is not in this graph");
     }
+    types[node.inputs.size()] = input.type();
     node.inputs.push_back(input.value());
-    types.push_back(input.type());
   }
   infer(types, node);
   for (const TensorType& output : node.outputs) {
@@ -237,6 +238,7 @@ Exprs Builder::add(const Op& op, const Exprs& inputs, Attrs attrs) {
 
   Call call{*this, op, inputs, node.attrs, node.outputs};
   Exprs results = node.is("constant") ? Exprs{} : state_->rewrite(call, node, types);
+  state_->spare_types = std::move(types);
   if (results.empty()) {
     results = state_->append(this, std::move(node));
     if (merges) known.add({hash, &state_->nodes.back(), nullptr, uint32_t(node_count() - 1)});

@@ -41,6 +41,32 @@ void dequantize_rule(Rule& r) {
   check_parameters(r, r.attrs.dtype(), r.dtype());
 }
 
+void quantize_to_fit_rule(Rule& r) {
+  r.expect_inputs(1);
+  r.expect_dtype(0, kFloats);
+  for (const DType dtype : {DType::UInt8, r.dtype(), DType::UInt8}) r.output(dtype);
+  r.set_shape({}, 1);
+  r.set_shape({}, 2);
+  r.set_shape(r.shape());
+}
+
+Exprs decompose_quantize_to_fit(Call& c) {
+  const Expr x = c[0];
+  if (x.size() == 0) {
+    return {full(c.builder, c.outputs[0], 0), scalar_like(x, 1), full(c.builder, c.outputs[2], 0)};
+  }
+  const auto extreme = [&](const char* op) {
+    return reshape(reduce(op, x, all_axes(x.rank())), {});
+  };
+  const auto rounded = [](Expr steps) { return cast(apply("rint", steps), DType::Float32); };
+  const auto saturated = [](Expr level) { return minimum(maximum(level, 0), 255); };
+  const Expr low = minimum(extreme("min"), 0), high = maximum(extreme("max"), 0), span = high - low;
+  const Expr step = where(equal(span, INFINITY), high / 255 - low / 255, span / 255);
+  const Expr scale = where(equal(span, 0), 1, step), zero = saturated(rounded(-low / scale));
+  return {cast(saturated(rounded(x / scale) + zero), DType::UInt8), scale,
+          cast(zero, DType::UInt8)};
+}
+
 Expr parameter(Call& c, size_t input) {
   const Expr values = c[input];
   if (values.rank() == 0) return values;
@@ -87,6 +113,9 @@ Ops encoding_ops() {
       // quantize(x, scale, zero_point; axis, dtype): rint(x / scale) + zero_point, saturating. NaN
       // gives the zero point.
       {"quantize(axis, dtype)", quantize_rule, kKeepsPrecision, nullptr, decompose_quantize},
+      // quantize_to_fit(x): x in uint8, with the scale and the zero point that just cover it and 0.
+      {"quantize_to_fit", quantize_to_fit_rule, kKeepsPrecision, nullptr,
+       decompose_quantize_to_fit},
       // dequantize(q, scale, zero_point; axis, dtype): (q - zero_point) * scale.
       {"dequantize(axis, dtype)", dequantize_rule, kKeepsPrecision, nullptr, decompose_dequantize},
       // one_hot(indices; classes, dtype): along a new last axis. The indices are in range.

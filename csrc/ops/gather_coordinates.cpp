@@ -147,8 +147,12 @@ Exprs window_starts(const Call& c, size_t first, const Shape& window) {
   return starts;
 }
 
-bool are_known(const Exprs& starts, Ints& values) {
-  for (const Expr& start : starts) {
+bool has_known_starts(const Call& c, size_t first, const Shape& window, Ints& values) {
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    // Every pass asks, so this spares each the ops that would clamp the starts.
+    if (window[axis] < c[0].extent(axis) && !c[first + axis].is("constant")) return false;
+  }
+  for (const Expr& start : window_starts(c, first, window)) {
     double value;
     if (!is_uniform(start, value)) return false;
     values.push_back(int64_t(value));
@@ -182,7 +186,7 @@ void dynamic_slice_rule(Rule& r) {
 
 Exprs simplify_dynamic_slice(Call& c) {
   Ints starts;
-  if (!are_known(window_starts(c, 1, c.shape()), starts)) return {};
+  if (!has_known_starts(c, 1, c.shape(), starts)) return {};
   const Ints steps(starts.size(), 1);
   return {
       apply("slice", Exprs{c[0]}, {{"starts", starts}, {"steps", steps}, {"shape", c.shape()}})};
@@ -211,7 +215,7 @@ void dynamic_update_rule(Rule& r) {
 Exprs simplify_dynamic_update(Call& c) {
   if (c[1].size() == 0) return {c[0]};
   Ints starts;
-  if (!are_known(window_starts(c, 2, c[1].shape()), starts)) return {};
+  if (!has_known_starts(c, 2, c[1].shape(), starts)) return {};
   return {slice_update(c[0], c[1], starts)};
 }
 

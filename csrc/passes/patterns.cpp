@@ -40,7 +40,7 @@ Graph rewritten(const Graph& graph, bool& has_matched) {
   return builder.finish(rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& in) {
     const Expr found = first_rewrite({node, in, uses});
     has_matched |= bool(found);
-    const Exprs outputs = found ? Exprs{found} : builder.add(*node.op, in, node.attrs);
+    Exprs outputs = found ? Exprs{found} : builder.add(*node.op, in, node.attrs);
     uses.resize(builder.node_count());
     uint32_t& count = uses[outputs[0].value().node];
     // An op that changes nothing hands its one use of its input to its own readers.

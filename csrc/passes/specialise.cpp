@@ -59,7 +59,7 @@ Attrs with_sizes(const Node& node, const Exprs& sizes) {
   return attrs;
 }
 
-Graph resolve(const Graph& graph, const std::vector<Argument>& arguments);
+Graph resolve(const Graph& graph, const std::vector<Argument>& arguments, bool is_region = true);
 
 // Constants are passed by value, so that they fold inside; a loop's carries change and cannot be.
 RegionPtr resolve_region(const Node& node, const Graph& region, const Exprs& inputs) {
@@ -197,7 +197,7 @@ Exprs as_its_loop(const Exprs& outputs) {
 }
 
 // Resolves sizes and expands gradients. `watch` and `stop_gradient` stay, for outer gradients.
-Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
+Graph resolve(const Graph& graph, const std::vector<Argument>& arguments, bool is_region) {
   Builder builder;
   Exprs parameters;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -215,6 +215,7 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
 
   return builder.finish(
       rebuild(builder, graph, parameters, [&](const Node& node, const Exprs& all) {
+        if (watched.empty() && !is_region && node.is("stop_gradient")) return all;
         Exprs inputs(all.begin(), all.begin() + node.inputs.size());
         for (size_t i = 0; i < inputs.size(); ++i) {
           const auto found = watched.find(node.inputs[i].key());
@@ -230,7 +231,7 @@ Graph resolve(const Graph& graph, const std::vector<Argument>& arguments) {
         }
         if (!regions_of(node).empty()) return resolve_control(node, inputs, std::move(attrs));
         const bool varies = is_differentiated[&node - graph.nodes.data()];
-        const Exprs outputs = builder.add(*node.op, inputs, std::move(attrs));
+        Exprs outputs = builder.add(*node.op, inputs, std::move(attrs));
         if (!varies) return outputs;
         return node.is("recurrent") ? as_its_loop(outputs) : recognised_for_gradient(outputs);
       }));
@@ -286,7 +287,7 @@ std::vector<bool> differentiated_nodes(const Graph& graph) {
 }
 
 Graph specialise(const Graph& graph, const std::vector<Argument>& arguments) {
-  Graph concrete = resolve(graph, arguments);
+  Graph concrete = resolve(graph, arguments, false);
   if (has_markers_or_regions(concrete)) concrete = without_markers(concrete);
   return apply_patterns(std::move(concrete));
 }

@@ -12,6 +12,7 @@
 #include "cpu/dense/gradient_routines.h"
 #include "cpu/dense/products_quantized.h"
 #include "cpu/kernels/activations_softmax.h"
+#include "cpu/kernels/encoding.h"
 #include "cpu/kernels/fft.h"
 #include "cpu/kernels/normalization.h"
 #include "cpu/kernels/scans.h"
@@ -351,6 +352,21 @@ void check_bytes(int64_t rows) {
   expect(found == wanted, "product of bytes", rows);
 }
 
+void check_encoding(int64_t count) {
+  std::vector<float> x(count);
+  for (int64_t i = 0; i < count; ++i) x[i] = 5.25f * i - 30;
+  const Extremes found = encoding_table().extremes(x.data(), count);
+  expect(found.low == -30 && found.high == std::max(x.back(), 0.f), "extremes", count);
+  x.back() = NAN;
+  expect(std::isnan(encoding_table().extremes(x.data(), count).high), "extremes of NaN", count);
+  std::vector<uint8_t> levels(count + 1, 7), wanted = levels;
+  encoding_table().quantize(x.data(), count, 0.5, 20, levels.data());
+  for (int64_t i = 0; i < count; ++i) {
+    wanted[i] = std::fmin(std::fmax(std::rint(2 * x[i]) + 20, 0), 255);
+  }
+  expect(levels == wanted, "levels", count);
+}
+
 template <class T>
 void check_strided(int64_t count, int64_t step) {
   std::vector<T> x(2 * count), found(count + 1, 7);
@@ -451,6 +467,7 @@ int main() {
   check_narrow_types();
   for (int64_t channels : kSizes) check_winograd_gradient(channels);
   for (int64_t count : kSizes) check_wide_lanes(count);
+  for (int64_t count : kSizes) check_encoding(count);
   for (int64_t length : kSizes) check_row_norm(length, true), check_row_norm(length, false);
   for (int64_t rows : kSizes) check_quantized(4, rows), check_quantized(8, rows), check_bytes(rows);
   std::printf("%d of %d checks passed\n", checks - failures, checks);

@@ -4,6 +4,8 @@ import pickle
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
+import onnx.reference
 import onnxruntime
 import pytest
 
@@ -148,3 +150,33 @@ def test_matmul_integer_is_exact(shape, left, right, device):
     (found,) = mpsgraph.onnx.load(model, device).run(None, {"x": x})
     expected = (x.astype(np.int32) - zeros["x0"]) @ (b.astype(np.int32) - zeros["b0"])
     np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zeros"), [("int8", [0, 0]), ("uint8", [128, 128]), ("int8", [3, 3])]
+)
+def test_dynamic_quantisation_at_many_lengths(device, dtype, zeros):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        layer (float[2, N, 5] x) => (int32[2, N, 2] y, float scale) {
+            e = Exp(x)  # which would make ones of any padding
+            a = Sub(e, shift)
+            q, scale, zero = DynamicQuantizeLinear(a)
+            y = MatMulInteger(q, w, zero, zeros)
+        }
+    """)
+    constants = {
+        "shift": np.float32(0.1),
+        "w": np.arange(-30, 30, 6).reshape(5, 2).astype(dtype),
+        "zeros": np.array(zeros, dtype),
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
+    ours, theirs = mpsgraph.onnx.load(model, device), onnx.reference.ReferenceEvaluator(model)
+    for length in range(9, 16):
+        feeds = {"x": -np.linspace(1, 4, 10 * length, dtype=np.float32).reshape(2, length, 5)}
+        (y, scale), (wanted, wanted_scale) = ours.run(None, feeds), theirs.run(None, feeds)
+        assert np.array_equal(y, wanted)
+        assert np.isclose(scale, wanted_scale, 1e-6, 0)
+    assert ours.cache_info().hits > 0
+    feeds["x"][1, -1, -1] = np.nan
+    assert np.isnan(ours.run(None, feeds)[1])

@@ -21,6 +21,9 @@ Supports supports_softmax, supports_logsumexp;
 Prepare prepare_variance, prepare_row_norm, prepare_row_norm_grad;
 Supports supports_variance, supports_row_norm;
 
+Prepare prepare_quantize_to_fit;
+Supports supports_quantize_to_fit;
+
 Prepare prepare_channel_moments;
 Supports supports_channel_moments;
 ReadsStrided channel_moments_read_strided;

@@ -50,6 +50,12 @@ Paddeds pad_quantization(Site& s) {
   return off_axis(s, s[1].rank() + s[2].rank() > 0 ? s.attrs.integer("axis") : -1);
 }
 
+// The range includes 0 in any case.
+Paddeds pad_quantize_to_fit(Site& s) {
+  const uint32_t id = s.p.add(s.node.name(), {s.p.value(s.p.masked(s[0]))}).node;
+  return {s.p.of({id, 0}, s[0].extents), s.p.of({id, 1}, {}), s.p.of({id, 2}, {})};
+}
+
 void expect_finite_at_zero(const Site& s) {
   expect(!s.varies || s.attrs.real("eps") > 0, "its gradient is not finite in the padding");
 }
@@ -202,6 +208,7 @@ PaddingRules neural_rules() {
       {"irfft", pad_fft},
       {"quantize", pad_quantization},
       {"dequantize", pad_quantization},
+      {"quantize_to_fit", pad_quantize_to_fit},
       {"layer_norm", pad_row_norm},
       {"rms_norm", pad_row_norm},
       {"batch_norm", pad_batch_norm},

@@ -14,7 +14,7 @@ from onnx import AttributeProto, defs
 from .. import _core
 from .._graph.record import record
 from .._graph.tensor import Tensor
-from ._integers import can_follow, integers_of
+from ._integers import MAX_INTEGERS, can_follow, integers_of
 from ._order import in_order, reads_of
 from ._patterns import atan2_operands
 from ._reader import Source, constant_payload
@@ -153,6 +153,7 @@ class Parser:
     _definitions: dict[Any, _Definition | None] = field(default_factory=dict)
     _four_bit_types: dict[str, int] = field(default_factory=dict)  # of initializers, by name
     _expansions: dict[Any, Body] = field(default_factory=dict)
+    _literals: dict[bytes, Any] = field(default_factory=dict)  # exporters repeat the small ones
 
     def raise_if_unsupported(self) -> None:
         """One error names it all."""
@@ -197,7 +198,11 @@ class Parser:
             return self.graph(value, opsets, visible)
         if attribute.type == AttributeProto.TENSOR:
             self._note_type(value.data_type)
-            return self._constant(value)
+            if math.prod(value.dims[:]) > MAX_INTEGERS:
+                return self._constant(value)
+            if (key := value.SerializeToString()) not in self._literals:
+                self._literals[key] = self._constant(value)
+            return self._literals[key]
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -7,7 +7,7 @@ import numpy as np
 import mpsgraph as mg
 
 from ..._graph.promotion import as_tensor
-from ..._graph.record import record
+from ..._graph.record import record, record_many
 from . import SPECIALS, case, refusal, sample, torch, torch_case, whole_range
 
 
@@ -72,6 +72,21 @@ case(
     lambda a: exact_product(a, EXTREMES),
     sample((3, 1100), "uint8", 253, 256),
 )
+
+
+def quantized_to_fit(x):
+    return record_many("quantize_to_fit", [x])
+
+
+def fitted(x):
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / 255 if high > low else x.dtype.type(1)
+    zero = np.rint(-low / scale)
+    return [np.clip(np.rint(x / scale) + zero, 0, 255).astype(np.uint8), scale, np.uint8(zero)]
+
+
+for name, values in [("mixed", [-100, 0.9, 77.2, 410] * 9), ("zeros", [0, 0]), ("empty", [])]:
+    case(f"quantize_to_fit-{name}", quantized_to_fit, fitted, np.float32(values))
 
 refusal(
     "quantized_matmul-depth",

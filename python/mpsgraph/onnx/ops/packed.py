@@ -81,14 +81,17 @@ def product(a: Tensor, b: Tensor, transposes_b: bool = False, widens: bool = Fal
 
 def byte_product(a: Tensor, b: Tensor, a_zero: Tensor | int, b_zero: Tensor | int) -> Tensor:
     """`(a - a_zero) @ (b - b_zero)` in int32, for bytes and one matrix `b`."""
-    a_zero, b_zero = ops.astype(a_zero, "int32"), ops.astype(b_zero, "int32")
+    a_zero = ops.astype(a_zero, "int32")
+    b_zero = b_zero if isinstance(b_zero, int) else b_zero.astype("int32")
     if a.dtype.kind == "i":
         a, a_zero = ops.view(a, "uint8") ^ 128, a_zero + 128
     if b.dtype.kind == "u":
         b, b_zero = ops.view(b ^ 128, "int8"), b_zero - 128
-    of_rows = a.astype("int32").sum(-1, "int32", keepdims=True)
-    of_columns = (b.astype("int32") - b_zero).sum(0, "int32")
-    return record("byte_matmul", [a, b]) - of_rows * b_zero - a_zero * of_columns
+    total, centred = record("byte_matmul", [a, b]), b.astype("int32")
+    if isinstance(b_zero, Tensor) or b_zero != 0:
+        total = total - a.astype("int32").sum(-1, "int32", keepdims=True) * b_zero
+        centred = centred - b_zero
+    return total - a_zero * centred.sum(0, "int32")
 
 
 # `accuracy_level` allows a runtime to round A to fewer bits, which we never do.

@@ -9,6 +9,7 @@ import numpy as np
 from ... import ops
 from ..._base.shapes import described
 from ..._base.types import DType, uint8
+from ..._graph.record import record_many
 from ..._graph.tensor import Tensor
 from .._types import dtype_of
 from ._call import Call, along, converts
@@ -55,11 +56,7 @@ def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) 
 
 @converts("DynamicQuantizeLinear")
 def _quantize_to_fit(call: Call, x: Tensor) -> list[Tensor]:
-    low, high = x.min(initial=0), x.max(initial=0)
-    scale = ops.where(ops.isinf(high - low), high / 255 - low / 255, (high - low) / 255)
-    scale = ops.where(high == low, 1, scale)
-    zero = saturated(-low / scale, 0, uint8)
-    return [saturated(x / scale, zero, uint8), scale, zero]
+    return record_many("quantize_to_fit", [x])
 
 
 @converts("DequantizeLinear")
@@ -75,13 +72,23 @@ def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None
     return weights
 
 
+def _column_zeros(call: Call, zeros: Tensor | None) -> Tensor | int:
+    """A number if they are one constant, as symmetric weights have."""
+    if zeros is None:
+        return 0
+    known = call.value_if_known(zeros) if zeros.graph is None else None
+    if known is not None and known.size and known.min() == known.max():
+        return int(known.min())
+    return _per_axis(zeros, -1, 1)
+
+
 @converts("MatMulInteger")
 def _integer_matmul(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     if b.shape.rank == 2 and a.dtype.itemsize == b.dtype.itemsize == 1:
         a_shift = 0 if a_zero is None else _per_axis(a_zero, -2, a.ndim)
-        return byte_product(a, b, a_shift, 0 if b_zero is None else _per_axis(b_zero, -1, 1))
+        return byte_product(a, b, a_shift, _column_zeros(call, b_zero))
     depth = described(a.shape[-1])
     if (
         depth <= 0
