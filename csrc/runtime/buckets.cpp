@@ -37,7 +37,7 @@ double capacity_for(double n, double slack) {
 
 // A GPU's compiler is slower than ours by far, and its runs are faster.
 Buckets::Buckets(const Context& context, const Program& program)
-    : compile_work_(double(program.graph.nodes.size() + 32) * (context.is_cpu ? 0x1p17 : 0x1p26)),
+    : compile_work_(double(program.graph.nodes.size() + 32) * (context.is_cpu ? 0x1p18 : 0x1p26)),
       spare_bytes_(context.device.memory_bytes ? context.device.memory_bytes / 8.0 : 0x1p30) {}
 
 bool Buckets::note_call(const std::vector<double>& symbols) {

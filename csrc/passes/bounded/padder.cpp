@@ -79,7 +79,8 @@ void add_cost(const Site& site, const Paddeds& results) {
     // The sizes of a product's three matrices multiply to the square of its multiply-adds.
     const double square = product(site[0].extents).now * product(site[1].extents).now *
                           product(results[0].extents).now;
-    each += std::sqrt(square) / elements.now / kMultiplyAddsPerByte;
+    const double at_once = site.node.is("byte_matmul") ? 4 : 1;
+    each += std::sqrt(square) / elements.now / kMultiplyAddsPerByte / at_once;
   }
   Bounds& bounds = site.p.bounds;
   bounds.costs.try_emplace(elements.id, elements, 0).first->second.second += each;
