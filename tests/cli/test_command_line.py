@@ -211,6 +211,26 @@ def test_a_shape_reaches_the_inputs_that_share_its_symbols(cli, shapes):
     assert status == 0 and "int64[2, 8]" in out and "random_uniform" in out
 
 
+DECODER = """
+<ir_version: 9, opset_import: ["": 18]>
+g (int64[B, new] input_ids, int64[B, total] attention_mask, int64[B, old] past_ids)
+    => (int64[B, total] y) {
+    present = Concat<axis = 1>(past_ids, input_ids) y = Mul(present, attention_mask)
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("shapes", "lengths"),
+    [("B=1", "1 2 1"), ("old=9 --shape new=3", "3 12 9"), ("attention_mask=1,8", "1 8 7")],
+)
+def test_a_decoders_mask_covers_its_cache_and_its_tokens(cli, shapes, lengths):
+    onnx.save(onnx.parser.parse_model(DECODER), "decoder.onnx")
+    status, out, err = cli(f"bench decoder.onnx -d cpu --seconds 0.01 --shape {shapes}")
+    assert (status, err) == (0, "")
+    assert re.findall(r"(\d+)\], random", out) == lengths.split()
+
+
 @both_formats
 def test_run_with_a_profile(cli, model):
     status, out, _ = cli(f"run {model} named.npz -d cpu --profile")

@@ -8,6 +8,7 @@ import sys
 from contextvars import ContextVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_COMMAND_LINE = (f"{_PACKAGE}_cli{os.sep}", f"{_PACKAGE}__main__.py")
 # Stands for the function's name while one node of an imported model is recorded.
 IMPORTED_NODE = ContextVar("imported_node", default="")
 
@@ -24,11 +25,13 @@ def is_public(file: str) -> bool | None:
 def call_site(op: str) -> tuple[str, str]:
     """The outermost public function of ours that the user called, and the user's `file:line`."""
     frame = sys._getframe(1)
-    code = frame.f_code
+    code = called = frame.f_code
     while (is_ours := is_public(code.co_filename)) is not None and (outer := frame.f_back):
         if is_ours and code.co_name[0].isalpha():
             op = code.co_name
-        frame, code = outer, outer.f_code
+        frame, code, called = outer, outer.f_code, code
+    if called.co_filename.startswith(_COMMAND_LINE):  # no line is the user's
+        return IMPORTED_NODE.get() or op, ""
     source = f"{code.co_filename}:{frame.f_lineno}"
     return IMPORTED_NODE.get() or op, source if source.isascii() else source.encode(
         errors="replace"

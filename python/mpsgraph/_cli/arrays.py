@@ -98,6 +98,8 @@ def random_inputs(model: Model, given: Arrays, named: Shapes) -> Arrays:
             raise ValueError(f"the shape {shape} of {name!r} is past the limits in `mpsgraph info`")
         if dtype.kind in "iu" and matrices and name.endswith("lengths"):
             made[name] = np.full(shape, matrices[0][1]).astype(dtype.dtype)  # no token is padding
+        elif name.endswith("attention_mask") and dtype.kind in "iu":
+            made[name] = np.ones(shape, dtype.dtype)
         elif dtype.dtype.kind in "biu":
             made[name] = generator.integers(0, 2, shape, np.uint8).astype(dtype.dtype)
         else:

@@ -32,6 +32,20 @@ def _terms(symbol: str) -> list[str]:
     return [term.strip() for term in symbol.split("+")]
 
 
+def _decoder_symbols(model: Model) -> tuple[str, str, str] | None:
+    """The lengths of a text decoder's mask, its cache and its new tokens, by their usual inputs."""
+    inputs = model.inputs
+    mask, tokens = (
+        inputs.get("attention_mask"),
+        inputs.get("input_ids", inputs.get("inputs_embeds")),
+    )
+    cache = next((inputs[name] for name in inputs if name.startswith("past")), None)
+    if not (mask and tokens and cache and cache.symbols):
+        return None
+    found = mask.symbols.get(1, ""), cache.symbols[max(cache.symbols)], tokens.symbols.get(1, "")
+    return found if len({"", *found}) == 4 else None
+
+
 def resolve(model: Model, given: Shapes, unknown: int = -1) -> dict[str, tuple[int, ...]]:
     """The shape of each input that has a rank. An extent that nothing settles is `unknown`.
 
@@ -50,6 +64,13 @@ def resolve(model: Model, given: Shapes, unknown: int = -1) -> dict[str, tuple[i
             values[name] = shape[0]
         elif name not in model.optional_inputs:
             raise ValueError(f"no input or extent is named {name!r}; {what_it_takes(model)}")
+    if lengths := _decoder_symbols(model):
+        total, past, new = lengths
+        cached, added = values.get(past, unknown), values.get(new, unknown)
+        if total in values and added != -1:
+            values.setdefault(past, max(values[total] - added, 0))
+        elif -1 not in (cached, added):
+            values[total] = cached + added
 
     def extent(declared: int, symbol: str) -> int:
         if declared >= 0 or symbol in values:
