@@ -19,6 +19,21 @@ def test_each_weight_is_what_dequantize_gives(g, bits, size):
         assert np.array_equal(exe(picks), picks @ q.dequantize())
 
 
+@pytest.mark.parametrize(("bits", "group_size"), [(4, 32), (8, 40), (4, 192), (8, 384)])
+def test_one_row_keeps_its_small_elements(g, bits, group_size):
+    weights = sample((384, 141)) / 8
+    weights[5::32, ::2] = 0
+    q = mg.QuantizedMatrix(weights, bits, group_size)
+    x, exact = g.placeholder((384,)), q.dequantize().astype(np.float64)
+    exe = g.compile([x], x @ q, device="cpu")
+    for size, outlier in [(1, 1), (1, 1e3), (1, 1e7), (1, 1e20), (1e-33, 0), (1, 1e35), (0, 0)]:
+        row = sample(384) * np.float32(size)
+        row[5::32] = outlier
+        assert np.all(abs(exe(row) - row @ exact) <= 1e-6 * (abs(row) @ abs(exact)))
+    row[7] = np.nan
+    assert np.isnan(exe(row)).all()
+
+
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 1), (11, 67, 130), (150, 64, 400)])
 def test_products_of_bytes(g, rows, depth, columns):
     a, b = whole_range((rows, depth), "uint8"), whole_range((depth, columns), "int8")

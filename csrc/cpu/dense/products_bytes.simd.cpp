@@ -1,6 +1,6 @@
 // The register tile of exact products of bytes. A lane holds four neighbours along the depth.
 #include "cpu/dense/products_quantized.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/dot_product.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -8,12 +8,9 @@ namespace {
 constexpr int kTileVectors = kVectorRegisters / 8;
 constexpr int kPanelWidth = kTileVectors * kLanes;
 
-// A method adds, in each lane, the products of four uint8 of `a` and four int8 of `b`, having taken
-// kOffset from each of `a`.
-
-// Through 16 bits, since x86's own product of bytes saturates.
+// What DotProduct does, but through 16 bits, since x86's older product of bytes saturates.
 struct Widening {
-  static constexpr int kRows = 4, kOffset = 0;
+  static constexpr int kOffset = 0;
   using Pairs = Vec<int16_t>;
   using UnsignedPairs = Vec<uint16_t>;
 
@@ -37,29 +34,6 @@ struct Widening {
            dot(bits_as<Pairs>(left >> 8), bits_as<Pairs>(right) >> 8);
   }
 };
-
-#if defined(__AVX512F__)
-// VNNI, which not every processor with AVX-512 has, so the compiler is not told of it.
-struct DotProduct {
-  static constexpr int kRows = 6, kOffset = 0;
-  static bool is_present() { return __builtin_cpu_supports("avx512vnni"); }
-
-  static MG_INLINE UInt32s add(UInt32s sum, UInt32s a, UInt32s b) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-  }
-};
-#elif defined(__ARM_FEATURE_DOTPROD)
-struct DotProduct {
-  static constexpr int kRows = 5, kOffset = 128;
-  static bool is_present() { return true; }
-
-  static MG_INLINE UInt32s add(UInt32s sum, UInt32s a, UInt32s b) {
-    return bits_as<UInt32s>(vdotq_s32(bits_as<int32x4_t>(sum), bits_as<int8x16_t>(a ^ sign_bits(8)),
-                                      bits_as<int8x16_t>(b)));
-  }
-};
-#endif
 
 // Computes as much of the product as one tile of at most Rows holds.
 template <class Method, int Rows>
@@ -102,17 +76,16 @@ void multiply_tile(const ByteProduct& tile) {
   }
 }
 
-template <class Method>
+template <class Method, int Rows>
 void multiply(const ByteProduct& product) {
   const Block<int32_t>& result = product.result;
   for (int64_t column = 0; column < result.columns; column += kPanelWidth) {
-    for (int64_t row = 0; row < result.rows; row += Method::kRows) {
-      multiply_tile<Method, Method::kRows>(
-          {product.rows + row * product.words * kWordBytes,
-           product.words,
-           product.panels + column * product.words,
-           {result.data + row * result.stride + column, result.rows - row, result.columns - column,
-            result.stride}});
+    for (int64_t row = 0; row < result.rows; row += Rows) {
+      multiply_tile<Method, Rows>({product.rows + row * product.words * kWordBytes,
+                                   product.words,
+                                   product.panels + column * product.words,
+                                   {result.data + row * result.stride + column, result.rows - row,
+                                    result.columns - column, result.stride}});
     }
   }
 }
@@ -120,11 +93,12 @@ void multiply(const ByteProduct& product) {
 }  // namespace
 
 const ByteRoutines& byte_table() {
-#if defined(__AVX512F__) || defined(__ARM_FEATURE_DOTPROD)
-  static constexpr ByteRoutines kByDotProducts{kPanelWidth, multiply<DotProduct>};
+#ifdef MG_MAY_HAVE_DOT_PRODUCT
+  constexpr int kRows = DotProduct::kOffset ? 5 : 6;  // an offset takes the registers of a row
+  static constexpr ByteRoutines kByDotProducts{kPanelWidth, multiply<DotProduct, kRows>};
   if (DotProduct::is_present()) return kByDotProducts;
 #endif
-  static constexpr ByteRoutines kByWidening{kPanelWidth, multiply<Widening>};
+  static constexpr ByteRoutines kByWidening{kPanelWidth, multiply<Widening, 4>};
   return kByWidening;
 }
 

@@ -2,6 +2,7 @@
 #include "cpu/dense/products_quantized.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/dense/dense_kernel.h"
 #include "graph/constant.h"
@@ -15,6 +16,8 @@ constexpr int64_t kMostDirectRows = 8;
 constexpr int64_t kUnpackedDepth = 512, kUnpackedColumns = 128;
 // Blocks are added up one by one, which would drift in deeper products.
 constexpr int64_t kDeepest = 1 << 18;
+// So are the runs of a row of digits. Short runs, or few columns, do not repay writing them.
+constexpr int64_t kMostDigitRuns = 1024, kShortestDigitRun = 32, kFewestDigitColumns = 128;
 
 class QuantizedMatmul : public DenseKernel {
  public:
@@ -34,13 +37,17 @@ class QuantizedMatmul : public DenseKernel {
       panels_ = reserve(std::min(depth_, kUnpackedDepth) * partition_.most_columns(),
                         partition_.workers());
     }
+    if (rows_ == 1 && columns_ >= kFewestDigitColumns) plan_digits(request);
     // Weights that were laid out by folding need not be kept in their first order too.
     for (size_t input : {1, 2}) {
       if (const ConstantPtr constant = constant_of(request.graph, request.inputs[input].value)) {
         constant->rely_on([bytes = constant->bytes()] { return bytes; });
       }
     }
-    describe(request, "quantized_matmul", is_direct_ ? "direct" : "unpacked in blocks");
+    describe(request, "quantized_matmul",
+             digit_routines_ ? "digits"
+             : is_direct_    ? "direct"
+                             : "unpacked in blocks");
   }
 
   void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
@@ -51,6 +58,7 @@ class QuantizedMatmul : public DenseKernel {
                                  depth_ / group_size_,
                                  group_size_,
                                  is_signed_};
+    if (digit_routines_ && multiply_by_digits(buffers, matrix)) return;
     partition_.run([&](const Partition::Piece& piece, int worker) {
       const float* x = buffers.input(0) + piece.rows.begin * depth_;
       const Block<float> result{buffers.result + piece.rows.begin * columns_ + piece.columns.begin,
@@ -61,6 +69,33 @@ class QuantizedMatmul : public DenseKernel {
   }
 
  private:
+  void plan_digits(const KernelRequest& request) {
+    run_length_ =
+        group_size_ <= kLongestDigitRun ? group_size_ : std::gcd(group_size_, kLongestDigitRun);
+    if (run_length_ < kShortestDigitRun || depth_ / run_length_ > kMostDigitRuns) return;
+    digit_routines_ = MG_FOR_ACTIVE_ISA(digit_table)(request.node.attrs.integer("bits"));
+    digits_ = reserve(depth_);
+    runs_ = reserve(depth_ / run_length_ * sizeof(DigitRun) / sizeof(float));
+  }
+
+  bool multiply_by_digits(const Buffers<float>& buffers, const QuantizedMatrix& matrix) const {
+    const float* x = buffers.input(0);
+    const DigitRow row{reinterpret_cast<uint32_t*>(digits_.in(buffers)),
+                       reinterpret_cast<DigitRun*>(runs_.in(buffers)), depth_ / run_length_,
+                       run_length_};
+    if (!digit_routines_->write(x, row)) return false;
+    partition_.run([&](const Partition::Piece& piece, int) {
+      const int64_t end = piece.columns.begin + piece.columns.size;
+      for (int64_t column = piece.columns.begin; column < end; column += kQuantizedPanel) {
+        const int64_t count = std::min<int64_t>(kQuantizedPanel, end - column);
+        float* result = buffers.result + column;
+        if (digit_routines_->multiply_panel(row, matrix, column, result, count)) continue;
+        routines_.multiply(x, matrix, column, {result, 1, count, count});
+      }
+    });
+    return true;
+  }
+
   void multiply_in_blocks(const float* x, const QuantizedMatrix& matrix, int64_t column,
                           const Block<float>& result, float* panels) const {
     const int64_t width = matrix_routines<float>().panel_width;
@@ -86,7 +121,9 @@ class QuantizedMatmul : public DenseKernel {
   int64_t rows_, depth_, columns_, group_size_;
   bool has_zero_points_, is_signed_, is_direct_;
   Partition partition_;
-  ScratchPart panels_;
+  const DigitRoutines* digit_routines_ = nullptr;
+  int64_t run_length_ = 0;
+  ScratchPart panels_, digits_, runs_;
 };
 
 }  // namespace
