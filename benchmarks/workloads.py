@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import array_programs, decoding, linalg, models, programs, serving, training, zoo
+from . import array_programs, decoding, linalg, models, programs, serving, sorting, training, zoo
 from .numpy_kernels import KERNELS
 
 OURS = "mpsgraph"
@@ -188,6 +188,11 @@ def _small_ops() -> list[Workload]:
     return [Workload(name, title, pair, f, 1.0, "arrays", ("mlx",)) for name, title, f in rows]
 
 
+def _sorting(name: str, task: sorting.Task) -> Workload:
+    fields = f"sorting-{name}", task.title, task.inputs, task.function, 0.9, "arrays", ("numpy",)
+    return Workload(*fields, invariants=task.invariants)
+
+
 def _stencil(dtype: str, target: float, peer: str) -> Workload:
     name, title = f"arrays-stencil-{dtype}", f"Arrays: a stencil until it settles, {dtype}"
     grid = _arrays(1000, 1000, dtype=dtype)
@@ -305,6 +310,7 @@ def _cpu() -> list[Workload]:
         *_zoo("cpu"),
         *_training("cpu", 1.2, 5e-3, "torch"),
         *_small_ops(),
+        *starmap(_sorting, sorting.TASKS.items()),
         *(_stencil(dtype, 2.0, "numpy") for dtype in ("float32", "float64")),
         *map(_kernel, KERNELS),
         *_factorisations("numpy"),

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "graph/expr.h"
 #include "graph/rule.h"
@@ -30,6 +31,37 @@ Exprs simplify_sort(Call& c) {
 
 Exprs selection_gradient(Vjp& s) {
   return {scatter(full_like(s[0], 0), s.outputs[1], s.grad(), s.attrs.integer("axis"), "set")};
+}
+
+void partition_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.expect_dtype(0, kReals);
+  r.output(r.dtype());
+  if (r.dtype(1) != DType::Int64) r.refuse(ErrorKind::Type, "the places must be int64");
+  r.axis(r.rank());
+  r.shape_of_rank(1, 1);
+  r.set_shape(r.shape());
+}
+
+Exprs sort_along(Expr x, const Attrs& attrs) { return x.builder().add("sort", {x}, attrs); }
+
+// Devices arrange the elements differently, so they are matched by their order.
+Exprs partition_gradient(Vjp& s) {
+  const int64_t axis = s.attrs.integer("axis");
+  const Expr in_order = gather(s.grad(), sort_along(s.output(), s.attrs)[1], axis);
+  return {scatter(full_like(s[0], 0), sort_along(s[0], s.attrs)[1], in_order, axis, "set"), {}};
+}
+
+void order_statistics_rule(Rule& r) {
+  partition_rule(r);
+  Shape shape = r.shape();
+  shape[r.axis(r.rank())] = r.shape_of_rank(1, 1)[0];
+  r.set_shape(shape);
+}
+
+Exprs decompose_order_statistics(Call& c) {
+  const int64_t axis = c.attrs.integer("axis");
+  return {apply("take", {sort_along(c[0], c.attrs)[0], c[1]}, {{"axis", axis}, {"mode", "clip"}})};
 }
 
 void top_k_rule(Rule& r) {
@@ -101,6 +133,55 @@ Exprs decompose_searchsorted(Call& c) {
   return {cast(passed, DType::Int64)};
 }
 
+void isin_rule(Rule& r) {
+  r.expect_inputs(2);
+  r.common_dtype(kOrdered);
+  r.output(DType::Bool);
+  r.shape_of_rank(1, 1);
+  r.set_shape(r.shape());
+}
+
+Expr take_clipped(Expr x, Expr places) {
+  return apply("take", {x, places}, {{"axis", 0}, {"mode", "clip"}});
+}
+
+Exprs decompose_isin(Call& c) {
+  if (c[1].size() == 0) return {};
+  if (!is_float(c[0].dtype()) && itemsize(c[0].dtype()) < 4) {
+    return {apply("isin", cast(c[0], DType::Int32), cast(c[1], DType::Int32))};
+  }
+  const Expr tests = sort_along(c[1], {{"axis", 0}})[0];
+  return {
+      equal(take_clipped(tests, apply("searchsorted", {tests, c[0]}, {{"side", "left"}})), c[0])};
+}
+
+void interp_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.output(r.common_dtype(kFloats));
+  const int64_t points = r.shape_of_rank(1, 1)[0];
+  r.same_extent(points, r.shape_of_rank(2, 1)[0], "the lengths of xp and fp");
+  r.require(points != 0, "needs at least one point");
+  r.set_shape(r.shape());
+}
+
+// It measures from the nearer point, and no difference of finite numbers overflows.
+Exprs decompose_interp(Call& c) {
+  const auto is_infinite = [](Expr x) { return apply("isinf", x); };
+  const Expr upper = apply("searchsorted", {c[1], c[0]}, {{"side", "right"}});
+  const Expr f0 = take_clipped(c[2], upper - 1), f1 = take_clipped(c[2], upper);
+  Expr x = c[0], x0 = take_clipped(c[1], upper - 1), x1 = take_clipped(c[1], upper);
+  const Expr is_outside = equal(x0, x1), is_wide = is_infinite(x1 - x0);
+  for (Expr* t : {&x, &x0, &x1}) *t = where(is_wide, *t * 0.5, *t);
+  const Expr width = where(is_outside, 1, x1 - x0);
+  const auto share = [&](Expr way) {
+    return where(is_outside, 0, where(is_infinite(way), 1, way / width));
+  };
+  const Expr part = share(x - x0), rest = share(x1 - x), gap = f1 - f0;
+  const Expr from_nearer = where(part < 0.5, f0 + gap * part, f1 - gap * rest);
+  const Expr blend = where(equal(part, 0), f0, where(equal(rest, 0), f1, f0 * rest + f1 * part));
+  return {where(apply("isnan", x), NAN, where(apply("isfinite", gap), from_nearer, blend))};
+}
+
 void nonzero_rule(Rule& r) {
   r.expect_inputs(1);
   r.expect_dtype(0, kBool);
@@ -148,10 +229,20 @@ Expr argwhere_of_exact_count(Expr x, const Node& node) {
 Ops sorting_ops() {
   return {
       {"sort(axis)", sort_rule, 0, simplify_sort, nullptr, selection_gradient},
+      // partition(x, places; axis): x rearranged so that those places have what a sort puts there,
+      // with nothing larger before them. The rest is in any order.
+      {"partition(axis)", partition_rule, kKeepsPrecision, nullptr,
+       [](Call& c) { return Exprs{sort_along(c[0], c.attrs)[0]}; }, partition_gradient},
+      // order_statistics(x, places; axis): what a sort puts at those places.
+      {"order_statistics(axis)", order_statistics_rule, kKeepsPrecision, nullptr,
+       decompose_order_statistics},
       // top_k(x; k, axis): values and int64 indices. NaN first, then the largest; ties in order.
       {"top_k(k, axis)", top_k_rule, 0, nullptr, decompose_top_k, selection_gradient},
       // searchsorted(sorted, values; side): as in NumPy.
       {"searchsorted(side)", searchsorted_rule, 0, nullptr, decompose_searchsorted},
+      // isin(x, tests) and interp(x, xp, fp): as in NumPy.
+      {"isin", isin_rule, 0, nullptr, decompose_isin},
+      {"interp", interp_rule, 0, nullptr, decompose_interp},
       // nonzero(mask; size): (size, rank) coordinates of the first true elements, then rows of -1.
       {"nonzero(size)", nonzero_rule, 0, nullptr, decompose_nonzero},
       // The same, where the user asked for it by name. Only this one is offered a stage of its own.

@@ -36,6 +36,7 @@ DERIVED = {
     "conv_weight_grad": "conv",
     "householder_product": "qr",
     "max_pool_grad": "max_pool",
+    "order_statistics": "sort",
     "put": "scatter_along_axis",
     "row_norm_grad": "layer_norm",
     "sigmoid_derivative": "sigmoid",

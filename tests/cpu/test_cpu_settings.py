@@ -49,7 +49,7 @@ def lower_instruction_sets():
 def test_lower_instruction_set_with_more_threads_than_processors(isa):
     settings = {"CPU_ISA": isa, "NUM_THREADS": "7"}
     assert f"({isa}), 7 threads" in python("-c", NAME, **settings).stdout
-    names = ("math", "math_float64", "loops", "quantized", "normalization", "gradients")
+    names = ("math", "math_float64", "loops", "quantized", "normalization", "gradients", "sorting")
     files = [str(TESTS / f"test_cpu_{name}.py") for name in names]
     result = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, **settings)
     assert result.returncode == 0, result.stdout

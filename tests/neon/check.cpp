@@ -16,6 +16,7 @@
 #include "cpu/kernels/fft.h"
 #include "cpu/kernels/normalization.h"
 #include "cpu/kernels/scans.h"
+#include "cpu/kernels/sorting.h"
 #include "cpu/loops/routines.h"
 #include "cpu/strided.h"
 
@@ -335,6 +336,66 @@ void check_quantized(int bits, int64_t rows) {
   quantized_table(bits).multiply(x.data(), q, 0, {found.data(), rows, kColumns, kColumns});
   quantized_table(bits).unpack(q, 0, 0, {unpacked.data(), kDepth, 16, 16});
   expect(found == wanted && unpacked == weights, "quantized product", rows * 10 + bits);
+
+  const DigitRoutines* by_digits = digit_table(bits);
+  if (!by_digits) return;
+  std::vector<uint32_t> digits(kDepth);
+  std::vector<DigitRun> runs(kGroups);
+  const DigitRow row{digits.data(), runs.data(), kGroups, kGroupSize};
+  // A factor with bits in every digit.
+  for (int64_t k = 0; k < kDepth; ++k) x[k] *= 0x1.35791p0f;
+  bool holds = by_digits->write(x.data(), row) &&
+               by_digits->multiply_panel(row, q, 0, found.data(), kColumns);
+  for (int64_t n = 0; n < kColumns; ++n) {
+    holds &= std::abs(found[n] - wanted[n] * 0x1.35791p0) <= (bits == 4 ? 5e-4 : 8e-3);
+  }
+  expect(holds, "product of digits", bits);
+}
+
+template <class Real, class Key>
+void check_sorting(int64_t count) {
+  const SortRoutines<Key>& routines = sort_routines<Key>();
+  const auto bits = [](std::vector<Real>& x) { return reinterpret_cast<Key*>(x.data()); };
+  std::vector<Real> x;
+  for (const uint32_t word : scrambled(count)) x.push_back(Real(int32_t(word) >> 24));
+  std::vector<Real> sorted = x, found = x;
+  std::sort(sorted.begin(), sorted.end());
+  Key* const keys = bits(found);
+  routines.to_keys(keys, keys, count, KeyKind::Float);
+  if (count <= routines.few) {
+    routines.sort_few(keys, count);
+  } else {
+    const Key pivot = keys[3];
+    Key* const middle = keys + routines.split(keys, count, pivot);
+    std::sort(keys, middle), std::sort(middle, keys + count);
+    expect(*middle == pivot && !routines.are_equal(keys, count), "split", count);
+  }
+  routines.from_keys(keys, keys, count, KeyKind::Float);
+  expect(found == sorted, "sort", count);
+
+  std::vector<Real> small;
+  std::copy_if(x.begin(), x.end(), std::back_inserter(small),
+               [](Real v) { return std::abs(v) <= 64; });
+  found.assign(small.size(), 0);
+  routines.collect(bits(x), count, 0, __builtin_bit_cast(Key, Real{64}), bits(found), found.size());
+  expect(found == small, "collect", count);
+
+  const Search<Key> search{KeyKind::Float, bits(sorted), (count + 1) / 2, bits(x), count};
+  std::vector<int64_t> places(count);
+  std::vector<char> is_in(count);
+  found.resize(count);
+  search_routines<Key>().places(search, true, places.data());
+  search_routines<Key>().contains(search, reinterpret_cast<bool*>(is_in.data()));
+  for (Real& v : x) v += 0.25;
+  search_routines<Key>().interpolate(search, bits(sorted), bits(found));
+  sorted.resize(search.length);
+  bool holds = true;
+  for (int64_t i = 0; i < count; ++i) {
+    holds &= places[i] == std::upper_bound(sorted.begin(), sorted.end(), x[i]) - sorted.begin();
+    holds &= is_in[i] == (x[i] - 0.25 <= sorted.back());
+    holds &= std::abs(found[i] - std::min(x[i], sorted.back())) < 1e-4;
+  }
+  expect(holds, "searches", count);
 }
 
 void check_bytes(int64_t rows) {
@@ -470,6 +531,9 @@ int main() {
   for (int64_t count : kSizes) check_encoding(count);
   for (int64_t length : kSizes) check_row_norm(length, true), check_row_norm(length, false);
   for (int64_t rows : kSizes) check_quantized(4, rows), check_quantized(8, rows), check_bytes(rows);
+  for (int64_t count = 1; count < 300; count += 1 + count / 20) {
+    check_sorting<float, int32_t>(count), check_sorting<double, int64_t>(count);
+  }
   std::printf("%d of %d checks passed\n", checks - failures, checks);
   return failures != 0;
 }

@@ -29,6 +29,7 @@ c = a[a[:, 0] > 0]; e = c[:, 1]; len(c); e += 1; c[0] = 5; c, e
 m = a > 0; c = a[m]; m[:] = False; a[:] = 0; c
 a[a > 0] = b.ravel()[: int((a > 0).sum())]; v[v > v.min()] = v[v < v.max()]
 np.unique(i), np.unique(i, return_counts=True), np.bincount(i), np.argwhere(a > 0), np.repeat(v, i), np.arange(i[0])
+np.unique(np.where(a > 0, np.nan, a.round())), np.unique(a > 0), np.unique(a[:0]), np.unique(v[0])
 np.unique(a.round(), True, True, True), np.unique(a > 0, axis=1), np.bincount(i, v, 3), np.bincount(i, minlength=9), np.extract(a > 0, b), a.compress(v > 0, 1)
 v[i[0] : i[0] + 2] = 0; a[i[1] % 4][1:] *= 2; v[: i.max()], np.zeros(i[0]), a.reshape(i[0] * 0 + 2, -1), [1, 2, 3, 4, 5][i[0]]
 np.setdiff1d(i, [1]), np.gcd(i, 4), np.add.reduceat(v, [0, 3]), np.trim_zeros(i * (i > 1)), np.packbits(u > 3)

@@ -60,6 +60,10 @@ SMOOTH = {
     "softmax": lambda x: mg.softmax(x, axis=0) + mg.log_softmax(x.T).T,
     "cumsum": lambda x: mg.cumsum(x, axis=0) * 0.3,
     "sort": lambda x: mg.sort(x, axis=0),
+    "partition": lambda x: x + mg.partition(x, -2, axis=0)[-2],
+    "look-ups": lambda x: (
+        mg.interp(x, [-1.0, 0.0, 2.0], [3.0, 1.0, 2.0]) + mg.isin(x // 1, range(9))
+    ),
     "top_k": lambda x: x + mg.top_k(x.T, 2)[0][:, 1],
     "matmul": lambda x: x @ MATRIX,
     "gram": lambda x: x @ (x.T @ x) * 0.05,

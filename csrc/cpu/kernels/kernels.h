@@ -15,6 +15,10 @@ ReadsStrided scatter_reads_strided;
 
 Prepare prepare_scan, prepare_sort, prepare_fft, prepare_rfft;
 
+Prepare prepare_partition, prepare_order_statistics;
+Prepare prepare_searchsorted, prepare_isin, prepare_interp, prepare_nonzero;
+Supports supports_keys, supports_nonzero;
+
 Prepare prepare_softmax, prepare_log_softmax, prepare_logsumexp;
 Supports supports_softmax, supports_logsumexp;
 

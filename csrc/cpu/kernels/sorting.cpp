@@ -1,9 +1,10 @@
-// Stable sorts. Elements become unsigned keys in the same order, which are sorted by radix.
+// Stable sorts that give indices. Elements become unsigned keys in the same order, which are sorted
+// by radix.
 #include <bit>
 #include <new>
 #include <utility>
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/quicksort.h"
 
 namespace mg::cpu {
 namespace {
@@ -205,10 +206,18 @@ std::unique_ptr<Kernel> sorter(AroundAxis shape, DType dtype) {
       shares.scratch_bytes());
 }
 
+bool are_indices_read(const KernelRequest& request) {
+  const Graph& graph = request.graph;
+  const Value indices{uint32_t(&request.node - graph.nodes.data()), 1};
+  const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, indices) > 0; };
+  return std::ranges::count(graph.results, indices) || std::ranges::any_of(graph.nodes, reads);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_sort(const KernelRequest& request) {
   const TensorType& type = request.input_type(0);
+  if (has_keys(type.dtype) && !are_indices_read(request)) return prepare_sort_of_values(request);
   const AroundAxis shape(type.shape, request.node.attrs.integer("axis"));
   return with_unsigned(type.dtype, [&]<class Key>(Key) { return sorter<Key>(shape, type.dtype); });
 }

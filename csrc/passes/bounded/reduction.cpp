@@ -121,6 +121,15 @@ Paddeds pad_sort(Site& s) {
   return along_axis(s, is_float(s[0].dtype) ? NAN : INFINITY, s[0].extents);
 }
 
+// With the last true element in its place, the padding comes after it.
+Paddeds pad_partition(Site& s) {
+  const Size length = s[0].extent(s.attrs.integer("axis"));
+  const int64_t count = fixed(s[1].extent(0));
+  const Value last = s.p.reshape(s.p.scalar(length - 1, DType::Int64), {1});
+  s.inputs[1] = s.p.of(s.p.add("concatenate", {s.p.value(s[1]), last}, {{"axis", 0}}), {count + 1});
+  return pad_sort(s);
+}
+
 Paddeds pad_top_k(Site& s) {
   Sizes extents = s[0].extents;
   Size& extent = extents[s.attrs.integer("axis")];
@@ -137,6 +146,13 @@ Paddeds pad_nonzero(Site& s) {
 Paddeds pad_searchsorted(Site& s) {
   expect(!s[0].is_padded() && s[0].rank() == 1, "the sorted values are padded");
   return s.apply(s[1].extents);
+}
+
+Paddeds pad_look_up(Site& s) {
+  expect(!s[1].is_padded() && !s.inputs.back().is_padded(), "its table is padded");
+  if (!s.varies || !is_float(s.outputs[0].dtype)) return s.apply(s[0].extents);
+  for (int64_t axis = 0; axis < s[0].rank(); ++axis) s.inputs[0] = s.p.with_edge(s[0], axis);
+  return {s.p.masked(s.apply(s[0].extents)[0])};
 }
 
 // Complex products turn an infinity times 1 into NaN.
@@ -165,10 +181,13 @@ PaddingRules reduction_rules() {
       {"softmax", pad_softmax},
       {"log_softmax", pad_softmax},
       {"sort", pad_sort},
+      {"partition", pad_partition},
       {"top_k", pad_top_k},
       {"nonzero", pad_nonzero},
       {"argwhere", pad_nonzero},
       {"searchsorted", pad_searchsorted},
+      {"isin", pad_look_up},
+      {"interp", pad_look_up},
   };
 }
 

@@ -68,6 +68,11 @@ def _unique(*args: Any, **kwargs: Any) -> Any:
     arguments = named(np.unique, args, kwargs)
     arguments.pop("sorted", None)
     ar, axis = array_of(arguments["ar"]), arguments.get("axis")
+    if arguments.keys() == {"ar"} and ar.dtype.kind != "c" and ar.size > 1:
+        ranked = np.sort(ar, None)
+        before = ranked[:-1]
+        is_new = (ranked[1:] != before) & (before == before)  # the NaNs count as one
+        return np.compress(np.concatenate([[True], is_new]), ranked)
     found = _with_size(np.unique, np.size(ar, axis), arguments | {"ar": ar, "return_counts": True})
     count = _size(np.unique, np.count_nonzero(found[-1]))
     first = (*[slice(None)] * (0 if axis is None else axis % ar.ndim), slice(count))

@@ -16,7 +16,7 @@ from ._compose import axis_indices, checked, finished, is_known, larger, widened
 from ._numerics import between
 from .creation import full_like
 from .elementwise import clip, floor, maximum
-from .gather import take_along_axis
+from .gather import take, take_along_axis
 from .logic import isnan, where
 from .shapes import concatenate, expand_dims, moveaxis, reshape
 from .sorting import sort
@@ -127,11 +127,14 @@ def _quantile(
     is_integers = type(q) not in (int, WeakTensor) and result_type(q).kind != "f"
     fraction = 0.0 if is_whole else result_type(q, 0.0) if is_integers else q
     dtype = x.dtype if method in _PICKING else result_type(x, fraction, 0.0)
-    x, real = as_tensor(x, dtype.compute), dtype.compute.real if dtype.kind in "fc" else float32
+    real = dtype.compute.real if dtype.kind in "fc" else float32
     q = _checked(q, scale, method, real)
     axes = axis_indices("quantile", axis, x.ndim)
     kept = [n for i, n in enumerate(x.shape) if i not in axes]
     length = math.prod(x.shape[i] for i in axes)
+    # Integers are sorted as they are, since only a few of them need to become floats.
+    if x.dtype.kind not in "iu" or described(length) <= 0:
+        x = as_tensor(x, dtype.compute)
     rows = sort(reshape(moveaxis(x, axes, range(-len(axes), 0)), [*kept, length]))
     if x.dtype.kind == "f" and described(length) <= 0:
         # What an empty row gives.
@@ -141,11 +144,16 @@ def _quantile(
         count = maximum((~isnan(rows)).sum(-1, keepdims=True), 1)
     *places, part = _neighbours(q.reshape([1] * len(kept) + [q.size]), scale, count, method, real)
     below, above = (clip(at, 0, count - 1) for at in places)
-    low, high = (take_along_axis(rows, at, mode="clip") for at in (below, above))
+    if skips_nan:
+        low, high = (take_along_axis(rows, at, mode="clip") for at in (below, above))
+    else:  # read all at once, a few places need no whole sort
+        ends = [reshape(length - 1, [1])] if x.dtype.kind == "f" else []
+        read = take(rows, concatenate([below.ravel(), above.ravel(), *ends]), -1, mode="clip")
+        low, high, last = read[..., : q.size], read[..., q.size : 2 * q.size], read[..., -1:]
+    low, high = (as_tensor(t, dtype.compute) for t in (low, high))
     if method not in _PICKING:
         low = where(below == above, low, between(low, high, part, 1 - part))
     if not skips_nan and x.dtype.kind == "f":
-        last = take_along_axis(rows, reshape(length - 1, [1] * rows.ndim), mode="clip")
         low = where(isnan(last), last, low)
     result = reshape(moveaxis(low, -1, 0), [*q.shape, *kept])
     return as_tensor(expand_dims(result, [q.ndim + i for i in axes]) if keepdims else result, dtype)

@@ -7,20 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._base.types import DType, bool_, default_float, int64
+from .._base.types import bool_, default_float, int64
 from .._graph.promotion import _holds_tensors, as_condition, as_tensor, result_type
 from .._graph.record import record
 from .._graph.tensor import Axes, Tensor, TensorLike
 from ._comparing import Side, aligned, exact_search
 from ._compose import axis_index, checked, finished, is_known, of_rank, operand, size_for
 from ._numerics import between, difference, in_64_bits, unrounded
-from .creation import full_like, zeros, zeros_like
-from .elementwise import maximum
+from .creation import full_like, zeros_like
 from .gather import take
-from .logic import isinf, isnan, where
+from .logic import isnan, where
 from .reduction import sum
 from .scans import cumsum
-from .shapes import concatenate, moveaxis, ravel, reshape
+from .shapes import concatenate, expand_dims, moveaxis, ravel, reshape
 from .sorting import argsort, lexsort, sort
 
 __all__ = [
@@ -81,9 +80,11 @@ def flatnonzero(
 
 def _taken_or_filled(x: Tensor, places: Tensor, axis: int, fill_value: Any) -> Tensor:
     """The slices at `places`, and the fill value where those are -1."""
-    shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
-    padded = concatenate([full_like(x, fill_value, shape=shape), x], axis)
-    return take(padded, places + 1, axis, mode="clip")
+    fill = full_like(x, fill_value, shape=[*x.shape[:axis], 1, *x.shape[axis + 1 :]])
+    if is_known(x.shape[axis]) and x.shape[axis] > 0:
+        is_missing = expand_dims(places < 0, list(range(1, x.ndim - axis)))
+        return where(is_missing, fill, take(x, places, axis, mode="clip"))
+    return take(concatenate([fill, x], axis), places + 1, axis, mode="clip")
 
 
 def compress(
@@ -118,21 +119,21 @@ def extract(
     return compress(ravel(condition), arr, size=size, fill_value=fill_value, name=name)
 
 
-def _sorted_runs(x: Tensor, equal_nan: bool) -> tuple[Tensor, Tensor]:
-    """The order that sorts the slices of axis 0, and which then differ from the one before."""
+def _sorted_runs(x: Tensor, equal_nan: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The slices of axis 0 sorted, their order, and which differ from the one before."""
     if x.ndim == 1:
-        order = argsort(x)
+        ranked, order = sort(x), argsort(x)
     else:
         width = math.prod(x.shape[1:])
         if not is_known(width):
             raise ValueError(f"unique: the other extents must be known; got shape {x.shape}")
         order = lexsort(list(reshape(x, [x.shape[0], width]).T)[::-1])
-    ranked = take(x, order, 0, mode="clip")
+        ranked = take(x, order, 0, mode="clip")
     differs = ranked[1:] != ranked[:-1]
     if equal_nan and x.ndim == 1:
         differs = differs & ~(isnan(ranked[1:]) & isnan(ranked[:-1]))
     starts = concatenate([[True], differs.any(tuple(range(1, x.ndim)))])
-    return order, starts[: x.shape[0]]
+    return ranked, order, starts[: x.shape[0]]
 
 
 def unique(
@@ -153,13 +154,12 @@ def unique(
     """
     given = as_tensor(ar)
     x = ravel(given) if axis is None else moveaxis(given, axis, 0)
-    order, starts = _sorted_runs(x, equal_nan)
+    ranked, order, starts = _sorted_runs(x, equal_nan)
     size = size_for("unique", size, starts.sum())
     bounds = _true_places("unique", starts, size + 1)[:, 0]
-    firsts = _taken_or_filled(order, bounds[:-1], 0, -1)
-    results = [moveaxis(_taken_or_filled(x, firsts, 0, fill_value), 0, axis or 0)]
+    results = [moveaxis(_taken_or_filled(ranked, bounds[:-1], 0, fill_value), 0, axis or 0)]
     if return_index:
-        results.append(maximum(firsts, 0))
+        results.append(_taken_or_filled(order, bounds[:-1], 0, 0))
     if return_inverse:
         groups = record(
             "scatter_along_axis",
@@ -215,10 +215,7 @@ def _is_among(x: Tensor, tests: Tensor) -> Tensor:
         for test in tests:
             found = found | (x == test)
         return found
-    ordered = sort(tests)
-    at = searchsorted(ordered, x)
-    padded = concatenate([ordered, zeros(1, x.dtype)])
-    return (take(padded, at, mode="clip") == x) & (at < tests.size)
+    return record("isin", [x, tests])
 
 
 def isin(
@@ -258,14 +255,16 @@ def _periodic(x: Tensor, xp: Tensor, fp: Tensor, period: float) -> tuple[Tensor,
     return x, concatenate([xp[-1:] - turn, xp, xp[:1] + turn]), concatenate([fp[-1:], fp, fp[:1]])
 
 
-def _shares(x: Tensor, x0: Tensor, x1: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """The parts of the way from `x0` to `x1` that lie before `x` and after it."""
+def _interpolated(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
+    if fp.dtype.kind == "c":
+        return record("complex", [_interpolated(x, xp, part) for part in (fp.real, fp.imag)])
     if x.dtype.kind == "f":
-        is_wide = isinf(x1 - x0)
-        x, x0, x1 = (where(is_wide, t / 2, t) for t in (x, x0, x1))
-    width = where(x1 == x0, 1, difference(x1, x0, dtype))
-    before, after = difference(x, x0, dtype), difference(x1, x, dtype)
-    return where(isinf(before), 1, before / width), where(isinf(after), 1, after / width)
+        return record("interp", [x, xp, fp])
+    # Integers are subtracted before they are rounded.
+    upper = searchsorted(xp, x, "right")
+    x0, x1, f0, f1 = (take(t, at, mode="clip") for t in (xp, fp) for at in (upper - 1, upper))
+    width = where(x1 == x0, math.inf, difference(x1, x0, fp.dtype))
+    return between(f0, f1, difference(x, x0, fp.dtype) / width, difference(x1, x, fp.dtype) / width)
 
 
 def interp(
@@ -289,12 +288,9 @@ def interp(
         (x, xp, fp), left, right = _periodic(x, xp, fp, period), None, None
     if x.dtype.kind not in "iu" or xp.dtype.kind not in "iu":
         x, xp = as_tensor(x, real), as_tensor(xp, real)
-    upper = searchsorted(xp, x, "right")
-    x0, x1, f0, f1 = (take(t, at, mode="clip") for t in (xp, fp) for at in (upper - 1, upper))
-    is_below, is_above = x < xp[0], x > xp[-1]
-    part, rest = (where(is_below | is_above, 0, t) for t in _shares(x, x0, x1, real))
-    result = where(isnan(x), math.nan, between(f0, f1, part, rest))
-    result = where(is_below, fp[0] if left is None else as_tensor(left, fp.dtype), result)
-    return where(
-        is_above, fp[-1] if right is None else as_tensor(right, fp.dtype), result, name=name
-    )
+    result = _interpolated(x, xp, fp)
+    if left is not None:
+        result = where(x < xp[0], as_tensor(left, fp.dtype), result)
+    if right is not None:
+        result = where(x > xp[-1], as_tensor(right, fp.dtype), result)
+    return finished(result, name)

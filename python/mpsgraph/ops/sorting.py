@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._base.types import bool_, uint8
+from .._base.types import bool_, int64, uint8
 from .._graph.promotion import as_tensor
-from .._graph.record import record_many
+from .._graph.record import record, record_many
 from .._graph.tensor import Tensor, TensorLike
 from ._compose import checked, extent_of, finished, operand, sliced
 from .arrangement import flip
 from .gather import take_along_axis
+from .logic import where
 from .shapes import _sizes, ravel
 
 __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "top_k"]
@@ -106,12 +107,17 @@ def _with_ranks_checked(a: TensorLike, kth: int | Sequence[int], axis: int | Non
 def partition(
     a: TensorLike, kth: int | Sequence[int], axis: int | None = -1, *, name: str | None = None
 ) -> Tensor:
-    """With element `kth` in its sorted place, and none larger before it. It sorts fully."""
-    return sort(_with_ranks_checked(a, kth, axis), axis, name=name)
+    """With element `kth` in its sorted place, and none larger before it or smaller after it."""
+    x, axis = _with_ranks_checked(a, kth, axis), axis or 0
+    if x.dtype.kind in "bc":
+        return sort(x, axis, name=name)
+    ranks = as_tensor([operand(k) for k in _sizes(kth)], int64)
+    places = where(ranks < 0, ranks + operand(extent_of("partition", x, axis)), ranks)
+    return record("partition", [x, places], name, axis=axis)
 
 
 def argpartition(
     a: TensorLike, kth: int | Sequence[int], axis: int | None = -1, *, name: str | None = None
 ) -> Tensor:
-    """The indices that would `partition` it."""
+    """Indices that would partition it. They sort it fully."""
     return argsort(_with_ranks_checked(a, kth, axis), axis, name=name)

@@ -19,10 +19,18 @@ same(
     np.stack([SPECIALS, SPECIALS + 0.5]),
 )
 same(
+    "isin-of-narrow-types",
+    lambda xp, t: [
+        xp.isin(t.astype(d), (t[0] // 2 * 2).astype(d)) for d in ("bool", "uint8", "float16")
+    ],
+    ties,
+)
+same(
     "interp",
     lambda xp, t, at, f: [
         *(xp.interp(t, at, f), xp.interp(t, at, f, -9, 9), xp.interp(at, at, f)),
         *(xp.interp(t[1:2], at[:1], f[:1]), xp.interp(t[3:], at, f, period=5)),
+        xp.interp(t[-9:], at, f + f[::-1] * 1j),
     ],
     np.concatenate([SPECIALS, sample(9)]),
     np.float32([-2, -1, 0.25, 2]),

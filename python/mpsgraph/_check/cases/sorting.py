@@ -88,6 +88,21 @@ torch_case(
     order=2,
     dynamic=False,
 )
+torch_case(
+    "partition-gradient",
+    lambda t: mg.partition(t, 100)[:100].prod() + (mg.partition(t, -9)[-9:] ** 2).sum(),
+    lambda t: t.sort()[0][:100].prod() + (t.sort()[0][-9:] ** 2).sum(),
+    1 + np.cos(np.arange(300, dtype=np.float32) * 0.7) / 100,
+    rtol=2e-5,
+)
+same(
+    "partition-of-other-types",
+    lambda xp, t: [
+        *(xp.partition(t.astype(d), -3, 0)[-3] for d in ("bool", "int8", "float16", "complex64")),
+        *(xp.partition(t, 50, None)[50], xp.partition(t[:0], 2), xp.partition(t[:, :1], 0)),
+    ],
+    ties,
+)
 same(
     "partition-lexsort",
     lambda xp, t, k: [
