@@ -81,6 +81,7 @@ constexpr CpuOp kOps[] = {
     function("sigmoid", L::Sigmoid),
     function("tanh", L::Tanh),
     function("gelu", L::Gelu),
+    function("gelu_derivative", L::GeluDerivative),
     function("gelu_tanh", L::GeluTanh),
     {"power", floats, {Form::Power, L::Power}},
     {"reciprocal", floats, {Form::Reciprocal}},

@@ -26,17 +26,6 @@ bool has_gradient(const Node& node) {
                                 : "has no gradient");
 }
 
-Exprs differentiate_decomposition(Vjp& vjp) {
-  std::vector<TensorType> types;
-  for (const Expr& output : vjp.outputs) types.push_back(output.type());
-  return differentiate(vjp, [&](const Exprs& inputs) {
-    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, types};
-    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
-    if (outputs.empty()) refuse_missing(vjp.output().node());
-    return outputs;
-  });
-}
-
 // Intermediates of 16 bits would overflow or cancel where the gradient itself does not.
 Exprs input_gradients(Vjp& vjp) {
   const auto rule = vjp.op.gradient ? vjp.op.gradient : differentiate_decomposition;
@@ -185,6 +174,17 @@ Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward)
     if (vjp.needs[i]) results[i] = grads[next++];
   }
   return results;
+}
+
+Exprs differentiate_decomposition(Vjp& vjp) {
+  std::vector<TensorType> types;
+  for (const Expr& output : vjp.outputs) types.push_back(output.type());
+  return differentiate(vjp, [&](const Exprs& inputs) {
+    Call call{vjp.builder, vjp.op, inputs, vjp.attrs, types};
+    Exprs outputs = vjp.op.decompose ? vjp.op.decompose(call) : Exprs{};
+    if (outputs.empty()) refuse_missing(vjp.output().node());
+    return outputs;
+  });
 }
 
 Exprs in_compute_type(Vjp& vjp, const std::function<Exprs(Vjp&)>& rule) {

@@ -15,6 +15,9 @@ Exprs backpropagate(const Exprs& outputs, const Exprs& grads, const Exprs& watch
 // Differentiates what `forward` builds from the inputs of a node, in place of the node itself.
 Exprs differentiate(Vjp& vjp, const std::function<Exprs(const Exprs&)>& forward);
 
+// What an op without a gradient rule gets.
+Exprs differentiate_decomposition(Vjp& vjp);
+
 // Applies a gradient rule in float32 where the node has 16-bit floats, with its outputs made anew.
 Exprs in_compute_type(Vjp& vjp, const std::function<Exprs(Vjp&)>& rule);
 

@@ -24,9 +24,9 @@ Expr approximate_cdf(Expr x) { return apply("sigmoid", approximate_logit(x)); }
 // Past these bounds both densities are 0 in every type, and x or its powers may be infinite.
 Expr within_tails(Expr x) { return minimum(maximum(x, -40), 40); }
 
-Exprs gelu_gradient(Vjp& s) {
-  const Expr x = within_tails(s[0]);
-  return chain(s, normal_cdf(x) + x * exp(x * x * -0.5) * (inv_sqrtpi / sqrt2));
+Exprs decompose_gelu_derivative(Call& c) {
+  const Expr x = within_tails(c[0]);
+  return {normal_cdf(x) + x * exp(x * x * -0.5) * (inv_sqrtpi / sqrt2)};
 }
 
 Exprs gelu_tanh_gradient(Vjp& s) {
@@ -143,7 +143,9 @@ Ops activations_ops() {
        decompose_sigmoid_derivative,
        [](Vjp& s) { return chain(s, s.output() * apply("tanh", s[0] * -0.5)); }},
       {"gelu", kOfFloats, kElementwise, nullptr,
-       [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; }, gelu_gradient},
+       [](Call& c) { return Exprs{c[0] * normal_cdf(c[0])}; },
+       [](Vjp& s) { return chain(s, apply("gelu_derivative", s[0])); }},
+      {"gelu_derivative", kOfFloats, kElementwise, nullptr, decompose_gelu_derivative},
       {"gelu_tanh", kOfFloats, kElementwise, nullptr,
        [](Call& c) { return Exprs{c[0] * approximate_cdf(c[0])}; }, gelu_tanh_gradient},
       {"softmax(axis)", softmax_rule, 0, scalar_as_vector, decompose_softmax,

@@ -61,8 +61,27 @@ Exprs simplify_take(Call& c) {
   return {take(c[0], with_indices_in_range(c)[1], c.attrs.integer("axis"))};
 }
 
+// How often the indices repeat each of `extent` elements in turn, as an enlargement does, or 0.
+int64_t repeats_of(Expr indices, int64_t extent) {
+  const ConstantPtr constant = indices.constant();
+  if (!constant || indices.rank() != 1 || extent == 0 || indices.size() % extent != 0) return 0;
+  const int64_t repeats = indices.size() / extent, size = itemsize(indices.dtype());
+  const Bytes bytes = constant->bytes();
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    if (element_value(bytes.get() + i * size, indices.dtype()) != double(i / repeats)) return 0;
+  }
+  return repeats;
+}
+
 Exprs take_gradient(Vjp& s) {
-  const int64_t axis = s.attrs.integer("axis");
+  constexpr int64_t kMostSlices = 8;
+  const int64_t axis = s.attrs.integer("axis"), extent = s[0].extent(axis);
+  if (const int64_t repeats = repeats_of(s[1], extent); repeats > 0 && repeats <= kMostSlices) {
+    const auto part = [&](int64_t i) { return widened(slice(s.grad(), axis, i, extent, repeats)); };
+    Expr total = part(0);
+    for (int64_t i = 1; i < repeats; ++i) total = total + part(i);
+    return {total};
+  }
   Shape flat = s[0].shape(), line(flat.size(), 1);
   flat[axis] = line[axis] = s[1].size();
   const Expr indices = broadcast_to(reshape(s[1], line), flat);

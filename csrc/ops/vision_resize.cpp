@@ -1,7 +1,9 @@
 // Resizing, one axis at a time, and trading channels for pixels.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "graph/gradient.h"
 #include "ops/resampling.h"
 #include "ops/window.h"
 
@@ -111,11 +113,11 @@ Filter antialiasing(const Axis& axis, bool is_cubic) {
   return filter;
 }
 
-Expr filtered(Expr x, const Axis& axis, const Filter& filter) {
-  const Shape shape = {filter.taps, axis.to};
+Expr filtered(Expr x, int64_t axis, const Filter& filter) {
+  const Shape shape = {filter.taps, std::ssize(filter.indices) / filter.taps};
   const Expr indices = table(x.builder(), shape, filter.indices, DType::Int32);
   const Expr weights = table(x.builder(), shape, filter.weights, x.dtype());
-  return apply("interpolate", {x, indices, weights}, {{"axis", axis.index}});
+  return apply("interpolate", {x, indices, weights}, {{"axis", axis}});
 }
 
 void interpolate_rule(Rule& r) {
@@ -150,6 +152,43 @@ Exprs decompose_interpolate(Call& c) {
   return {reduce_taps("sum", terms, c[0].rank())};
 }
 
+// The filter that takes the result back to the samples. None unless each has a few readers.
+std::optional<Filter> transposed(const Constant& indices, const Constant& weights, int64_t extent) {
+  constexpr size_t kMostReaders = 64;
+  const Bytes index_bytes = indices.bytes(), weight_bytes = weights.bytes();
+  const DType dtype = weights.type().dtype;
+  std::vector<Ints> readers(extent);
+  size_t taps = 0;
+  for (int64_t i = 0; i < indices.type().size(); ++i) {
+    const int64_t sample = reinterpret_cast<const int32_t*>(index_bytes.get())[i];
+    Ints& list = readers[std::clamp<int64_t>(sample, 0, extent - 1)];
+    list.push_back(i);
+    taps = std::max(taps, list.size());
+  }
+  if (taps > kMostReaders || std::ranges::count(readers, Ints{}) > 0) return {};
+  Filter filter(taps, extent);
+  for (int64_t sample = 0; sample < extent; ++sample) {
+    for (size_t tap = 0, last = readers[sample].size() - 1; tap < taps; ++tap) {
+      const int64_t i = readers[sample][std::min(tap, last)], at = tap * extent + sample;
+      // Spare taps share the last reader's weight, since a zero would make NaN of an infinity.
+      const int halvings = tap < last ? 0 : int(std::min(tap + 1, taps - 1) - last);
+      filter.indices[at] = double(i % indices.type().shape[1]);
+      filter.weights[at] =
+          std::ldexp(element_value(weight_bytes.get() + i * itemsize(dtype), dtype), -halvings);
+    }
+  }
+  return filter;
+}
+
+Exprs interpolate_gradient(Vjp& s) {
+  const int64_t axis = s.attrs.integer("axis");
+  if (s[1].constant() && s[2].constant()) {
+    const auto filter = transposed(*s[1].constant(), *s[2].constant(), s[0].extent(axis));
+    if (filter) return {filtered(s.grad(), axis, *filter)};
+  }
+  return differentiate_decomposition(s);
+}
+
 // In float32, as PyTorch finds them, since rounding decides which sample is nearest. On an axis
 // whose positions float32 cannot hold, that would skip samples.
 Expr nearest(Expr x, const Axis& axis, float offset) {
@@ -178,7 +217,7 @@ Exprs decompose_resize(Call& c) {
       x = nearest(x, axis, mode == "nearest" ? 0 : 0.5f);
     } else {
       const auto make = c.attrs.flag("antialias") ? antialiasing : interpolating;
-      x = filtered(x, axis, make(axis, mode == "cubic"));
+      x = filtered(x, axis.index, make(axis, mode == "cubic"));
     }
   }
   return {x};
@@ -241,7 +280,8 @@ Ops vision_resize_ops() {
        drop_exact_factors, decompose_resize},
       // interpolate(x, indices, weights; axis): along the axis, element i is the sum over t of
       // x[indices[t, i]] * weights[t, i]. Indices are clamped.
-      {"interpolate(axis)", interpolate_rule, 0, nullptr, decompose_interpolate},
+      {"interpolate(axis)", interpolate_rule, 0, nullptr, decompose_interpolate,
+       [](Vjp& s) { return in_compute_type(s, interpolate_gradient); }},
       // scaled_extent(; extent, factor): their product, in double precision and rounded down.
       {"scaled_extent(extent, factor)", scaled_extent_rule, 0, scaled_extent},
       // pixel_shuffle(x; factor) and its inverse: on (..., C, H, W), as in PyTorch.

@@ -34,6 +34,7 @@ DERIVED = {
     "batch_norm_grad": "batch_norm_training",
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
+    "gelu_derivative": "gelu",
     "householder_product": "qr",
     "max_pool_grad": "max_pool",
     "order_statistics": "sort",

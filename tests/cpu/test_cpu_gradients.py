@@ -1,4 +1,4 @@
-"""The kernels for gradients of convolutions and products. Whole numbers make them exact."""
+"""The kernels for gradients of convolutions, products and takes. Whole numbers keep them exact."""
 
 import numpy as np
 import pytest
@@ -95,4 +95,20 @@ def test_products_by_a_transposed_left_operand(sizes, dtype):
         return [a.mT @ b + bias, a[0, :, 1:].T @ b[..., 2:]]
 
     for found, wanted in zip(run(function, *arrays, device="cpu"), function(*arrays), strict=True):
+        assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sizes", [(1, 50, 130, 700), (3, 90, 8, 5), (2, 1, 70, 1)], ids=str)
+def test_the_gradient_of_a_take_adds_rows(sizes, dtype):
+    rng, (outer, length, inner, count) = np.random.default_rng(0), sizes
+    x, dy = whole(rng, (outer, length, inner), dtype), whole(rng, (outer, count, inner), dtype)
+    indices = rng.integers(-length, length, count)
+
+    def gradients(x, indices, dy):
+        return [mg.gradients(y.sum(), [x])[0] for y in (x[:, indices] * dy, x[:, indices])]
+
+    for found, updates in zip(run(gradients, x, indices, dy, device="cpu"), (dy, 1), strict=True):
+        wanted = np.zeros_like(x)
+        np.add.at(wanted, (slice(None), indices), updates)
         assert_array_equal(found, wanted, strict=True)

@@ -63,6 +63,16 @@ def test_unary_function(name):
     assert_within(bound, found, reference(x.astype(np.float64)), x)
 
 
+def test_the_slope_of_gelu_is_accurate_in_both_tails():
+    x = sweep(0)
+    found = run(lambda x: mg.gradients(mg.gelu(x), [x])[0], x, device="cpu")
+    wide = np.clip(x.astype(np.float64), -99, 99)
+    wanted = scipy.special.ndtr(wide) + wide * np.exp(-(wide**2) / 2) / np.sqrt(2 * np.pi)
+    cancels = abs(x + 0.9) < 0.6
+    assert_within(10, found[~cancels], wanted[~cancels], x[~cancels])
+    np.testing.assert_allclose(found[cancels], wanted[cancels], atol=2e-7)
+
+
 def test_tanh_gelu_is_accurate_and_ignores_its_neighbours():
     x = sweep(0)
     x = x[np.abs(x) < 1e12]

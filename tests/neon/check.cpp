@@ -129,6 +129,17 @@ void check_functions() {
   CHECK(Power, 4, 1, std::pow(x, y));
   CHECK(Erf, 3, 2, std::erf(x));
   CHECK(Gelu, 10, 7, x < -99 ? 0 : x * std::erfc(-x / std::sqrt(Wide{2})) / 2);
+  // Its terms cancel at its zero, so the error is measured against 1.
+  const std::vector<T> x = samples<T>(0x9e3779b97f4a7c15),
+                       found = apply(LaneOp::GeluDerivative, x, x);
+  bool holds = true;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const Wide z = std::clamp<Wide>(x[i], -99, 99) / std::sqrt(Wide{2});
+    const Wide wanted = std::erfc(-z) / 2 + z * std::exp(-z * z) / std::sqrt(std::acos(Wide{-1}));
+    holds &= z != z ? found[i] != found[i]
+                    : std::abs(found[i] - wanted) <= 2 * std::numeric_limits<T>::epsilon();
+  }
+  expect(holds, "GeluDerivative", sizeof(T));
 }
 
 void check_narrow_types() {

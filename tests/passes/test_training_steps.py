@@ -97,6 +97,23 @@ def test_the_gradient_of_a_recurrent_matrix_is_one_product_after_the_loop(g):
     assert not [step for step in steps_of(exe, *arrays) if "in a loop: matmul (16, 16)" in step]
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_the_gradient_of_an_enlargement_needs_no_scatter(mode, device):
+    g, dy = mg.Graph(), sample((1, 2, 10, 12))
+    x, weights = g.placeholder((1, 2, 5, 4)), g.placeholder(dy.shape)
+    larger = mg.interpolate(x, (10, 12), mode=mode)
+    exe = g.compile([x, weights], mg.gradients(larger * weights, [x])[0], device=device)
+    forward = g.compile([x], larger, device=device)
+    units = np.eye(40, dtype=np.float32).reshape(40, 1, 2, 5, 4)
+    assert_allclose(
+        np.ravel(exe(units[0], dy)), [np.vdot(forward(u), dy) for u in units], atol=1e-5
+    )
+    assert "scatter" not in exe._program.graph.specialised().dump()
+    if mode != "bicubic":
+        dy[..., 5, 6] = np.inf
+        assert np.asarray(exe(units[0], dy))[0, 0, 2, 2] == np.inf
+
+
 def test_sums_of_one_operand_share_a_pass(g):
     x, y = g.placeholder((500, 48)), g.placeholder((500, 48))
     exe = g.compile([x, y], [x.sum(0), (x * y).sum(0), abs(x).max(0)], device="cpu")

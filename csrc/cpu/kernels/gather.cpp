@@ -1,6 +1,7 @@
 // Gathers and scatters. Indices have been checked, but are bounded again here, since a caller may
 // change a borrowed array after the check.
 #include <cstring>
+#include <utility>
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/memory.h"
@@ -12,6 +13,7 @@ namespace {
 constexpr int64_t kStrip = 64;  // inner positions that one task scatters together
 // So few additions to one element cannot drift.
 constexpr int64_t kMostPlainAdditions = 32;
+constexpr int64_t kShortestAddedRow = 8, kMostRowsPerUpdate = 64;
 
 struct Indices {
   const std::byte* data;
@@ -226,6 +228,49 @@ class ScatterAdd final : public Kernel {
   const LineShares shares_;
 };
 
+// Whether floats are added in whole rows, as by the gradient of a take.
+bool adds_rows(const Graph& graph, const Node& node, const Access& indices) {
+  const Shape& shape = graph.type(node.inputs[2]).shape;
+  const int64_t axis = node.attrs.integer("axis"), inner = AroundAxis(shape, axis).inner;
+  for (int64_t i = 0; i < std::ssize(shape); ++i) {
+    if (shape[i] > 1 && indices.strides[i] != (i == axis)) return false;
+  }
+  return node.attrs.text("combine") == "add" && is_float(node.outputs[0].dtype) &&
+         inner >= kShortestAddedRow &&
+         node.outputs[0].shape[axis] <= kMostRowsPerUpdate * shape[axis];
+}
+
+// Lists the updates of each row of the result, so that threads can take different rows.
+template <class T>
+std::unique_ptr<Kernel> prepare_adding_rows(const Indexed& at) {
+  const int64_t length = at.x.length, inner = at.x.inner, strips = divide_up(inner, kStrip);
+  const int64_t count = at.index_count / (at.x.outer * inner);
+  const auto run = [=](Inputs in, Outputs out, std::byte* scratch) {
+    int32_t *const first = as<int32_t>(scratch), *const next = first + length;
+    std::fill_n(first, length, -1);
+    for (int64_t i = count; i-- > 0;) next[i] = std::exchange(first[at.indices(in)[i]], int32_t(i));
+    const auto add_strip = [&](int64_t row, int64_t left) {
+      const int64_t width = std::min(kStrip, inner - left), step = at.update_step;
+      T* result = as<T>(out[0]) + row * inner + left;
+      Total<T> totals[kStrip];
+      std::copy_n(result, width, totals);
+      for (int64_t i = first[row % length]; i >= 0; i = next[i]) {
+        const T* update = as<T>(in[2]) + ((row / length * count + i) * inner + left) * step;
+        for (int64_t k = 0; step && k < width; ++k) totals[k] += update[k];
+        for (int64_t k = 0; !step && k < width; ++k) totals[k] += *update;
+      }
+      std::copy_n(totals, width, result);
+    };
+    const int64_t cost = divide_up(2 * count * inner, length * strips);
+    parallel_ranges(at.x.outer * length * strips, cost, [&](int64_t i, int64_t end, int) {
+      for (; i < end; ++i) {
+        if (first[i / strips % length] >= 0) add_strip(i / strips, i % strips * kStrip);
+      }
+    });
+  };
+  return make_kernel(run, (length + count) * sizeof(int32_t));
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_take(const KernelRequest& request) {
@@ -259,6 +304,7 @@ bool supports_scatter(const Node& node, const std::vector<TensorType>& inputs) {
 
 bool scatter_reads_strided(const Graph& graph, const Node& node, size_t input,
                            const Access& access) {
+  if (input == 1) return adds_rows(graph, node, access);
   return input == 2 && is_one_value(graph.type(node.inputs[2]).shape, access);
 }
 
@@ -267,6 +313,9 @@ bool scatter_reads_strided(const Graph& graph, const Node& node, size_t input,
 std::unique_ptr<Kernel> prepare_scatter(const KernelRequest& request) {
   const Indexed at(request);
   const std::string_view combine = request.node.attrs.text("combine");
+  if (adds_rows(request.graph, request.node, request.inputs[1])) {
+    return with_float(at.dtype, [&]<class T>(T) { return prepare_adding_rows<T>(at); });
+  }
   if (combine == "add" && is_float(at.dtype) &&
       at.index_count > kMostPlainAdditions * at.x.outer * at.x.inner) {
     return with_float(at.dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {

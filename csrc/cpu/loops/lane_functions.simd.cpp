@@ -130,6 +130,7 @@ LaneFunction function_of(LaneOp op) {
     case LaneOp::Sigmoid: return MG_UNARY(F, sigmoid);
     case LaneOp::SigmoidDerivative: return MG_UNARY(F, sigmoid_derivative);
     case LaneOp::Gelu: return MG_UNARY(F, gelu);
+    case LaneOp::GeluDerivative: return MG_UNARY(F, gelu_derivative);
     case LaneOp::GeluTanh: return MG_UNARY(F, gelu_tanh);
     case LaneOp::Power: return MG_BINARY(F, power);
     case LaneOp::Arctan2: return MG_BINARY(F, arctan2);

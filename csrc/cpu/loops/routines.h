@@ -96,6 +96,7 @@ enum class LaneOp : uint8_t {
   Sigmoid,
   SigmoidDerivative,
   Gelu,
+  GeluDerivative,
   GeluTanh,
   // Binary, on floats.
   Add,

@@ -292,4 +292,11 @@ MG_INLINE Doubles gelu(Doubles x) {
          times_gaussian(scaled_erfc(a * 0.7071067811865476) * (a * 0.5), a, 0.5);
 }
 
+MG_INLINE Doubles gelu_derivative(Doubles x) {
+  const Doubles a = at_most(abs(x), splat(40.0));
+  const Doubles excess =
+      times_gaussian(a * 0.3989422804014327 - scaled_erfc(a * 0.7071067811865476) * 0.5, a, 0.5);
+  return x < 0 ? -excess : 1 + excess;
+}
+
 }  // namespace mg::cpu::MG_ISA

@@ -230,14 +230,26 @@ MG_INLINE Floats erfc(Floats x) {
   return x < 0.f ? 2.f - tail : tail;
 }
 
+// The normal distribution's tail beyond a, times -(a + 3) / raised_gaussian(a, 0.5). u is
+// a / (a + 3).
+MG_INLINE Floats scaled_normal_tail(Floats u) {
+  constexpr float k = -0x1p-64f;
+  return polynomial(u, 1.5000001f * k, -2.0904963f * k, 1.069392f * k, 0.20418595f * k,
+                    -0.24951096f * k, -0.13116528f * k, 0.019770382f * k, 0.13958302f * k,
+                    -0.06287111f * k);
+}
+
 // Goes through the normal distribution's tail, since 1 + erf(x) cancels for negative x.
 MG_INLINE Floats gelu(Floats x) {
-  constexpr float k = -0x1p-64f;
   const Floats a = at_most(abs(x), splat(14.5f)), u = a / (a + 3.f);
-  const Floats scaled = polynomial(u, 1.5000001f * k, -2.0904963f * k, 1.069392f * k,
-                                   0.20418595f * k, -0.24951096f * k, -0.13116528f * k,
-                                   0.019770382f * k, 0.13958302f * k, -0.06287111f * k);
-  return fma(raised_gaussian(a, 0.5f) * scaled, u, at_least(x, splat(-0.f)));
+  return fma(raised_gaussian(a, 0.5f) * scaled_normal_tail(u), u, at_least(x, splat(-0.f)));
+}
+
+MG_INLINE Floats gelu_derivative(Floats x) {
+  const Floats a = at_most(abs(x), splat(14.75f)), q = 1.f / (a + 3.f);
+  const Floats excess =
+      raised_gaussian(a, 0.5f) * fma(scaled_normal_tail(a * q), q, a * (0.39894228f * 0x1p-64f));
+  return x < 0.f ? -excess : 1.f + excess;
 }
 
 // Up to this square of its argument, the exponential inside gelu_tanh is a normal number.
