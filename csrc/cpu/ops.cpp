@@ -3,8 +3,10 @@
 #include <unordered_map>
 
 #include "cpu/dense/dense_kernel.h"
+#include "cpu/dense/products_vector.h"
 #include "cpu/kernels/kernels.h"
 #include "graph/op.h"
+#include "passes/vector_products.h"
 
 namespace mg::cpu {
 namespace {
@@ -187,6 +189,8 @@ OpIndex checked_index() {
       fail(ErrorKind::Runtime, "the CPU lists op '", op.name, "' twice");
     }
   }
+  static constexpr CpuOp kPair = kernel("product_pair", any_type, prepare_product_pair);
+  index.emplace(kProductPair.name, &kPair);
   return index;
 }
 

@@ -12,7 +12,9 @@
 #include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "passes/channels_last.h"
+#include "passes/columns.h"
 #include "passes/prologue.h"
+#include "passes/vector_products.h"
 
 namespace mg::cpu {
 namespace {
@@ -164,7 +166,9 @@ class Plan final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
-  Graph fused = gather_epilogues(to_channels_last(graph), supports_epilogue);
+  Graph fused = with_columns_contiguous(to_channels_last(graph));
+  fused = with_paired_products(with_computed_products_as_sums(std::move(fused)));
+  fused = gather_epilogues(std::move(fused), supports_epilogue);
   return std::make_unique<Plan>(gather_prologues(std::move(fused), supports_prologue), options);
 }
 

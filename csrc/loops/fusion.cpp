@@ -13,6 +13,7 @@
 #include "loops/fusion_facts.h"
 #include "loops/fusion_group.h"
 #include "loops/placement.h"
+#include "loops/rolling.h"
 
 namespace mg {
 namespace {
@@ -71,6 +72,7 @@ class Scheduler {
       if (stage.task.is_loop) stage.task.loop = stage.group.finish();
       schedule.tasks.push_back(std::move(stage.task));
     }
+    roll_loops(homes_, schedule.tasks);
     place_values(graph_, homes_, limits_.alignment, schedule);
     return schedule;
   }

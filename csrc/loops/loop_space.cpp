@@ -27,12 +27,6 @@ Ints coordinates(int64_t position, const Shape& shape) {
   return out;
 }
 
-bool has_access(const Instruction& instruction) {
-  using Kind = Instruction::Kind;
-  return instruction.kind == Kind::Load || instruction.kind == Kind::Index ||
-         instruction.kind == Kind::Store;
-}
-
 void mark_per_row(Loop& loop) {
   for (Instruction& instruction : loop.code) {
     const Ints& strides = instruction.access.strides;
@@ -48,6 +42,31 @@ void mark_per_row(Loop& loop) {
 }
 
 }  // namespace
+
+bool has_access(const Instruction& instruction) {
+  using Kind = Instruction::Kind;
+  return instruction.kind == Kind::Load || instruction.kind == Kind::Index ||
+         instruction.kind == Kind::Store;
+}
+
+void merge_axes(Loop& loop) {
+  for (size_t inner = loop.shape.size(); inner-- > 1;) {
+    const auto continues = [&](const Instruction& instruction) {
+      const Ints& strides = instruction.access.strides;
+      return !has_access(instruction) || strides[inner - 1] == strides[inner] * loop.shape[inner];
+    };
+    if (inner == loop.row_axis || !std::all_of(loop.code.begin(), loop.code.end(), continues)) {
+      continue;
+    }
+    for (Instruction& instruction : loop.code) {
+      Ints& strides = instruction.access.strides;
+      if (has_access(instruction)) strides.erase(strides.begin() + inner - 1);
+    }
+    loop.shape[inner] *= loop.shape[inner - 1];
+    loop.shape.erase(loop.shape.begin() + inner - 1);
+    loop.row_axis -= inner < loop.row_axis;
+  }
+}
 
 bool View::is_contiguous() const {
   const View merged = coalesced(*this);
@@ -169,32 +188,18 @@ void LoopSpace::finish(Loop& loop, bool keeps_row) const {
     }
   }
 
-  std::vector<Access*> accesses;
+  for (size_t k : order) {
+    loop.shape.push_back(axes_[k].extent);
+    loop.row_axis += !in_row(k);
+  }
   for (Instruction& instruction : loop.code) {
     if (!has_access(instruction)) continue;
     update(instruction.access);
-    accesses.push_back(&instruction.access);
-  }
-  std::vector<size_t> kept;  // the innermost of each run of merged axes
-  for (size_t k : order) {
-    const auto continues = [&](const Access* access) {
-      return access->strides[kept.back()] == access->strides[k] * axes_[k].extent;
-    };
-    if (!kept.empty() && in_row(kept.back()) == in_row(k) &&
-        std::all_of(accesses.begin(), accesses.end(), continues)) {
-      kept.back() = k;
-      loop.shape.back() *= axes_[k].extent;
-    } else {
-      kept.push_back(k);
-      loop.shape.push_back(axes_[k].extent);
-    }
-    if (!in_row(k)) loop.row_axis = kept.size();
-  }
-  for (Access* access : accesses) {
     Ints strides;
-    for (size_t k : kept) strides.push_back(access->strides[k]);
-    access->strides = std::move(strides);
+    for (size_t k : order) strides.push_back(instruction.access.strides[k]);
+    instruction.access.strides = std::move(strides);
   }
+  merge_axes(loop);
   if (loop.row_axis < loop.shape.size()) mark_per_row(loop);
 }
 

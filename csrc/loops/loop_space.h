@@ -17,6 +17,10 @@ struct View {
   bool is_contiguous() const;
 };
 
+bool has_access(const Instruction& instruction);
+// Joins neighbouring axes wherever every access allows.
+void merge_axes(Loop& loop);
+
 // Accesses have one stride per axis, in the order in which the axes were made. Axes are added and
 // split as fusion goes on, and an older access stays valid: `update` gives it the new strides.
 class LoopSpace {

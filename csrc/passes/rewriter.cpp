@@ -9,18 +9,24 @@
 
 namespace mg {
 
-Value Rewriter::add_view(std::string_view op, Value x, Attrs attrs, Shape shape) {
+Value Rewriter::apply(std::string_view op, Values inputs, Attrs attrs, TensorType type) {
   Node node{.op = &op_named(op),
-            .inputs = {x},
+            .inputs = inputs,
             .attrs = std::move(attrs),
-            .outputs = {{graph.type(x).dtype, std::move(shape)}},
-            .origin = graph.producer(x).origin};
-  if (ConstantPtr constant = constant_of(graph, x)) {
-    node.attrs = {{"value", Constant::folded(node, 0, {constant})}};
+            .outputs = {std::move(type)},
+            .origin = graph.producer(inputs[0]).origin};
+  std::vector<ConstantPtr> constants;
+  for (Value input : inputs) constants.push_back(constant_of(graph, input));
+  if (std::count(constants.begin(), constants.end(), nullptr) == 0) {
+    node.attrs = {{"value", Constant::folded(node, 0, std::move(constants))}};
     node.op = &op_named("constant");
     node.inputs = {};
   }
   return add(std::move(node));
+}
+
+Value Rewriter::add_view(std::string_view op, Value x, Attrs attrs, Shape shape) {
+  return apply(op, {x}, std::move(attrs), {graph.type(x).dtype, std::move(shape)});
 }
 
 Value Rewriter::reshape(Value x, Shape shape) {
@@ -58,6 +64,24 @@ Graph Rewriter::finish(Values parameters, const Values& results) {
   }
   drop_dead_nodes(graph);
   return std::move(graph);
+}
+
+Graph rewrite(const Graph& source,
+              const std::function<Value(Rewriter& out, uint32_t id, Node node)>& translate) {
+  Rewriter out(source);
+  Values copies;  // by source node
+  const auto copied = [&](Values values) {
+    for (Value& value : values) {
+      value = {copies[value.node].node, copies[value.node].index + value.index};
+    }
+    return values;
+  };
+  for (uint32_t id = 0; id < source.nodes.size(); ++id) {
+    Node node = source.nodes[id];
+    node.inputs = copied(node.inputs);
+    copies.push_back(translate(out, id, std::move(node)));
+  }
+  return out.finish(copied(source.parameters), copied(source.results));
 }
 
 }  // namespace mg

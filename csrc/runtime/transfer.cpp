@@ -6,6 +6,8 @@
 namespace mg {
 namespace {
 
+constexpr size_t kLeastSharedCopy = 1 << 19;  // bytes, which the CPU's threads copy together
+
 struct Axis {
   int64_t extent, to_stride, from_stride;
 };
@@ -104,6 +106,12 @@ void transfer_dense(const Array& to, const Array& from) {
   const size_t nbytes = to.type.nbytes();
   Context& context = to.context();
   if (to.host() && from.host()) {
+    const uintptr_t a = reinterpret_cast<uintptr_t>(to.host());
+    const uintptr_t b = reinterpret_cast<uintptr_t>(from.host());
+    if (nbytes >= kLeastSharedCopy && context.is_cpu && from.context().is_cpu &&
+        std::max(a, b) - std::min(a, b) >= nbytes) {
+      return context.side_stream->make_encoder()->copy(to.binding(), from.binding(), nbytes);
+    }
     std::memmove(to.host(), from.host(), nbytes);
   } else if (from.host()) {
     context.device.upload(to.binding(), from.host(), nbytes);

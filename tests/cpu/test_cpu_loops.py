@@ -252,3 +252,27 @@ def test_scans_of_floats(shape, dtype):
     found = run(lambda x: [scan(x, axis) for scan in scans for axis in (0, 1)], x, device="cpu")
     wanted = [ufunc.accumulate(x, axis) for ufunc in scans.values() for axis in (0, 1)]
     np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_stacks_of_short_rows(dtype):
+    def function(xp, x, column):
+        inner = x[1:, 1:] * column[1:] + x[:-1, :-1]
+        return xp.where(inner < x[1:, :-1], inner * inner, inner - x[:-1, 1:]), inner.astype(
+            "int16"
+        )
+
+    for shape in [(9, 9), (12, 18), (24, 24), (43, 60), (18, 70), (300, 150)]:
+        check(function, whole(shape, dtype), whole((shape[0], 1), dtype, seed=1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+@pytest.mark.parametrize("length", [2, 7, 35])
+def test_short_reductions_of_broadcasts(length, dtype):
+    def function(xp, x, w):
+        terms = x[:, :, None] * w
+        shifted = x[:, :, None] + w
+        centred = shifted - xp.min(shifted, axis=1, keepdims=True)
+        return xp.sum(terms, axis=1, dtype=dtype), xp.max(x[:, :, None] - w, axis=1), centred
+
+    check(function, whole((41, length), dtype), whole((length, 19), dtype, seed=1))

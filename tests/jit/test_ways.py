@@ -345,3 +345,28 @@ def test_bincount_grows_past_its_minlength(device, function, largest):
 def test_bincount_within_its_minlength_is_replayed(device):
     count = mg.jit(lambda k: np.bincount(k, minlength=3), device=device)
     assert "one program" in count.explain(np.array([0, 2, 2]))
+
+
+def test_floats_that_a_loop_computes_again_are_fed_once():
+    def relax(x, rate):
+        for _ in range(20):
+            x = x * (1 - rate) + rate**2 / 3
+        return x, rate * 0.0, rate * -0.0
+
+    jitted = mg.jit(relax, device="cpu", whole=True)
+    for rate in (0.5, 0.25):
+        found, expected = jitted(X, rate), relax(X, rate)
+        assert_allclose(found[0], expected[0], 1e-6)
+        assert repr(found[1:]) == repr(expected[1:])
+    assert len(jitted._plans.values()[0].replay._arithmetic) < 20
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_argument_is_written_back(order, device):
+    def double(x):
+        x[1:] *= 2
+
+    ours = np.arange(1 << 18, dtype=np.float32).reshape(512, 512).copy(order)
+    double(theirs := ours.copy())
+    mg.jit(double, device=device)(ours)
+    assert_array_equal(ours, theirs)

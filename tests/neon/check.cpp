@@ -189,6 +189,26 @@ std::vector<T> counting(size_t count) {
   return x;
 }
 
+// Rows with gaps between them, each scaled by a number of its own.
+template <class T>
+void check_stacks(int64_t rows, int64_t columns) {
+  const int64_t pitch = columns + 1;
+  const std::vector<T> x = counting<T>(rows * pitch), factors = counting<T>(rows);
+  std::vector<T> found(x.size(), 7);
+  ChainOp chain[] = {chain_op(LaneOp::LoadMultiply, sizeof(T), false, true),
+                     chain_op(LaneOp::StoreAndEnd, sizeof(T), false, false)};
+  chain[0].b.view = 1, chain[1].a.view = 2;
+  run(run_chain,
+      {view_of(x.data(), kSize<T>, kSize<T> * pitch), view_of(factors.data(), 0, kSize<T>),
+       view_of(found.data(), kSize<T>, kSize<T> * pitch)},
+      rows, columns, chain, sizeof(T));
+  bool same = true;
+  for (int64_t i = 0; i < rows * pitch; ++i) {
+    same &= found[i] == (i % pitch < columns ? x[i] * factors[i / pitch] : 7);
+  }
+  expect(same, "stacks", rows * 1000 + columns);
+}
+
 template <class T>
 void check_transpose(int64_t rows, int64_t columns) {
   std::vector<T> x = counting<T>(rows * columns), y(x.size());
@@ -525,7 +545,7 @@ void check_type() {
     check_weight_gradients<T>(rows);
     check_softmax<T, Wide>(rows);
     check_attention<T>(rows);
-    for (int64_t columns : kSizes) check_scans<T>(rows, columns);
+    for (int64_t columns : kSizes) check_scans<T>(rows, columns), check_stacks<T>(rows, columns);
     for (int64_t columns : kSizes)
       check_transpose<T>(rows, columns), check_reductions<T>(rows, columns);
   }

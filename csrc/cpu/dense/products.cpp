@@ -4,6 +4,7 @@
 
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
+#include "cpu/dense/products_symmetric.h"
 #include "cpu/dense/products_transposed.h"
 #include "cpu/dense/products_vector.h"
 #include "cpu/pool.h"
@@ -416,6 +417,7 @@ bool suits_tiles(const Problem& p, bool has_constant_weights) {
 
 template <class T>
 std::unique_ptr<Kernel> prepare_for_floats(const KernelRequest& request, Problem problem) {
+  if (auto symmetric = prepare_symmetric_product(request)) return symmetric;
   const bool has_constant_weights =
       problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
   if (!has_constant_weights && TransposedMatmul<T>::suits(problem))

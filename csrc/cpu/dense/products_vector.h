@@ -16,5 +16,7 @@ struct MatrixTimesVector {
 
 std::unique_ptr<Kernel> prepare_matrix_times_vector(const KernelRequest& request,
                                                     const MatrixTimesVector& product);
+// For kProductPair.
+Prepare prepare_product_pair;
 
 }  // namespace mg::cpu

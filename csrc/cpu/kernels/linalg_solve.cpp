@@ -171,18 +171,25 @@ bool small_cholesky(auto n, W* a) {
 template <class T>
 std::unique_ptr<Kernel> cholesky_kernel(const KernelRequest& request, auto n) {
   using W = Wide<T>;
+  constexpr int kLeastOrderByRows = 384;
   const MatrixBatch a(request.input_type(0));
   MatrixKernelBuilder builder(request);
   const auto factor = builder.array<W>(a.size);
   const Routine potrf = routine<T>("dpotrf", "zpotrf");
   const Failure failure(request);
   return builder.finish(a.size * (n / 6.0), [=](const MatrixOperands& matrix) {
-    copy_transposed(matrix.input<T>(0, a.size), n, n, factor(matrix));
-    const bool is_definite = n > kSmallOrder ? potrf('L', int{n}, factor(matrix), int{n}) == 0
-                                             : small_cholesky(n, factor(matrix));
+    // LAPACK is a little slower on the upper triangle, but that needs no transposes.
+    const bool by_rows = n >= kLeastOrderByRows;
+    const auto copy = [&](const auto* from, auto* to) {
+      by_rows ? copy_converted(from, a.size, to) : copy_transposed(from, n, n, to);
+    };
+    copy(matrix.input<T>(0, a.size), factor(matrix));
+    const bool is_definite = n > kSmallOrder
+                                 ? potrf(by_rows ? 'U' : 'L', int{n}, factor(matrix), int{n}) == 0
+                                 : small_cholesky(n, factor(matrix));
     T* const lower = matrix.output<T>(0, a.size);
     *matrix.output<int32_t>(1) = 0;
-    is_definite ? copy_transposed(factor(matrix), n, n, lower) : failure.report(matrix);
+    is_definite ? copy(factor(matrix), lower) : failure.report(matrix);
     for (int64_t i = 0; i < n; ++i) std::fill(lower + i * n + i + 1, lower + (i + 1) * n, T(0));
   });
 }

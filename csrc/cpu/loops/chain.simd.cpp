@@ -6,25 +6,41 @@
 namespace mg::cpu::MG_ISA {
 namespace {
 
-constexpr int kBlockVectors = 8;  // as many as the calling conventions pass in registers
+// Where a view's current row starts, and how far on the next one does.
+struct Row {
+  std::byte* start;
+  int64_t step;
+};
+using Rows = const Row*;
 
-// Blocks are passed as Floats, whatever their lanes hold.
-using Rows = std::byte* const*;  // where each view's current row starts
+// Blocks and stacks are passed as Floats, whatever their lanes hold.
 using OnBlock = void (*)(const ChainOp*, Rows, int64_t column, Floats, Floats, Floats, Floats,
                          Floats, Floats, Floats, Floats);
 using OnVector = void (*)(const ChainOp*, Rows, int64_t column, int count, Floats);
 
 // What an op sees: N vectors from `column` on, of which the last has `count` lanes in use.
-template <int N>
+template <int N, bool kIsStack = false>
 struct Cursor {
   const ChainOp* op;
   Rows rows;
   int64_t column;
   int count;
 
+  // Where an operand's vectors are. It is a copy, which no store can change.
   template <class T>
-  MG_INLINE T* address(ChainOp::Operand operand) const {
-    return reinterpret_cast<T*>(rows[operand.view]) + (column & operand.column_mask);
+  struct Vectors {
+    std::byte* first;
+    int64_t step;
+
+    MG_INLINE T* operator[](int i) const { return reinterpret_cast<T*>(first + i * step); }
+  };
+  template <class T, class Lane = T>
+  MG_INLINE Vectors<T> vectors(ChainOp::Operand operand) const {
+    const Row& row = rows[operand.view];
+    constexpr int64_t kSize = sizeof(T), kStep = kLanesOf<Lane> * kSize;
+    // A temporary has no step between rows, and keeps a stack as it does a block.
+    return {row.start + (column & operand.column_mask) * kSize,
+            kIsStack ? row.step | (kStep & ~operand.column_mask) : kStep};
   }
   template <class Lane>
   MG_INLINE bool is_partial(ChainOp::Operand operand) const {
@@ -32,20 +48,23 @@ struct Cursor {
   }
   template <class V, bool kUniform, class T = ElementOf<V>>
   MG_INLINE V read(ChainOp::Operand operand, int i) const {
-    if constexpr (kUniform) return bits_as<V>(splat(load<SignedAs<T>>(rows[operand.view])));
-    const T* from = address<T>(operand) + i * kLanesOf<T>;
+    if constexpr (kUniform) {
+      const Row& row = rows[operand.view];
+      return bits_as<V>(splat(load<SignedAs<T>>(row.start + (kIsStack ? i * row.step : 0))));
+    }
+    const T* from = vectors<T>(operand)[i];
     return is_partial<T>(operand) ? load_first(from, count) : load<V>(from);
   }
 };
 
-template <class Op, bool kIsLast>
+template <class Op, bool kIsLast, bool kIsStack>
 void on_block(const ChainOp* op, Rows rows, int64_t column, Floats v0, Floats v1, Floats v2,
               Floats v3, Floats v4, Floats v5, Floats v6, Floats v7) {
   Floats v[] = {v0, v1, v2, v3, v4, v5, v6, v7};
-  Op::apply(Cursor<kBlockVectors>{op, rows, column, kLanes}, v);
+  Op::apply(Cursor<kBlockVectors, kIsStack>{op, rows, column, kLanes}, v);
   if (kIsLast) return;
-  reinterpret_cast<OnBlock>(op[1].on_block)(op + 1, rows, column, v[0], v[1], v[2], v[3], v[4],
-                                            v[5], v[6], v[7]);
+  reinterpret_cast<OnBlock>(kIsStack ? op[1].on_stack : op[1].on_block)(
+      op + 1, rows, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]);
 }
 
 template <class Op, bool kIsLast>
@@ -58,7 +77,8 @@ void on_vector(const ChainOp* op, Rows rows, int64_t column, int count, Floats v
 
 template <class Op, bool kIsLast = false>
 ChainOp make(ChainOp::Code function = nullptr) {
-  return {reinterpret_cast<ChainOp::Code>(on_block<Op, kIsLast>),
+  return {reinterpret_cast<ChainOp::Code>(on_block<Op, kIsLast, false>),
+          reinterpret_cast<ChainOp::Code>(on_block<Op, kIsLast, true>),
           reinterpret_cast<ChainOp::Code>(on_vector<Op, kIsLast>),
           function,
           {},
@@ -68,8 +88,8 @@ ChainOp make(ChainOp::Code function = nullptr) {
 // block = Function(block, operands...), all seen as vectors of type V.
 template <class V, class Function, bool... kUniform>
 struct Inline {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
     constexpr bool uniform[] = {kUniform..., false, false};
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -106,8 +126,8 @@ ChainOp ternary(bool a, bool b, Function) {
 // to the next op, or it could not be a jump.
 template <class V, bool... kUniform>
 struct Call {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
     Floats values[N], others[N];
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -123,8 +143,8 @@ struct Call {
 
 // Most blocks need no care for subnormals, infinities or NaN.
 struct Exp {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
     Int32s largest = {};
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -141,8 +161,8 @@ using Tanh = Inline<Floats, decltype([](Floats x) { return tanh(x); })>;
 using SigmoidDerivative = Inline<Floats, decltype([](Floats x) { return sigmoid_derivative(x); })>;
 
 struct GeluTanh {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
     UInt32s largest = {};  // NaN of either sign is above every number
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -160,19 +180,19 @@ template <class T, class Lane>
 struct LoadNarrow {
   static constexpr int kCount = kLanesOf<Lane>;
 
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
-    const T* from = at.template address<T>(at.op->a);
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
+    const auto from = at.template vectors<T, Lane>(at.op->a);
     if (at.template is_partial<Lane>(at.op->a)) {
       Vec<Lane> lanes = {};
       for (int i = 0; i < at.count; ++i)
-        lanes = lane_numbers<Lane>() == i ? splat<Lane>(from[i]) : lanes;
+        lanes = lane_numbers<Lane>() == i ? splat<Lane>(from[0][i]) : lanes;
       v[0] = bits_as<Floats>(lanes);
       return;
     }
     MG_UNROLL
     for (int i = 0; i < N; ++i) {
-      const auto narrow = load<Vec<T, kCount>>(from + i * kCount);
+      const auto narrow = load<Vec<T, kCount>>(from[i]);
       if constexpr (sizeof(Lane) == 4) {
         v[i] = bits_as<Floats>(extend<T>(narrow));
       } else {
@@ -195,31 +215,31 @@ struct Store {
     }
   }
 
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&v)[N]) {
-    T* to = at.template address<T>(at.op->a);
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&v)[N]) {
+    const auto to = at.template vectors<T, Lane>(at.op->a);
     if (at.template is_partial<Lane>(at.op->a)) {
-      if constexpr (sizeof(T) == sizeof(Lane)) return store_first(to, narrowed(v[0]), at.count);
-      for (int i = 0; i < at.count; ++i) to[i] = narrowed(v[0])[i];
+      if constexpr (sizeof(T) == sizeof(Lane)) return store_first(to[0], narrowed(v[0]), at.count);
+      for (int i = 0; i < at.count; ++i) to[0][i] = narrowed(v[0])[i];
       return;
     }
     MG_UNROLL
-    for (int i = 0; i < N; ++i) store(to + i * kCount, narrowed(v[i]));
+    for (int i = 0; i < N; ++i) store(to[i], narrowed(v[i]));
   }
 };
 
 struct Nothing {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N>, Floats (&)[N]) {}
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack>, Floats (&)[N]) {}
 };
 
 template <class T>
 struct Prefetch {
-  template <int N>
-  MG_INLINE static void apply(Cursor<N> at, Floats (&)[N]) {
-    const T* from = at.template address<T>(at.op->a);
+  template <int N, bool kIsStack>
+  MG_INLINE static void apply(Cursor<N, kIsStack> at, Floats (&)[N]) {
+    const auto from = at.template vectors<T>(at.op->a);
     MG_UNROLL
-    for (int i = 0; i < N * kLanesOf<T>; i += 64 / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
+    for (int i = 0; i < N; i += kIsStack ? 1 : 64 / kVectorBytes) __builtin_prefetch(from[i], 0, 2);
   }
 };
 
@@ -339,30 +359,51 @@ ChainOp chain_op(LaneOp op, int lane_bytes, bool a_is_uniform, bool b_is_uniform
   return (lane_bytes == 8 ? op_on<double> : op_on<float>)(op, a_is_uniform, b_is_uniform);
 }
 
+// No chain overwrites its inputs, so doing some elements twice is harmless.
 void run_chain(const Tile& tile) {
-  std::byte* rows[kMaxChainViews];
-  for (int i = 0; i < tile.view_count; ++i) rows[i] = tile.plane(i).data;
+  Row rows[kMaxChainViews];
+  for (int i = 0; i < tile.view_count; ++i) rows[i] = {tile.plane(i).data, tile.views[i].row_step};
+  const auto advance = [&](int64_t count) MG_INLINE_LAMBDA {
+    for (int i = 0; i < tile.view_count; ++i) rows[i].start += count * rows[i].step;
+  };
   const auto [lanes, block] = chain_shape(tile.itemsize);
   const ChainOp* chain = tile.chain;
-  const int64_t columns = tile.columns;
-  const auto run_block = reinterpret_cast<OnBlock>(chain->on_block);
-  const auto run_vector = reinterpret_cast<OnVector>(chain->on_vector);
-  const Floats none = {};
-  for (int64_t left = tile.rows;;) {
-    int64_t column = 0;
-    for (; column + block <= columns; column += block) {
-      run_block(chain, rows, column, none, none, none, none, none, none, none, none);
+  const int64_t columns = tile.columns, blocked = columns & -block;
+  const auto run = [&](ChainOp::Code code, int64_t column) MG_INLINE_LAMBDA {
+    const Floats none = {};
+    reinterpret_cast<OnBlock>(code)(chain, rows, column, none, none, none, none, none, none, none,
+                                    none);
+  };
+  // What is left of the rows after their blocks is done in stacks, if there are enough rows.
+  const bool stacks = tile.rows >= kBlockVectors && columns >= lanes && blocked < columns &&
+                      (blocked == 0 || columns - blocked <= block - 2 * lanes);
+  const auto run_stacks = [&]() MG_INLINE_LAMBDA {
+    for (int64_t column = blocked; column < columns; column += lanes) {
+      run(chain->on_stack, column + lanes < columns ? column : columns - lanes);
     }
-    if (column > 0 && columns - column > lanes) {
-      // No chain overwrites its inputs, so doing some columns twice is harmless.
-      run_block(chain, rows, columns - block, none, none, none, none, none, none, none, none);
-    } else {
-      for (; column < columns; column += lanes) {
-        run_vector(chain, rows, column, columns - column < lanes ? columns - column : lanes, none);
+  };
+  if (stacks && blocked == 0) {
+    for (int64_t left = tile.rows - kBlockVectors;; left -= kBlockVectors) {
+      run_stacks();
+      if (left <= 0) return;
+      advance(left < kBlockVectors ? left : kBlockVectors);
+    }
+  }
+  for (int64_t row = 0, stacked = 0;; advance(1)) {
+    if (stacks && row == stacked && row + kBlockVectors <= tile.rows) {
+      run_stacks();
+      stacked += kBlockVectors;
+    }
+    for (int64_t column = 0; column < blocked; column += block) run(chain->on_block, column);
+    if (row >= stacked && blocked > 0 && columns - blocked > lanes) {
+      run(chain->on_block, columns - block);
+    } else if (row >= stacked) {
+      for (int64_t column = blocked; column < columns; column += lanes) {
+        reinterpret_cast<OnVector>(chain->on_vector)(
+            chain, rows, column, columns - column < lanes ? columns - column : lanes, Floats{});
       }
     }
-    if (--left == 0) return;
-    for (int i = 0; i < tile.view_count; ++i) rows[i] += tile.views[i].row_step;
+    if (++row == tile.rows) return;
   }
 }
 

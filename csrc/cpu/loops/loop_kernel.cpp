@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/loops/program.h"
+#include "cpu/loops/short_rows.h"
 #include "cpu/pool.h"
 #include "graph/op.h"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr size_t kMaxSlots = kFixedSlots + kMaxInstructions + 1;
 // A tile's buffers should stay in the first-level cache, beside what streams through it.
 constexpr int64_t kBufferBytes = 16 << 10;
-constexpr int64_t kLeastTile = 512, kUsualTile = 2048, kLargestTile = 16 << 10;
+constexpr int64_t kLeastTile = 512, kLargestTile = 16 << 10;
 // Sweeps are split by their shapes alone, so that sums do not depend on the number of threads.
 constexpr int64_t kMostPieces = 64, kLeastPiece = 32 << 10;
 
@@ -249,7 +250,7 @@ Ints key_of(const Loop& loop, const std::vector<int>& operands) {
 }  // namespace
 
 PreparedLoop LoopKernels::prepare(const Loop& given) {
-  const Loop loop = with_two_axes(given);
+  const Loop loop = with_two_axes(with_short_rows_unrolled(given));
   PreparedLoop prepared;
   std::vector<int> operands(loop.code.size(), -1);
   prepared.inputs = number_operands(loop, Instruction::Kind::Load, 0, operands);

@@ -147,9 +147,12 @@ enum class LaneOp : uint8_t {
   MultiplyMultiply,
 };
 
+// A block is neighbouring vectors of one row, and a stack has one vector of each of several rows.
+constexpr int kBlockVectors = 8;  // as many as the calling conventions pass in registers
+
 struct ChainOp {
   using Code = void (*)();
-  Code on_block = nullptr, on_vector = nullptr;
+  Code on_block = nullptr, on_stack = nullptr, on_vector = nullptr;
   Code function = nullptr;  // for ops too large to be worth unrolling
   struct Operand {
     int32_t view = 0;

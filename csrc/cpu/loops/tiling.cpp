@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cpu/loops/routines.h"
+#include "loops/loop_space.h"
 
 namespace mg::cpu {
 namespace {
@@ -14,7 +15,6 @@ constexpr int64_t kColumnGranule = 128;  // a whole number of blocks on every in
 constexpr int64_t kLongestWholeRow = 1 << 15;
 
 bool touches_memory(const Instruction& i) { return i.kind == Kind::Load || i.kind == Kind::Store; }
-bool has_access(const Instruction& i) { return touches_memory(i) || i.kind == Kind::Index; }
 
 // Whether a row is read again after a reduction of it.
 bool revisits_rows(const Loop& loop) {
@@ -48,7 +48,9 @@ Tiling sized(const Loop& loop, size_t row_axis, size_t column_axis, int64_t budg
   }
   tiling.rows = std::clamp(budget / tiling.columns, least_rows, height);
   if (down) tiling.rows = std::min(tiling.rows, kMaxRowsDown);
-  if (tiling.rows < height && tiling.rows > 16) tiling.rows -= tiling.rows % 16;
+  if (tiling.rows < height && tiling.rows > kBlockVectors) {
+    tiling.rows -= tiling.rows % (tiling.rows > 16 ? 16 : kBlockVectors);
+  }
 
   for (size_t axis = loop.row_axis; axis < loop.shape.size(); ++axis) {
     const int64_t covered = axis == column_axis ? tiling.columns
@@ -96,8 +98,11 @@ double cost_of(const Loop& loop, const Tiling& tiling) {
   const ChainShape chain = MG_FOR_ACTIVE_ISA(chain_shape)(has_doubles ? 8 : 4);
   const double columns = tiling.columns;
   const int64_t run = tiling.flat ? tiling.rows * tiling.columns : tiling.columns;
-  const double passes =
-      run >= chain.block ? divide_up(run, chain.block) : 0.7 * divide_up(run, chain.lanes);
+  const bool stacks = !tiling.flat && tiling.rows >= kBlockVectors && run >= chain.lanes;
+  const double vectors = divide_up(run % chain.block, chain.lanes);
+  const double passes = stacks               ? run / chain.block + 1.25 * vectors / kBlockVectors
+                        : run >= chain.block ? divide_up(run, chain.block)
+                                             : 0.7 * vectors;
   const double per_op = (5 * passes + 1) / run;
   double cost = 12 * passes / run + (40.0 + 10 * loop.code.size()) / (tiling.rows * columns);
   for (const Instruction& instruction : loop.code) {
@@ -150,6 +155,11 @@ Tiling choose_tiling(const Loop& loop, int64_t budget) {
     }
   }
   return best;
+}
+
+double estimated_cycles(const Loop& given) {
+  const Loop loop = with_two_axes(given);
+  return cost_of(loop, choose_tiling(loop, kUsualTile)) * element_count(loop.shape);
 }
 
 }  // namespace mg::cpu

@@ -19,7 +19,11 @@ struct Tiling {
 // Adds axes of extent 1 so that there are two, and one of them is reduced if anything is.
 Loop with_two_axes(Loop loop);
 
+constexpr int64_t kUsualTile = 2048;
 // `budget` is about how many elements a tile should have.
 Tiling choose_tiling(const Loop& loop, int64_t budget);
+
+// Roughly, for the whole loop with its best tiling.
+double estimated_cycles(const Loop& loop);
 
 }  // namespace mg::cpu

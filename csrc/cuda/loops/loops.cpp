@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <unordered_map>
 
 #include "cuda/loops/loop_shapes.h"
 #include "graph/op.h"
@@ -165,7 +166,20 @@ std::vector<Ref> arguments_of(const LoopWriter& writer, const Locate& locate) {
   return arguments;
 }
 
-void add_loop(Planner& planner, const Loop& loop, const Locate& locate) {
+void add_loop(Planner& planner, const Loop& given, const Locate& locate_whole) {
+  // Offsets move into the pointers, so that loops over different parts of a value share a kernel.
+  Loop loop = given;
+  std::unordered_map<uint64_t, int64_t> skipped_bytes;
+  for (Instruction& instruction : loop.code) {
+    if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
+    Access& access = instruction.access;
+    const int64_t size = itemsize(instruction.dtype);
+    const int64_t aligned = access.offset * size / kVectorBytes * kVectorBytes;
+    access.offset -= skipped_bytes.try_emplace(access.value.key(), aligned).first->second / size;
+  }
+  const Locate locate = [&](Value value) {
+    return locate_whole(value) + skipped_bytes.at(value.key());
+  };
   if (loop.row_axis < loop.shape.size()) return add_row_loop(planner, loop, locate);
   size_t axis = 0;
   const std::vector<int> tiled = transposed_loads(loop, axis);

@@ -25,6 +25,8 @@ from .arguments import Call, Rebuilt
 from .capture.known import is_immutable, is_pure
 from .containers import contents, empty_like, has_changed, is_container, refill
 
+_LARGE_BYTES = 1 << 19  # which our threads, or a GPU, copy sooner than NumPy
+
 
 @dataclass(slots=True)
 class Run:
@@ -62,6 +64,8 @@ def _write_back(slot: int, data: Maker, shape: tuple[int, ...] | None, run: Run)
         with np.errstate(over="ignore"):
             bits = f"u{new.itemsize}"
             np.copyto(target, new, where=new.view(bits) != target.astype(new.dtype).view(bits))
+    elif type(new) is TensorData and new.nbytes >= _LARGE_BYTES and target.dtype == new.dtype.dtype:
+        new.copy_to(target)
     else:
         target[...] = new
 

@@ -22,8 +22,11 @@ from .capture.reach import Doubt
 FREE_OPS = 3000
 CUT_COST = 6
 COMPILE_COST = 20
-# NumPy takes a twentieth of that time for this many elements, so they earn one more op.
+# NumPy takes about half of that time for this many elements, so they earn one more op.
 ELEMENTS_PER_OP = 20_000
+# A run that may yet be one program earns ops sooner, up to a point, except where Metal compiles it.
+UNCUT_ELEMENTS_PER_OP = 1500
+MOST_UNCUT_OPS = 60_000
 # With fewer elements than this for each op, the code is mostly scalar steps.
 FEW_ELEMENTS = 64
 _STAYING = 'give its arrays dtype=np.float32, or pass precision="float32" to mg.jit'
@@ -135,7 +138,10 @@ class Supervisor(Policy, Listener):
             return
         cost = recording.ops + CUT_COST * len(recording.events)
         cost += COMPILE_COST * (COUNTS.compiles - self._compiles)
-        if cost > FREE_OPS + recording.elements // ELEMENTS_PER_OP:
+        budget = FREE_OPS + recording.elements // ELEMENTS_PER_OP
+        if self._way is Way.SEALED and not recording.events and recording.device.kind != "metal":
+            budget += min(recording.elements // UNCUT_ELEMENTS_PER_OP, MOST_UNCUT_OPS)
+        if cost > budget:
             # On the CPU, array work that NumPy does sooner has left no device.
             is_quiet = (
                 recording.device.kind == "cpu" and recording.elements > FEW_ELEMENTS * recording.ops

@@ -162,6 +162,7 @@ class Recording:
         self.floats = floats
         self.input_count = 0
         self.arithmetic: list[tuple[Callable[..., Any], Sequence[Any]]] = []
+        self._numbers: dict[Any, Number] = {}
         self.pinned: set[int] = set()  # the float inputs whose values have been used
         self.refusal: TraceError | None = None
         self.met_ndarray = False  # whether an ordinary array may have been asked to take data
@@ -250,11 +251,15 @@ class Recording:
     _finish: Callable[[Tape], None]  # _storage.py supplies it
 
     def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Number:
-        """`function` of Numbers and Python's own numbers."""
+        """`function` of Numbers and Python's own numbers. A loop's turns share the result."""
+        key = function, *(o if isinstance(o, Number) else (type(o), o, repr(o)) for o in operands)
+        if (known := self._numbers.get(key)) is not None:
+            return known
         value = function(*(o.value if isinstance(o, Number) else o for o in operands))
         sources = frozenset().union(*(o.sources for o in operands if isinstance(o, Number)))
         self.arithmetic.append((function, operands))
-        return Number(self.input_count + len(self.arithmetic) - 1, value, sources)
+        slot = self.input_count + len(self.arithmetic) - 1
+        return self._numbers.setdefault(key, Number(slot, value, sources))
 
     def tensor_for(self, number: Number) -> Tensor:
         tape, dtype = self.tape, self.floats or tensor_type(type(number.value))
