@@ -72,6 +72,8 @@ CASES = [
          outputs="y,m,s"),
     case("EmbedLayerNormalization", MASK, None, x(5, 4), x(6, 4), None, x(4), x(4), None, MASK * 5,
          outputs="y,m"),
+    case("QEmbedLayerNormalization", MASK * 3, MASK, q(5, 4), q(6, 4), q(2, 4), q(4), q(4), MASK,
+         *f32([0.01, 0.02, 0.03, 0.004, 0.005]), *u8([120, 90, 130, 7, 99]), outputs="y,m"),
     case("FusedMatMul", x(2, 4, 3), x(5, 4), alpha=0.5, transA=1, transB=1),
     case("FusedMatMul", x(3, 2, 4), x(5, 2, 4), transBatchA=1, transBatchB=1, transB=1),
     case("FusedGemm", x(3, 4), x(5, 4), x(5), transB=1, alpha=2.0, activation="LeakyRelu",

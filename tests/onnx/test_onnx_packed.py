@@ -180,3 +180,43 @@ def test_dynamic_quantisation_at_many_lengths(device, dtype, zeros):
     assert ours.cache_info().hits > 0
     feeds["x"][1, -1, -1] = np.nan
     assert np.isnan(ours.run(None, feeds)[1])
+
+
+@pytest.mark.parametrize(("kind", "depth", "columns"), [(0, 32, 3), (1, 21, 5)])
+def test_the_formats_of_bitsandbytes(device, kind, depth, columns):
+    x, count = sample((2, depth)), depth * columns
+    parts = {"b": whole_range((count + 1) // 2, "uint8"), "peaks": sample(-(-count // 16))}
+    attrs = {"K": depth, "N": columns, "block_size": 16, "quant_type": kind}
+    node = helper.make_node("MatMulBnb4", ["x", *parts], ["y"], domain="com.microsoft", **attrs)
+    check(model_of([node], x, **parts), x, device, is_packed=False)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "has_zeros", "axis"),
+    [
+        ("int4", 4, False, 0),
+        ("uint4", 4, True, 0),
+        ("int4", 4, True, 1),
+        ("uint8", 4, True, 0),
+        ("uint8", 2, False, 0),
+        ("uint8", 8, False, 0),
+    ],
+)
+def test_rows_of_a_quantised_table(device, dtype, bits, has_zeros, axis):
+    def levels(width):
+        if dtype == "uint8":
+            return whole_range((20, -(-width * bits // 8)), dtype)
+        return (whole_range((20, width), "uint8") % 16).view(getattr(ml_dtypes, dtype))
+
+    x = np.array([[0, 19, -1], [17, -20, 3]])
+    parts = {"data": levels(48), "scales": sample((20, 3)), "z": levels(3) if has_zeros else None}
+    node = helper.make_node(
+        "GatherBlockQuantized",
+        ["data", "x", *names(**parts)[1:]],
+        ["y"],
+        domain="com.microsoft",
+        bits=bits,
+        block_size=16,
+        gather_axis=axis,
+    )
+    check(model_of([node], x, **parts), x, device, is_packed=False)

@@ -28,6 +28,7 @@ NEWEST_OPSET = 29
 MAX_NESTING = 50
 # Bounds what unrolled loops and nested functions can add to a model's own nodes.
 MAX_NODES = 1_000_000
+_FOUR_BIT_OPS = ("DequantizeLinear", "GatherBlockQuantized")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -186,7 +187,7 @@ class Parser:
         return FourBits(constant, tuple(tensor.dims), tensor.data_type == onnx.TensorProto.INT4)
 
     def _note_uses(self, names: Iterable[str]) -> None:
-        """Nothing but `DequantizeLinear` may take four bits for a byte."""
+        """Nothing but `_FOUR_BIT_OPS` may take four bits for a byte."""
         for name in self._four_bit_types.keys() & names:
             self._note_type(self._four_bit_types[name])
 
@@ -272,7 +273,7 @@ class Parser:
                 ):
                     whole = onnx.helper.make_node("atan2", pair, proto.output, proto.name)
                     node = Node(whole, "atan2", 1, {}, None, opsets, None)
-                if self._four_bit_types and (proto.op_type != "DequantizeLinear" or node.function):
+                if self._four_bit_types and (proto.op_type not in _FOUR_BIT_OPS or node.function):
                     self._note_uses(node.inputs)
                 nodes.append(node)
                 visible.update(node.outputs)

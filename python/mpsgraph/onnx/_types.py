@@ -17,7 +17,7 @@ _ELEMENT_TYPES: dict[int, DType] = {
     getattr(onnx.TensorProto, _NAMES.get(name, name.upper())): dtype
     for name, dtype in DTYPES.items()
 }
-# Of initializers that only `DequantizeLinear` reads.
+# Of initializers that are only dequantised.
 FOUR_BIT_TYPES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 

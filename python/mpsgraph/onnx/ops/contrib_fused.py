@@ -69,6 +69,11 @@ def _skip_norm(call: Call, x: Tensor, skip: Tensor, gamma: Tensor, *biases: Tens
     return result.astype(x.dtype), None, None, total.astype(x.dtype)
 
 
+def mask_lengths(ids: Tensor, mask: Tensor | None) -> Tensor:
+    """How many tokens of each row count."""
+    return (ops.zeros(ids.shape[:1]) if mask is None else (mask == 1).sum(1)).astype("int32")
+
+
 @contributed(
     "EmbedLayerNormalization",
     "ids segment_ids words positions segments gamma beta mask position_ids -> y mask_index sum",
@@ -82,8 +87,7 @@ def _embed(call: Call, ids: Tensor, segment_ids: Tensor | None, *rest: Any) -> A
     if segment_ids is not None:
         total = total + ops.take(segments, segment_ids, 0)
     result = ops.layer_norm(total, words.shape[1:], gamma, beta, call["epsilon"])
-    lengths = ops.zeros(ids.shape[:1]) if mask is None else (mask == 1).sum(1)
-    return result.astype(words.dtype), lengths.astype("int32"), total.astype(words.dtype)
+    return result.astype(words.dtype), mask_lengths(ids, mask), total.astype(words.dtype)
 
 
 @contributed("FusedMatMul", "A B -> Y", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)

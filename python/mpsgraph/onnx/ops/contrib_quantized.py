@@ -10,7 +10,7 @@ from ... import ops
 from ..._graph.tensor import Tensor
 from ._call import Call
 from ._contrib import WINDOW, Only, contributed, standard
-from .contrib_fused import biased
+from .contrib_fused import biased, mask_lengths
 from .quantization import saturated
 
 
@@ -103,6 +103,22 @@ def _gemm(call: Call, *inputs: Any) -> Tensor:
     if scale is None:
         return ops.multiply(total, step)
     return saturated(total * (step / scale), zero.reshape(()), zero.dtype)
+
+
+@contributed(
+    "QEmbedLayerNormalization",
+    "ids segment_ids words positions segments gamma beta mask "
+    "word_scale position_scale segment_scale gamma_scale beta_scale "
+    "word_zero position_zero segment_zero gamma_zero beta_zero -> y mask_index",
+    epsilon=1e-12,
+)
+def _embed(call: Call, ids: Tensor, segment_ids: Tensor | None, *rest: Any) -> list[Tensor]:
+    *tables, gamma, beta = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    lookups = zip([ids, ops.arange(ids.shape[1]), segment_ids], tables, strict=True)
+    rows = [_real(ops.take(t, at, 0), *steps) for at, (t, *steps) in lookups if at is not None]
+    total, width = sum(rows[1:], rows[0]), rows[0].shape[-1:]
+    result = ops.layer_norm(total, width, _real(*gamma), _real(*beta), call["epsilon"])
+    return [result, mask_lengths(ids, rest[5])]
 
 
 @contributed("MatMulIntegerToFloat", "A B a_scale b_scale a_zero b_zero bias -> Y")

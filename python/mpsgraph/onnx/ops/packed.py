@@ -1,4 +1,4 @@
-"""Products whose weights stay in 4 or 8 bits."""
+"""Products and lookups whose weights stay in 4 or 8 bits."""
 
 from __future__ import annotations
 
@@ -6,12 +6,32 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ... import ops
 from ..._graph.record import record
 from ..._graph.tensor import Tensor
 from ...ops._quantized import extended, times_levels
-from ._call import Call
+from ._call import Call, fixed
 from ._contrib import contributed
+
+# What the levels of bitsandbytes' FP4 and NF4 stand for.
+_FP4 = np.outer([1, -1], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel() / 12
+_NF4 = np.array([
+    -1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.079580299, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+])  # fmt: skip
+
+
+def _fields(octets: Tensor, bits: int, order: int = 1) -> Tensor:
+    """Each byte as its fields, the lowest first unless `order` is -1. This is never folded."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[::order]
+    fields = octets[..., None] >> shifts & 2**bits - 1
+    return fields.reshape(*octets.shape[:-1], octets.shape[-1] * len(shifts))
+
+
+def _signed(levels: Tensor) -> Tensor:
+    return (levels.astype("int8") ^ 8) - 8
 
 
 class _Alias(Tensor):
@@ -24,7 +44,16 @@ class FourBits(_Alias):
 
     def __init__(self, octets: Tensor, shape: Sequence[int], is_signed: bool) -> None:
         levels = ops.stack([octets & 15, octets >> 4], -1).ravel()[: math.prod(shape)]
-        super().__init__(((levels.astype("int8") ^ 8) - 8 if is_signed else levels).reshape(shape))
+        super().__init__((_signed(levels) if is_signed else levels).reshape(shape))
+        self._octets = octets
+
+    def taken(self, indices: Tensor, axis: int) -> Tensor:
+        """Unpacks only what is taken, if that is whole bytes."""
+        if axis == self.ndim - 1 or self.shape[-1] % 2:
+            return ops.take(self, indices, axis)
+        lines = self._octets.reshape(*self.shape[:-1], self.shape[-1] // 2)
+        levels = _fields(ops.take(lines, indices, axis), 4)
+        return _signed(levels) if self.dtype.kind == "i" else levels
 
 
 class Dequantized(_Alias):
@@ -94,6 +123,12 @@ def byte_product(a: Tensor, b: Tensor, a_zero: Tensor | int, b_zero: Tensor | in
     return total - a_zero * centred.sum(0, "int32")
 
 
+def _positive(call: Call, *names: str) -> list[int]:
+    if wrong := [name for name in names if type(call[name]) is not int or call[name] <= 0]:
+        raise ValueError(f"{wrong[0]} must be a positive integer")
+    return [call[name] for name in names]
+
+
 # `accuracy_level` allows a runtime to round A to fewer bits, which we never do.
 @contributed(
     "MatMulNBits",
@@ -105,10 +140,8 @@ def byte_product(a: Tensor, b: Tensor, a_zero: Tensor | int, b_zero: Tensor | in
     accuracy_level=0,
 )
 def _matmul_n_bits(call: Call, a: Tensor, b: Tensor, scales: Tensor, zeros: Any, bias: Any) -> Any:
-    rows, columns, size = call["K"], call["N"], call["block_size"]
+    rows, columns, size = _positive(call, "K", "N", "block_size")
     bits = call.choose("bits", {4: 4, 8: 8})
-    if not all(type(extent) is int and extent > 0 for extent in (rows, columns, size)):
-        raise ValueError("K, N and block_size must be positive integers")
     groups, x = -(-rows // size), a.astype(a.dtype.compute)
     levels = b.reshape(columns, groups * size * bits // 8)
     scales = scales.reshape(columns, groups).astype("float32")
@@ -123,3 +156,57 @@ def _matmul_n_bits(call: Call, a: Tensor, b: Tensor, scales: Tensor, zeros: Any,
         zeros = zeros if zeros is None else zeros.reshape(columns, -(-groups * bits // 8))
         total = times_levels(x, levels, scales, zeros, **layout)
     return (total if bias is None else total + bias).astype(a.dtype)
+
+
+@contributed(
+    "MatMulBnb4",
+    "A B absmax -> Y",
+    K=None,
+    N=None,
+    block_size=None,
+    quant_type=None,
+    training_mode=0,
+    transB=1,
+)
+def _matmul_bnb4(call: Call, a: Tensor, b: Tensor, peaks: Tensor) -> Tensor:
+    rows, columns, size = _positive(call, "K", "N", "block_size")
+    table = call.choose("quant_type", {0: _FP4, 1: _NF4}).astype(np.float32)
+    if b.size != (rows * columns + 1) // 2:
+        raise ValueError(f"B has {b.size} bytes for {rows} x {columns} weights")
+    size = min(size, 2 * b.size)
+    levels = _fields(extended(b.ravel(), 0, size // 2), 4, -1).reshape(-1, size)
+    blocks = ops.take(table, levels.astype("int32"), 0) * peaks.reshape(-1, 1)
+    weights = blocks.ravel()[: rows * columns].reshape(columns, rows).astype(a.dtype)
+    return a @ (weights.T if call["transB"] else weights)
+
+
+@contributed(
+    "GatherBlockQuantized",
+    "data indices scales zero_points -> output",
+    bits=4,
+    block_size=128,
+    gather_axis=0,
+    quantize_axis=1,
+)
+def _gather_blocks(call: Call, data: Tensor, indices: Tensor, scales: Tensor, zeros: Any) -> Tensor:
+    (size,), bits = _positive(call, "block_size"), call.choose("bits", {2: 2, 4: 4, 8: 8})
+    axis, blocked = (range(data.ndim)[call[name]] for name in ("gather_axis", "quantize_axis"))
+    if isinstance(data, FourBits):
+        levels, middle = data.taken(indices, axis), 0
+    elif data.dtype.name == "uint8" and axis == 0 < blocked == data.ndim - 1:
+        levels, middle = _fields(ops.take(data, indices, 0), bits), 2 ** (bits - 1)
+    else:
+        raise NotImplementedError(
+            "bytes must be gathered by their first axis, in blocks of the last"
+        )
+
+    def for_each_level(part: Tensor, is_packed: bool = False) -> Tensor:
+        if axis == blocked:
+            return ops.take(part, indices % data.shape[axis] // size, axis)
+        part = ops.take(part, indices, axis)
+        moved = blocked + (indices.ndim - 1) * (blocked > axis)
+        blocks = np.arange(*fixed(levels.shape[moved])) // size
+        return ops.take(_fields(part, bits) if is_packed else part, blocks, moved)
+
+    zeros = middle if zeros is None else for_each_level(zeros, not isinstance(zeros, FourBits))
+    return ((levels.astype("float32") - zeros) * for_each_level(scales)).astype(scales.dtype)
