@@ -220,3 +220,23 @@ def test_rows_of_a_quantised_table(device, dtype, bits, has_zeros, axis):
         gather_axis=axis,
     )
     check(model_of([node], x, **parts), x, device, is_packed=False)
+
+
+@pytest.mark.parametrize(
+    ("sides", "kernel", "attrs"),
+    [
+        ((30,), (5,), {"dilations": [3], "pads": [6, 1]}),
+        ((9, 8), (3, 2), {"strides": [2, 3], "pads": [1, 0, 2, 1], "dilations": [1, 2]}),
+        ((7, 6), (2, 3), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
+        ((5, 4), (1, 1), {"strides": [2, 1]}),
+    ],
+)
+def test_a_convolution_of_bytes_is_exact(device, sides, kernel, attrs):
+    x = whole_range((2, 3, *sides), "uint8")
+    parts = {"w": whole_range((4, 3, *kernel), "uint8"), "xz": np.uint8(77), "wz": np.uint8(140)}
+    model = model_of([helper.make_node("ConvInteger", ["x", *parts], ["y"], **attrs)], x, **parts)
+    (expected,) = onnxruntime.InferenceSession(model).run(None, {"x": x})
+    session = mpsgraph.onnx.load(model, device)
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], expected, strict=True)
+    if session.device.kind == "cpu":
+        assert "byte_matmul" in str(session.compile().profile(x))

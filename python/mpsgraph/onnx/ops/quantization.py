@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
 from ... import ops
+from ..._base.limits import MAX_ELEMENTS
 from ..._base.shapes import described
 from ..._base.types import DType, uint8
 from ..._graph.record import record_many
@@ -14,9 +16,10 @@ from ..._graph.tensor import Tensor
 from .._types import dtype_of
 from ._call import Call, along, converts
 from .packed import Dequantized, byte_product
-from .windows import convolve
+from .windows import convolve, patches
 
 _EXACT_DEPTH = 256  # so many products of 255 and 255 fit float32's significand
+_MOST_TAPS = 128  # of a convolution that becomes one product, where each is an op
 
 
 def _spread(call: Call, parameter: Tensor, x: Tensor) -> Tensor:
@@ -107,7 +110,16 @@ def _integer_matmul(
 def _integer_conv(
     call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    return convolve(call, _centred(x, x_zero, 1), _centred(w, w_zero, 0))
+    kernel = w.shape[2:]
+    taps = 0 if w.shape.is_dynamic or not w.size else math.prod(kernel)
+    is_plain = call["group"] == 1 and x.dtype.itemsize == w.dtype.itemsize == 1
+    is_plain &= x_zero is None or described(x_zero.size) == 1
+    if not (is_plain and 0 < taps <= _MOST_TAPS and described(x.size) * taps < MAX_ELEMENTS / 2):
+        return convolve(call, _centred(x, x_zero, 1), _centred(w, w_zero, 0))
+    zero = 0 if x_zero is None else x_zero.reshape(())
+    matrix = ops.moveaxis(w, (0, 1), (-1, -2)).reshape(-1, w.shape[0])
+    total = byte_product(patches(call, x, kernel, zero), matrix, zero, _column_zeros(call, w_zero))
+    return ops.moveaxis(total, -1, 1)
 
 
 @converts("QLinearMatMul", "QLinearConv")

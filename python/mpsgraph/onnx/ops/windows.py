@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -48,6 +49,18 @@ def convolve(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Te
     """A convolution with the call's attributes."""
     inputs = [x, w] if bias is None else [x, w, bias]
     return record("conv", inputs, groups=call["group"], **_window(call, x, w.shape[2:]))
+
+
+def patches(call: Call, x: Tensor, kernel: Sequence[int], fill: Tensor | int) -> Tensor:
+    """Each window of integers along a last axis, by tap and then by channel."""
+    window, x = _window(call, x, kernel), ops.moveaxis(x, 1, -1)
+    margins = [(0, 0), *zip(window["before"], window["after"], strict=True), (0, 0)]
+    x = ops.pad(x ^ fill, margins) ^ fill
+    taps = [
+        [slice(i * dilation, (i + 1 - size) * dilation or None, stride) for i in range(size)]
+        for size, stride, dilation in zip(kernel, window["stride"], window["dilation"], strict=True)
+    ]
+    return ops.concatenate([x[(slice(None), *tap)] for tap in itertools.product(*taps)], -1)
 
 
 @converts("ConvTranspose")
