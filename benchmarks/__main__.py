@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--workload", nargs="+", action="extend", metavar="NAME", help="or a pattern, as 'jit-*'")
     add("--list", action="store_true", help="print the workloads' names")
     add("--quick", action="store_true", help="one short turn, no slow compilers and no scaling")
+    add("--together", action="store_true", help="compile all at once, in a process for each")
     add("--turns", type=int, default=3, help="that each engine gets (default: 3)")
     add("--patience", type=float, default=180, help="seconds to wait for an engine (default: 180)")
     add("--out", type=Path, default=Path("build/benchmarks"), help="the folder for the results")
@@ -114,8 +115,9 @@ def _measure(run: report.Run, arguments: argparse.Namespace, save: Callable[[], 
         closing(Race(device, engines, Path(folder), pace)) as race,
     ):
         run.update(versions=race.versions, notes=race.notes, rows=[])
-        for workload in _chosen(device, arguments):
-            if row := race.run(workload):
+        chosen = _chosen(device, arguments)
+        for row in race.run_together(chosen) if arguments.together else map(race.run, chosen):
+            if row:
                 run["rows"].append(row)
                 print(_progress(row, time.monotonic() - start), file=sys.stderr, flush=True)
             save()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,15 @@ class Race:
         while self._workers:
             self._workers.popitem()[1].close()
 
-    def _start(self, names: list[str]) -> None:
-        """Load the engines side by side. One that cannot load is noted and leaves the race."""
+    def _start(self, names: list[str]) -> list[str]:
+        """Load the engines side by side, and give those that were not loaded yet."""
         names = [n for n in names if n not in self._workers or not self._workers[n].is_alive]
         for name in names:
             self._workers[name] = Worker(name, self.device, self.folder, self.pace.patience)
+        return names
+
+    def _await_loading(self, names: list[str]) -> None:
+        """An engine that cannot load is noted and leaves the race."""
         for name in names:
             try:
                 self.versions[name] = self._workers[name].receive()
@@ -65,7 +69,7 @@ class Race:
                 self._workers.pop(name).close()
 
     def _note(self, note: str | None) -> None:
-        if note:
+        if note and note not in self.notes:
             self.notes.append(note)
             print(note, file=sys.stderr)
 
@@ -81,7 +85,14 @@ class Race:
         path = self.folder / f"{workload.name}.onnx"
         export(workload.function, list(workload.inputs()), weights, path)
 
-    def _set_up(self, workload: Workload) -> checking.Arrays:
+    @contextmanager
+    def _leaving_out(self, workload: Workload) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ImportError) as error:
+            self._note(f"{workload.name} is left out: {describe(error)}")
+
+    def _write_files(self, workload: Workload) -> None:
         if workload.write_files:
             self._note(workload.write_files(self.folder))
         if (
@@ -93,12 +104,15 @@ class Race:
                 self._export(workload)
             except ImportError as error:
                 self._note(f"onnxruntime has no file for {workload.name}: {error}")
+
+    def _expected(self, workload: Workload) -> checking.Arrays:
         return workload.invariants(*checking.reference(workload, self.folder, self.device))
 
     def _check(self, name: str, workload: Workload, expected: checking.Arrays) -> Figures:
+        """Of an engine that has been asked for its first call."""
         figures: Figures = {}
         with _noting_failure(figures):
-            first, actual = self._workers[name].ask("first_call", workload.name)
+            first, actual = self._workers[name].receive()
             actual = workload.invariants(*actual)
             figures.update(first, error=checking.check(actual, expected, workload.tolerance))
             del actual
@@ -124,21 +138,58 @@ class Race:
                 low, median, high = np.percentile(samples[name], [25, 50, 75]).tolist()
                 figures.update(median=median, quartiles=[low, high], samples=len(samples[name]))
 
-    def run(self, workload: Workload) -> Figures | None:
-        """A row of the results, or None if no engine, model or reference is there for it."""
-        if not self._entrants(workload):
-            return None
-        try:
-            expected = self._set_up(workload)
-        except (OSError, ImportError) as error:
-            self._note(f"{workload.name} is left out: {describe(error)}")
-            return None
-        if workload.own_process:
-            self.close()
-        self._start(self._entrants(workload))
-        entries = {name: self._check(name, workload, expected) for name in self._entrants(workload)}
+    def _timed_row(self, workload: Workload, entries: dict[str, Figures]) -> Figures:
         self._time(entries)
-        if workload.own_process:
-            self.close()
         fields = ("name", "title", "kind", "target", "tenfold_of", "baseline", "bytes_read")
         return {field: getattr(workload, field) for field in fields} | {"engines": entries}
+
+    def run(self, workload: Workload) -> Figures | None:
+        """A row of the results, or None if no engine, model or reference is there for it."""
+        expected = None
+        if self._entrants(workload):
+            with self._leaving_out(workload):
+                self._write_files(workload)
+                expected = self._expected(workload)
+        if expected is None:
+            return None
+        if workload.own_process:
+            self.close()
+        self._await_loading(self._start(self._entrants(workload)))
+        entries = {}
+        for name in self._entrants(workload):
+            self._workers[name].send("first_call", workload.name)
+            entries[name] = self._check(name, workload, expected)
+        row = self._timed_row(workload, entries)
+        if workload.own_process:
+            self.close()
+        return row
+
+    def run_together(self, workloads: list[Workload]) -> Iterator[Figures]:
+        """Each engine has a process for each workload, and all make their first calls at once.
+
+        The timing starts when the last has finished.
+        """
+        self._note("The first calls were made all at once, so they took longer than they need")
+        with ExitStack() as races:
+            started, checked = [], []
+            for workload in filter(self._entrants, workloads):
+                race = Race(self.device, self._entrants(workload), self.folder, self.pace)
+                race.versions, race.notes = self.versions, self.notes
+                races.callback(race.close)
+                with self._leaving_out(workload):
+                    race._write_files(workload)
+                    for name in race._start(race.engines):
+                        race._workers[name].send("first_call", workload.name)
+                    started.append((race, workload))
+            references = {}
+            for _, workload in started:
+                with self._leaving_out(workload):
+                    references[workload.name] = self._expected(workload)
+            for race, workload in started:
+                race._await_loading(list(race.engines))
+                if (expected := references.get(workload.name)) is None:
+                    race.close()
+                elif entries := {n: race._check(n, workload, expected) for n in race.engines}:
+                    checked.append((race, workload, entries))
+            for race, workload, entries in checked:
+                yield race._timed_row(workload, entries)

@@ -151,9 +151,12 @@ class Worker:
             raise reply
         return reply
 
-    def ask(self, request: str, *arguments: Any) -> Any:
+    def send(self, request: str, *arguments: Any) -> None:
         with suppress(ConnectionError):  # `receive` says why
             self._connection.send((request, arguments))
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        self.send(request, *arguments)
         return self.receive()
 
     def close(self) -> None:

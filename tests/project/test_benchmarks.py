@@ -34,9 +34,16 @@ def test_a_real_device_is_timed_and_the_stand_in_is_refused(device, tmp_path):
     assert row["title"] in (tmp_path / "results.md").read_text()
 
 
+def test_workloads_that_start_together_are_each_checked_and_timed(tmp_path):
+    chosen = [workloads("cpu")[name] for name in ("add", "chain")]
+    rows = list(Race("cpu", ["numpy"], tmp_path, Pace(1, 0.001, 120)).run_together(chosen))
+    assert [row["name"] for row in rows] == ["add", "chain"]
+    assert all({"error", "median"} <= row["engines"]["numpy"].keys() for row in rows)
+
+
 def test_a_missing_peer_is_noted_and_a_failing_one_is_not_timed(tmp_path):
     race = Race("cpu", ["numpy", "jax"], tmp_path, Pace(1, 0.001, 120))
-    race._set_up = lambda workload: [np.ones(16, np.float32)]
+    race._expected = lambda workload: [np.ones(16, np.float32)]
     try:
         row = race.run(workloads("cpu")["add"])
     finally:
