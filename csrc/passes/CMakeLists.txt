@@ -2,7 +2,8 @@ mpsgraph_planning_layer(passes)
 mpsgraph_list_families(patterns patterns patterns.cpp)
 mpsgraph_batch(mpsgraph_passes bounded.cpp bounded/control.cpp bounded/elementwise.cpp
   bounded/formulas.cpp bounded/gather.cpp bounded/indexing.cpp bounded/neural.cpp
-  bounded/numbers.cpp bounded/padder.cpp bounded/reduction.cpp bounded/shapes.cpp)
+  bounded/normalization.cpp bounded/numbers.cpp bounded/padder.cpp
+  bounded/reduction.cpp bounded/shapes.cpp)
 mpsgraph_batch(mpsgraph_passes channels_last.cpp epilogue.cpp extract.cpp lower.cpp patterns.cpp
   patterns/attention.cpp patterns/convolution.cpp patterns/gelu.cpp patterns/layer_norm.cpp
   patterns/softmax.cpp rewriter.cpp specialise.cpp)

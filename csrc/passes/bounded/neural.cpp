@@ -1,4 +1,4 @@
-// Pads products, attention, norms, sliding windows and recurrent layers.
+// Pads products, attention, sliding windows and recurrent layers.
 #include <algorithm>
 #include <cmath>
 
@@ -38,36 +38,6 @@ Paddeds by_rows(Site& s) { return s.apply_along(all_axes(s[0].rank() - 1)); }
 Paddeds pad_fft(Site& s) {
   s.inputs[0] = s.p.masked(s[0]);
   return by_rows(s);
-}
-
-Paddeds off_axis(Site& s, int64_t axis) {
-  Ints axes = all_axes(s[0].rank());
-  std::erase(axes, axis);
-  return s.apply_along(axes);
-}
-
-Paddeds pad_quantization(Site& s) {
-  return off_axis(s, s[1].rank() + s[2].rank() > 0 ? s.attrs.integer("axis") : -1);
-}
-
-// The range includes 0 in any case.
-Paddeds pad_quantize_to_fit(Site& s) {
-  const uint32_t id = s.p.add(s.node.name(), {s.p.value(s.p.masked(s[0]))}).node;
-  return {s.p.of({id, 0}, s[0].extents), s.p.of({id, 1}, {}), s.p.of({id, 2}, {})};
-}
-
-void expect_finite_at_zero(const Site& s) {
-  expect(!s.varies || s.attrs.real("eps") > 0, "its gradient is not finite in the padding");
-}
-
-Paddeds pad_row_norm(Site& s) {
-  expect_finite_at_zero(s);
-  return s.apply_along(all_axes(s[0].rank() - s.attrs.integer("rank")));
-}
-
-Paddeds pad_batch_norm(Site& s) {
-  expect_finite_at_zero(s);
-  return off_axis(s, 1);
 }
 
 Paddeds pad_cross_entropy(Site& s) {
@@ -196,6 +166,20 @@ Paddeds pad_recurrent(Site& s) {
 
 Paddeds by_images(Site& s) { return s.apply_along({0}); }
 
+Paddeds pad_adaptive_pool(Site& s) {
+  const bool is_global = element_count(spatial(s.outputs[0].shape)) == 1;
+  if (!is_global || s.attrs.text("result") != "mean") return by_images(s);
+  return {s.compose("mean", {s[0]}, {{"axes", spatial(all_axes(s[0].rank()))}})};
+}
+
+Paddeds pad_pixel_shuffle(Site& s) {
+  const int64_t factor = s.attrs.integer("factor"), channels = s[0].rank() - 3;
+  Sizes extents = s[0].extents;
+  extents[channels] = fixed(extents[channels]) / (factor * factor);
+  for (const int64_t i : {1, 2}) extents[channels + i] = settled(extents[channels + i] * factor);
+  return s.apply(extents);
+}
+
 }  // namespace
 
 PaddingRules neural_rules() {
@@ -206,12 +190,6 @@ PaddingRules neural_rules() {
       {"fft", pad_fft},
       {"rfft", pad_fft},
       {"irfft", pad_fft},
-      {"quantize", pad_quantization},
-      {"dequantize", pad_quantization},
-      {"quantize_to_fit", pad_quantize_to_fit},
-      {"layer_norm", pad_row_norm},
-      {"rms_norm", pad_row_norm},
-      {"batch_norm", pad_batch_norm},
       {"softmax_cross_entropy", pad_cross_entropy},
       {"batched_attention", pad_attention},
       {"conv", [](Site& s) { return sliding(s, {s.attrs, spatial(s[1].capacity())}, 0); }},
@@ -220,7 +198,8 @@ PaddingRules neural_rules() {
       {"avg_pool", pad_avg_pool},
       {"resize", pad_resize},
       {"recurrent", pad_recurrent},
-      {"adaptive_pool", by_images},
+      {"adaptive_pool", pad_adaptive_pool},
+      {"pixel_shuffle", pad_pixel_shuffle},
       {"max_pool_indices", by_images},
       {"unfold", by_images},
       {"fold", by_images},

@@ -15,8 +15,9 @@ constexpr double kMultiplyAddsPerByte = 4;
 PaddingRule rule_for(const Op& op) {
   static const auto* rules = [] {
     auto* all = new std::unordered_map<const Op*, PaddingRule>;
-    for (const PaddingRules& family : {control_rules(), gather_rules(), indexing_rules(),
-                                       neural_rules(), reduction_rules(), shapes_rules()}) {
+    for (const PaddingRules& family :
+         {control_rules(), gather_rules(), indexing_rules(), neural_rules(), normalization_rules(),
+          reduction_rules(), shapes_rules()}) {
       for (const auto& [name, rule] : family) all->emplace(&op_named(name), rule);
     }
     return all;
@@ -170,6 +171,12 @@ Paddeds Site::apply_along(const Ints& axes) {
     results.push_back(varies ? p.masked(result) : result);
   }
   return results;
+}
+
+Padded Site::compose(std::string_view op, Paddeds operands, Attrs given) {
+  const Node part{.op = &op_named(op), .attrs = std::move(given)};
+  Site site{p, part, std::move(operands), part.attrs, {}, {}, {true}, varies};
+  return pad_node(site)[0];
 }
 
 void Padder::declare_lengths() { lengths_ = graph.add_parameter({DType::Int32, {kMaxLengths}}); }

@@ -95,6 +95,8 @@ struct Site {
   // The same for an op that treats apart the places along some axes of its first input, and keeps
   // those axes where they are. Nothing else may be padded.
   Paddeds apply_along(const Ints& axes);
+  // Another op, padded by its own rule, as a part of this one.
+  Padded compose(std::string_view op, Paddeds operands, Attrs given = {});
 };
 
 using PaddingRule = Paddeds (*)(Site&);
@@ -102,6 +104,7 @@ using PaddingRules = std::vector<std::pair<std::string_view, PaddingRule>>;
 PaddingRules control_rules();
 PaddingRules gather_rules();
 PaddingRules neural_rules();
+PaddingRules normalization_rules();
 PaddingRules reduction_rules();
 PaddingRules shapes_rules();
 

@@ -155,6 +155,12 @@ Paddeds pad_look_up(Site& s) {
   return {s.p.masked(s.apply(s[0].extents)[0])};
 }
 
+Paddeds pad_vector_norm(Site& s) {
+  if (!s.attrs.has("axes")) s.attrs.set({"axes", all_axes(s[0].rank())});
+  expect(s.attrs.real("order") > 0 || reduced_count(s).is_fixed(), "its order is negative");
+  return reduced(s, 0);
+}
+
 // Complex products turn an infinity times 1 into NaN.
 Paddeds pad_product(Site& s) {
   expect(!is_complex(s[0].dtype) || reduced_count(s).is_fixed(), "it is complex");
@@ -174,6 +180,7 @@ PaddingRules reduction_rules() {
       {"argmax", [](Site& s) { return reduced(s, -INFINITY); }},
       {"argmin", [](Site& s) { return reduced(s, INFINITY); }},
       {"logsumexp", [](Site& s) { return reduced(s, -INFINITY); }},
+      {"vector_norm", pad_vector_norm},
       {"mean", pad_mean},
       {"var", pad_variance},
       {"std", pad_variance},
