@@ -128,6 +128,32 @@ def test_dequantized_weights(dtype, scales, has_zeros, attrs, transposes, is_pac
     check(model_of(nodes, x, **parts), x, device, is_packed)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "width", "scales", "attrs"),
+    [
+        ("uint8", 19, (), {}),
+        ("int8", 19, (43,), {"axis": 0}),
+        ("uint4", 19, (19,), {}),
+        ("int4", 20, (43, 3), {"block_size": 8}),
+        ("uint4", 20, (3, 20), {"axis": 0, "block_size": 16}),
+    ],
+)
+def test_an_embedding_widens_only_its_chosen_rows(dtype, width, scales, attrs, device):
+    x = np.int64([[0, 42, -1], [17, -43, 16]])
+    parts = {"w": levels((43, width), dtype), "s": sample(scales), "z": levels(scales, dtype)}
+    nodes = [
+        helper.make_node("DequantizeLinear", names(**parts), ["table"], **attrs),
+        helper.make_node("Gather", ["table", "x"], ["y"]),
+    ]
+    model = model_of(nodes, x, **parts)
+    (wanted,) = onnxruntime.InferenceSession(model).run(None, {"x": x})
+    session = mpsgraph.onnx.load(model, device)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], wanted, rtol=1e-6, strict=True)
+    program = session.compile()._program.graph.dump()
+    assert f"float32 (6, {width})" in program
+    assert f"float32 (43, {width})" not in program
+
+
 @pytest.mark.parametrize("op", ["QuantizeLinear", "Sum"])
 def test_no_other_op_takes_four_bits_for_a_byte(op):
     node = helper.make_node(op, ["x", "s", "z"], ["y"])

@@ -13,6 +13,7 @@ from ..._graph.promotion import as_tensor
 from ..._graph.tensor import Tensor
 from ...ops._compose import sliced
 from ._call import Call, along, converts, fixed
+from .packed import Dequantized
 
 _COMBINATIONS = {
     None: "set",
@@ -30,6 +31,8 @@ def _coordinates(shape: Any, axis: int) -> Tensor:
 
 @converts("Gather")
 def _gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    if isinstance(x, Dequantized) and call["axis"] in (0, -2) and indices.shape.rank is not None:
+        return x.rows(indices)
     return ops.take(x, indices, call["axis"])
 
 

@@ -57,12 +57,29 @@ class FourBits(_Alias):
 
 
 class Dequantized(_Alias):
-    """What `DequantizeLinear` makes of a constant matrix. A product reads its levels instead."""
+    """What `DequantizeLinear` makes of a constant matrix. Its readers may use the levels."""
 
     def __init__(self, weights: Tensor, call: Call, *parts: Any) -> None:
         super().__init__(weights)
         self._levels, self._scales, self._zeros = parts
         self._axis, self._block = call["axis"] % 2, call["block_size"]
+
+    def rows(self, indices: Tensor) -> Tensor:
+        """Those rows, as of an embedding. Only they are widened."""
+        (count, width), flat = self.shape, indices.ravel()
+
+        def for_rows(part: Tensor) -> Tensor:
+            if not self._block:
+                is_per_row = self._axis == 0 and part.size > 1
+                return ops.take(part, flat, 0)[:, None] if is_per_row else part
+            if self._axis == 0:
+                return ops.take(part, flat % count // self._block, 0)
+            return ops.take(ops.take(part, flat, 0), ops.arange(width) // self._block, 1)
+
+        table = self._levels
+        levels = table.taken(flat, 0) if isinstance(table, FourBits) else ops.take(table, flat, 0)
+        steps = levels.astype("float32") - (0 if self._zeros is None else for_rows(self._zeros))
+        return (steps * for_rows(self._scales)).astype(self.dtype).reshape(*indices.shape, width)
 
     def after(self, x: Tensor, depth_axis: int) -> Tensor | None:
         """`x` times it, summed along that axis; None unless the scales suit that."""
