@@ -219,24 +219,30 @@ Graph Constant::recipe() const {
 void Constant::rely_on(std::function<Bytes()> restore) const {
   State& state = *state_;
   if (type_.nbytes() <= kKeptBytes) return;
+  const auto undo_with = [&](const Node& inverse, const ConstantPtr& operand) {
+    state.inputs[0]->rely_on([restore, inverse, operand, type = type_] {
+      Graph graph;
+      Node node = inverse;
+      node.inputs = {add_constant(graph, holding(type, restore()))};
+      if (operand) node.inputs.push_back(add_constant(graph, operand));
+      graph.results = {{graph.add(std::move(node))}};
+      return evaluate(graph);
+    });
+  };
   if (state.is_literal()) {
     std::lock_guard lock(table().mutex);
     if (!state.kept) return;
     state.restore = std::move(restore);
     state.cached = std::exchange(state.kept, nullptr);
-  } else if (state.recipe.is("reshape")) {
+  } else if (state.recipe.is("reshape") || state.recipe.is("bitcast")) {
     state.inputs[0]->rely_on(std::move(restore));
   } else if (state.recipe.is("transpose")) {
     const Ints& axes = state.recipe.attrs.ints("axes");
     Ints back(axes.size());
     for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = i;
-    state.inputs[0]->rely_on([restore, back, type = type_] {
-      Graph graph;
-      const Value value = add_constant(graph, holding(type, restore()));
-      graph.results = {{graph.add(
-          {.op = &op_named("transpose"), .inputs = {value}, .attrs = {{"axes", back}}})}};
-      return evaluate(graph);
-    });
+    undo_with({.op = state.recipe.op, .attrs = {{"axes", back}}}, nullptr);
+  } else if (state.recipe.is("bitwise_xor") && state.inputs[1]->type().rank() == 0) {
+    undo_with({.op = state.recipe.op}, state.inputs[1]);  // as turns uint8 weights into int8
   }
 }
 

@@ -41,3 +41,12 @@ def test_products_of_bytes(g, rows, depth, columns):
     exe = g.compile([x], record("byte_matmul", [x, weights]), device="cpu")
     assert np.array_equal(exe(a), a.astype(np.int32) @ b)
     assert np.array_equal(g.run({}, weights, device="cpu"), b)  # from the packed form
+
+
+def test_unsigned_weights_come_back_from_their_packed_form(g):
+    a, b = whole_range((3, 90), "uint8"), whole_range((70, 90), "uint8")
+    x, weights = g.placeholder(a.shape, a.dtype), g.constant(b)
+    signed = mg.view(weights.T ^ 128, "int8")
+    exe = g.compile([x], record("byte_matmul", [x, signed]), device="cpu")
+    assert np.array_equal(exe(a), a @ (b.T.astype(np.int32) - 128))
+    assert np.array_equal(g.run({}, weights, device="cpu"), b)

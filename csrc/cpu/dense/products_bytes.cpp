@@ -16,15 +16,23 @@ struct Panels {
   int64_t words() const { return divide_up(depth, kWordBytes); }  // in a column
   int64_t size() const { return words() * round_up(columns, width); }
 
-  // Calls move(place in the matrix, place in the panels) for each byte.
+  // Calls move(place in the matrix, place in the panels) for each byte. Whole words go together,
+  // which a compiler can do with vectors.
   template <class Move>
   void each(Move move) const {
-    for (int64_t first = 0; first < columns; first += width) {
-      const int64_t count = std::min(width, columns - first);
-      for (int64_t k = 0; k < depth; ++k) {
-        const int64_t from = k * columns + first;
-        const int64_t to = (first * words() + k / kWordBytes * width) * kWordBytes + k % kWordBytes;
-        for (int64_t i = 0; i < count; ++i) move(from + i, to + i * kWordBytes);
+    const int64_t rows = depth, stride = columns,
+                  panel = width;  // copies, which the moves cannot alias
+    for (int64_t first = 0; first < stride; first += panel) {
+      const int64_t count = std::min(panel, stride - first);
+      for (int64_t k = 0; k < rows; k += kWordBytes) {
+        const int64_t from = k * stride + first, to = first * words() * kWordBytes + k * panel;
+        const auto move_words = [=](int64_t bytes) {
+          for (int64_t i = 0; i < count; ++i) {
+            for (int64_t j = 0; j < bytes; ++j)
+              move(from + j * stride + i, to + i * kWordBytes + j);
+          }
+        };
+        k + kWordBytes <= rows ? move_words(kWordBytes) : move_words(rows - k);
       }
     }
   }
