@@ -20,7 +20,7 @@ constexpr size_t kInternedBytes = 64;
 constexpr size_t kKeptBytes = 4096;
 // Longer recipes are computed at once, which bounds the recursion over them.
 constexpr int kMaxRecipeDepth = 32;
-constexpr size_t kHugePage = 2 << 20;
+constexpr size_t kLeastMapped = 128 << 10, kHugePage = 2 << 20;
 
 Evaluator evaluator = nullptr;
 std::atomic<uint64_t> constants_made = 0;
@@ -42,24 +42,6 @@ Table& table() {
   return *instance;
 }
 
-[[noreturn]] void refuse_to_allocate(size_t nbytes) {
-  fail(ErrorKind::Memory, "cannot allocate ", nbytes, " bytes of host memory");
-}
-
-// A literal is freed once a backend has its own form of it, which is made on another thread. Only
-// memory that is mapped is sure to go back to the system then.
-std::shared_ptr<std::byte> allocate_literal(size_t nbytes) {
-  constexpr size_t kLeastMapped = 128 << 10;
-  if (nbytes < kLeastMapped || nbytes >= kHugePage) return allocate_bytes(nbytes);
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-#ifdef MAP_POPULATE
-  flags |= MAP_POPULATE;
-#endif
-  void* mapped = mmap(nullptr, nbytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (mapped == MAP_FAILED) refuse_to_allocate(nbytes);
-  return {static_cast<std::byte*>(mapped), [=](std::byte*) { munmap(mapped, nbytes); }};
-}
-
 Value add_constant(Graph& graph, ConstantPtr constant) {
   return {graph.add({.op = &op_named("constant"), .attrs = {{"value", std::move(constant)}}})};
 }
@@ -67,24 +49,34 @@ Value add_constant(Graph& graph, ConstantPtr constant) {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t nbytes) {
-  if (nbytes < kHugePage) {
+  const auto refuse = [&] {
+    fail(ErrorKind::Memory, "cannot allocate ", nbytes, " bytes of host memory");
+  };
+  if (nbytes < kLeastMapped) {
     constexpr std::align_val_t kAlignment{64};
     void* data = operator new(nbytes, kAlignment, std::nothrow);
-    if (!data) refuse_to_allocate(nbytes);
+    if (!data) refuse();
     return {static_cast<std::byte*>(data), [](std::byte* p) { operator delete(p, kAlignment); }};
   }
-  // Mapped, since malloc keeps large aligned blocks that are freed, and often cannot use them
-  // again.
-  const size_t length = nbytes + kHugePage;
-  void* mapped = length < nbytes ? MAP_FAILED
-                                 : mmap(nullptr, length, PROT_READ | PROT_WRITE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) refuse_to_allocate(nbytes);
-  void* data = reinterpret_cast<void*>(round_up(reinterpret_cast<uintptr_t>(mapped), kHugePage));
-#ifdef MADV_HUGEPAGE
-  // Filling fresh memory is mostly page faults, unless the pages are huge.
-  madvise(data, nbytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  // Mapped, since malloc keeps large blocks that are freed, and often cannot use them again, as
+  // when another thread asks. Filling fresh memory is mostly page faults, unless the pages are huge
+  // or come all at once.
+  const bool is_huge = nbytes >= kHugePage;
+  const size_t length = is_huge ? nbytes + kHugePage : nbytes;
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#ifdef MAP_POPULATE
+  if (!is_huge) flags |= MAP_POPULATE;
 #endif
+  void* mapped =
+      length < nbytes ? MAP_FAILED : mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (mapped == MAP_FAILED) refuse();
+  void* data = mapped;
+  if (is_huge) {
+    data = reinterpret_cast<void*>(round_up(reinterpret_cast<uintptr_t>(mapped), kHugePage));
+#ifdef MADV_HUGEPAGE
+    madvise(data, nbytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  }
   return {static_cast<std::byte*>(data), [=](std::byte*) { munmap(mapped, length); }};
 }
 
@@ -167,7 +159,7 @@ std::shared_ptr<Constant> Constant::holding(const TensorType& type, Bytes bytes)
 ConstantPtr Constant::copy_of(const TensorType& type, const void* data) {
   const size_t nbytes = type.nbytes();
   auto make = [&] {
-    std::shared_ptr<std::byte> bytes = allocate_literal(nbytes);
+    std::shared_ptr<std::byte> bytes = allocate_bytes(nbytes);
     if (nbytes > 0) std::memcpy(bytes.get(), data, nbytes);
     return holding(type, std::move(bytes));
   };
