@@ -10,6 +10,7 @@ from mpsgraph._check.cases import sample
 
 LOWEST = float(np.finfo(np.float32).min)
 BATCH, HEADS, GROUPS, QUERIES, KEYS, WIDTH = 2, 4, 2, 7, 40, 8
+TEMPERATURES = np.float32([0.5, 1, -1, 2]).reshape(HEADS, 1, 1)
 POSITIONS = np.int32([-3, 20]).reshape(BATCH, 1, 1, 1)  # the first queries see nothing
 
 
@@ -46,6 +47,10 @@ def merged_heads(xp, q, k, v, bias, position):
     return xp.softmax(scores.reshape(-1, QUERIES, KEYS), -1) @ v
 
 
+def tempered(xp, q, k, v, bias, position):
+    return attend(xp, q @ repeated(xp, k).mT * xp.asarray(TEMPERATURES) + bias, v)
+
+
 def cached(xp, q, k, v, bias, position):
     attention = (torch.nn.functional if xp is torch else mg).scaled_dot_product_attention
     return attention(q, k, v, sees(xp, position), enable_gqa=True)
@@ -77,6 +82,7 @@ def constant_triangle(xp, position):
 PROGRAMS = {
     "exported": (exported_sdpa, "guarded=1"),
     "merged-heads": (merged_heads, "scale=1"),
+    "tempered": (tempered, "scale=1"),
     "cached": (cached, "counted=1"),
     "triangle": (filled(triangle, -np.inf), "causal=1"),
     "constant-triangle": (filled(constant_triangle, LOWEST), "causal=1"),

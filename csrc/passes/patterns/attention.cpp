@@ -123,6 +123,7 @@ class WrittenAttention {
     if (const Expr inner = multiplicand(x, factor)) {
       return read_scores(inner, depth - 1, false) && (scale_ *= factor, true);
     }
+    if (const Expr product = with_scaled_queries(x)) return product_ = product, true;
     if (!may_mask || x.dtype() != dtype_) return false;
     const auto reads = [&](size_t i) {
       return x.input(i).shape() == x.shape() && read_scores(x.input(i), depth - 1);
@@ -138,6 +139,18 @@ class WrittenAttention {
       }
     }
     return false;
+  }
+
+  // If x is the product times a constant for each head, as in cosine attention: one product.
+  Expr with_scaled_queries(Expr x) const {
+    if (!x.is("multiply") || x.dtype() != dtype_ || is_half(dtype_)) return {};
+    const size_t side = x.input(1).is("matmul");
+    const Expr product = x.input(side), factors = x.input(1 - side);
+    if (!product.is("matmul") || match_.is_shared(product) || product.shape() != x.shape() ||
+        !factors.is("constant") || factors.rank() == 0 || factors.extent(-1) != 1) {
+      return {};
+    }
+    return matmul(product.input(0) * factors, product.input(1));
   }
 
   static Expr for_batch(const Mask& mask, const Shape& batch) {
