@@ -12,6 +12,7 @@
 #include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "passes/channels_last.h"
+#include "passes/heads_inside.h"
 #include "passes/columns.h"
 #include "passes/prologue.h"
 #include "passes/vector_products.h"
@@ -166,7 +167,7 @@ class Plan final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
-  Graph fused = with_columns_contiguous(to_channels_last(graph));
+  Graph fused = with_columns_contiguous(to_channels_last(with_heads_inside(graph)));
   fused = with_paired_products(with_computed_products_as_sums(std::move(fused)));
   fused = gather_epilogues(std::move(fused), supports_epilogue);
   return std::make_unique<Plan>(gather_prologues(std::move(fused), supports_prologue), options);

@@ -7,5 +7,5 @@ mpsgraph_batch(mpsgraph_passes bounded.cpp bounded/control.cpp bounded/elementwi
 mpsgraph_batch(mpsgraph_passes channels_last.cpp epilogue.cpp extract.cpp lower.cpp patterns.cpp
   patterns/attention.cpp patterns/convolution.cpp patterns/gelu.cpp patterns/layer_norm.cpp
   patterns/softmax.cpp rewriter.cpp specialise.cpp)
-mpsgraph_batch(mpsgraph_passes patterns/sorting.cpp patterns/views.cpp tables.cpp)
+mpsgraph_batch(mpsgraph_passes patterns/sorting.cpp heads_inside.cpp patterns/views.cpp tables.cpp)
 mpsgraph_batch(mpsgraph_passes columns.cpp vector_products.cpp)

@@ -37,13 +37,14 @@ def test_random_shapes_and_masks(dtype, pytestconfig):
         scores = (batch, groups * shared, queries, keys)
         masks = [drawn_mask(rng, kind, scores).astype(dtype)] if kind else []
         is_causal = bool(rng.integers(2))
+        order = (0, 2, 1, 3) if draw % 2 else (0, 1, 2, 3)
 
-        def ours(*inputs, is_causal=is_causal):
+        def ours(*inputs, is_causal=is_causal, order=order):
             heads = [x.swapaxes(1, 2) for x in inputs[:3]]
             y = mg.scaled_dot_product_attention(
                 *heads, *inputs[3:], is_causal=is_causal, enable_gqa=True
             )
-            return [y, *mg.gradients((y * y).sum(), list(inputs[:3]))]
+            return [y.transpose(order), *mg.gradients((y * y).sum(), list(inputs[:3]))]
 
         given = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in operands]
         q, k, v = (x.swapaxes(1, 2) for x in given)
@@ -52,7 +53,7 @@ def test_random_shapes_and_masks(dtype, pytestconfig):
         is_blind = torch.tensor(mask.max(-1, keepdims=True) == -np.inf)
         logits = q @ k.mT / depth**0.5 + torch.tensor(mask).where(~is_blind, 0)
         y = (logits.softmax(-1) @ v).where(~is_blind, 0)
-        wanted = [y.detach(), *torch.autograd.grad((y * y).sum(), given)]
+        wanted = [y.detach().permute(order), *torch.autograd.grad((y * y).sum(), given)]
         for found, exact in zip(run(ours, *operands, *masks, device="cpu"), wanted, strict=True):
             rtol = 100 * np.finfo(dtype).eps
             atol = rtol * (1 + exact.abs().max().item())

@@ -318,7 +318,15 @@ void check_attention(int64_t keys) {
   routines.score_rows({q.data(), kDepth, 1}, {k.data(), kDepth, 1}, kDepth, by_rows);
   routines.weigh_rows(by_rows, masking, 0, {&peaks[0], &totals[0], spare.data()});
   const Block<T> by_columns{down.data(), keys, kQueries, kQueries};
-  routines.transpose(q.data(), kDepth, {columns.data(), kDepth, kQueries, kQueries});
+  T* const rows[] = {&q[0], &q[kDepth], &q[2 * kDepth], &q[3 * kDepth]};
+  const std::vector<T> given = q, ones(kQueries, 1);
+  const Block<T> turned{columns.data(), kDepth, kQueries, kQueries};
+  routines.transpose(given.data(), kDepth, turned);
+  std::fill(q.begin(), q.end(), 0);
+  expect(routines.write_columns(turned, ones.data(), rows, kQueries, kDepth) && q == given,
+         "columns");
+  std::fill(columns.begin(), columns.end(), 0);
+  routines.read_columns(rows, kDepth, 1, turned);
   routines.multiply({{k.data(), kDepth, 1}, columns.data(), kQueries, kDepth, by_columns});
   routines.mask_columns(by_columns, masking, 0);
   routines.weigh_columns(by_columns, {&peaks[4], &totals[4], spare.data()});

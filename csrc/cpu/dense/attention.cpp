@@ -37,11 +37,10 @@ class Attender {
 
   void attend(int64_t unit, int64_t block, std::byte* result) {
     block_.select(unit, block);
-    block_.read_rows(AttentionForm::kQuery, l_.depth, l_.scale, queries_,
-                     is_by_rows_ ? block_.rows : block_.columns);
-    if (!is_by_rows_) {
-      routines_.transpose(queries_, l_.padded_depth,
-                          {query_columns_, l_.padded_depth, block_.columns, l_.columns});
+    if (is_by_rows_) {
+      block_.read_rows(AttentionForm::kQuery, l_.depth, l_.scale, queries_, block_.rows);
+    } else {
+      block_.read_columns(AttentionForm::kQuery, l_.depth, l_.scale, query_columns_, queries_);
     }
     // Huge values may overflow before they are divided by the total, unless the weights are small.
     if (!attend_with(1, result)) attend_with(sizeof(T) == 4 ? 0x1p-44 : 0x1p-128, result);
@@ -60,6 +59,11 @@ class Attender {
     do {
       const size_t count = std::min(pieces.size(), kPiecesInSpan);
       sum_span(pieces.first(count), damping);
+      if (!is_by_rows_ && count > 0) {
+        if (!is_long && damping == 1 && write_plainly(result)) return true;
+        routines_.transpose(sum_columns_, l_.columns,
+                            {sums_, block_.columns, l_.padded_width, l_.padded_width});
+      }
       if (is_long) add_span_to_earlier();
       pieces = pieces.subspan(count);
     } while (!pieces.empty());
@@ -90,9 +94,17 @@ class Attender {
       is_by_rows_ ? add_by_rows(piece, is_first, damping)
                   : add_by_columns(piece, is_first, damping);
     }
-    if (is_by_rows_) return;
-    routines_.transpose(sum_columns_, l_.columns,
-                        {sums_, block_.columns, l_.padded_width, l_.padded_width});
+  }
+
+  // The usual case, straight from the columns. False if the results need more care.
+  bool write_plainly(std::byte* result) const {
+    if (is_half(l_.dtype)) return false;
+    T* rows[kMostQueriesInBlock];
+    for (int64_t i = 0; i < block_.rows; ++i)
+      rows[i] = as<T>(result) + block_.result_rows[i] * l_.width;
+    for (int64_t i = 0; i < block_.columns; ++i) softmax_.factors[i] = 1 / softmax_.totals[i];
+    return routines_.write_columns({sum_columns_, l_.padded_width, block_.columns, l_.columns},
+                                   softmax_.factors, rows, block_.rows, l_.width);
   }
 
   void add_by_rows(Range piece, bool is_first, T damping) {
@@ -168,7 +180,7 @@ class Attender {
   }
 
   bool write(const T* sums, T factor, int64_t row, std::byte* result) {
-    const int64_t start = (block_.first_row + row) * l_.width;
+    const int64_t start = block_.result_rows[row] * l_.width;
     if constexpr (std::is_same_v<T, float>) {
       if (is_half(l_.dtype)) {
         T* scaled = sums_ + row * l_.padded_width;

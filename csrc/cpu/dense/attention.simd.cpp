@@ -90,6 +90,50 @@ void transpose_block(const T* from, int64_t stride, const Block<T>& target) {
 }
 
 template <class T>
+void read_columns(const T* const* rows, int64_t length, T factor, const Block<T>& target) {
+  const Block<T> to = target;
+  for (int64_t column = 0; column < to.columns; column += kLanesOf<T>) {
+    for_lanes<T>(length, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+      Vec<T> square[kLanesOf<T>];
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i)
+        square[i] = lanes.keep(lanes.read(rows[column + i]) * factor, Vec<T>{});
+      transpose(square);
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i)
+        store(to.data + (lanes.start + i) * to.stride + column, square[i]);
+    });
+  }
+}
+
+template <class T>
+bool write_columns(const Block<T>& source, const T* factors, T* const* rows, int64_t count,
+                   int64_t length) {
+  const Block<T> from = source;
+  bool is_finite = true;
+  for (int64_t column = 0; column < count; column += kLanesOf<T>) {
+    const Lanes<T> columns = lanes_at<T>(column, count);
+    const Vec<T> factor = read(factors + column);
+    Vec<T> zeros = {};
+    for_lanes<T>(length, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+      Vec<T> square[kLanesOf<T>];
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i) {
+        square[i] = read(from.data + (lanes.start + i) * from.stride + column) * factor;
+        zeros = fma(square[i], Vec<T>{}, zeros);
+      }
+      transpose(square);
+      MG_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i) {
+        if (i < columns.count) lanes.write(rows[column + i], square[i]);
+      }
+    });
+    is_finite &= !any(columns.keep(zeros, Vec<T>{}) != 0);
+  }
+  return is_finite;
+}
+
+template <class T>
 bool scale(const T* from, int64_t count, T factor, T* to, bool pads) {
   Vec<T> zeros = {};
   for_lanes<T>(count, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
@@ -384,6 +428,7 @@ template <class T>
 const AttentionRoutines<T>& attention_table() {
   static constexpr AttentionRoutines<T> table{kLanesOf<T>,   kMostVectors * kLanesOf<T>,
                                               multiply,      transpose_block,
+                                              read_columns,  write_columns,
                                               scale,         first_above,
                                               score_rows,    weigh_rows,
                                               mask_columns,  weigh_columns,

@@ -7,6 +7,7 @@
 #include "cpu/dense/attention_routines.h"
 #include "cpu/dense/dense_kernel.h"
 #include "ops/attention.h"
+#include "passes/heads_inside.h"
 
 namespace mg::cpu {
 
@@ -58,7 +59,8 @@ struct AttentionLayout {
         scale(T(request.node.attrs.real("scale"))),
         floor(form.has_floor ? T(request.node.attrs.real("floor")) : T(NAN)),
         excluding(T(excluding_mask(dtype))),
-        is_causal(request.node.attrs.flag("causal")) {
+        is_causal(request.node.attrs.flag("causal")),
+        has_heads_inside(mg::has_heads_inside(request.node, 0)) {
     for (size_t i = 0; i < request.inputs.size(); ++i) {
       strides.push_back(broadcast_strides(request.input_type(i).shape, request.inputs[i].strides));
     }
@@ -85,6 +87,7 @@ struct AttentionLayout {
   int64_t columns;  // the most that a block has, in whole vectors
   T scale, floor, excluding;
   bool is_causal;
+  bool has_heads_inside;      // in the first output
   std::vector<Ints> strides;  // by input
 };
 
@@ -118,20 +121,26 @@ class QueryBlock {
     bool is_as_before = range.size == rows;
     rows = range.size;
     columns = round_up(rows, l.routines.lanes);
-    first_row = unit * l.unit_rows + range.begin;
+    const int64_t first_row = unit * l.unit_rows + range.begin;
     batch_ = unit / l.groups;
     head_ = first_row / l.queries % l.heads;
     query_ = first_row % l.queries;
+    const int64_t keys = l.keys, heads = l.heads, queries = l.queries;
+    const bool is_causal = l.is_causal;
+    const size_t input = l.form.counts_input();
+    const int32_t* counts = l.form.has_counts ? as<int32_t>(inputs_[input]) : nullptr;
+    const Rows of_counts = counts ? rows_of(input) : Rows{};
+    const Rows of_mask = l.form.has_mask ? rows_of(AttentionForm::kMask) : Rows{};
+    const Rows of_result = l.has_heads_inside ? Rows{batch_ * heads * queries, 1, heads}
+                                              : Rows{batch_ * heads * queries, queries, 1};
     for_rows([&](int64_t i, int64_t head, int64_t query) {
-      int64_t count = l.is_causal ? std::min(l.keys, query + 1) : l.keys;
-      if (const size_t input = l.form.counts_input(); l.form.has_counts) {
-        count =
-            std::clamp<int64_t>(as<int32_t>(inputs_[input])[offset(input, head, query)], 0, count);
-      }
-      const int64_t start = l.form.has_mask ? offset(AttentionForm::kMask, head, query) : 0;
+      int64_t count = is_causal ? std::min(keys, query + 1) : keys;
+      if (counts) count = std::clamp<int64_t>(counts[of_counts.at(head, query)], 0, count);
+      const int64_t start = of_mask.at(head, query);
       is_as_before = is_as_before && count == counts_[i] && start == mask_offsets_[i];
       counts_[i] = count;
       mask_offsets_[i] = start;
+      result_rows[i] = of_result.at(head, query);
     });
     if (!is_as_before) find_keys();
   }
@@ -147,6 +156,21 @@ class QueryBlock {
     std::fill(to + rows * stride, to + padded_rows * stride, T{0});
   }
 
+  // The same as the columns of `to`, whose rows are `columns` of the layout apart. `spare` has room
+  // for the block. Columns past the last row repeat it.
+  void read_columns(size_t input, int64_t count, T factor, T* to, T* spare) const {
+    const int64_t padded = round_up(count, layout_.routines.lanes);
+    const T* starts[kMostQueriesInBlock];
+    const Rows of_input = rows_of(input);
+    const T* direct = is_direct(input, count) ? as<T>(inputs_[input]) : nullptr;
+    for_rows([&](int64_t i, int64_t head, int64_t query) {
+      const int64_t start = of_input.at(head, query);
+      starts[i] = direct ? direct + start : elements(input, start, count, spare + i * padded);
+    });
+    std::fill(starts + rows, starts + columns, starts[rows - 1]);
+    layout_.routines.read_columns(starts, count, factor, {to, padded, columns, layout_.columns});
+  }
+
   std::span<const Range> pieces() const { return {pieces_, piece_count_}; }
   // The rows of the keys or of the values from a piece on, in whole vectors.
   Matrix<T> rows_at(size_t input, Range piece) {
@@ -159,7 +183,7 @@ class QueryBlock {
   }
 
   int64_t rows = 0, columns = 0;
-  int64_t first_row = 0;  // among those of the whole result
+  int64_t result_rows[kMostQueriesInBlock];  // among those of the first output
   Masking<T> masking = {};
 
  private:
@@ -171,16 +195,29 @@ class QueryBlock {
   }
 
   template <class Body>
-  void for_rows(const Body& body) const {
-    for (int64_t i = 0, head = head_, query = query_; i < rows; ++i) {
+  __attribute__((always_inline)) void for_rows(const Body& body) const {
+    const int64_t count = rows, queries = layout_.queries;
+    for (int64_t i = 0, head = head_, query = query_; i < count; ++i) {
       body(i, head, query);
-      if (++query == layout_.queries) query = 0, ++head;
+      if (++query == queries) query = 0, ++head;
     }
   }
 
-  int64_t offset(size_t input, int64_t head, int64_t row) const {
+  // Where the rows of one element of the batch are.
+  struct Rows {
+    int64_t first, head_step, row_step;
+
+    int64_t at(int64_t head, int64_t row) const {
+      return first + head * head_step + row * row_step;
+    }
+  };
+
+  Rows rows_of(size_t input) const {
     const Ints& strides = layout_.strides[input];
-    return batch_ * strides[0] + head * strides[1] + row * strides[2];
+    return {batch_ * strides[0], strides[1], strides[2]};
+  }
+  int64_t offset(size_t input, int64_t head, int64_t row) const {
+    return rows_of(input).at(head, row);
   }
 
   bool is_direct(size_t input, int64_t count) const {
@@ -236,14 +273,18 @@ class QueryBlock {
 
     const int64_t chunks = divide_up(*most, kKeysInChunk);
     std::memset(is_needed_, 0, chunks + 1);
-    bool has_blind = false;
+    bool has_blind = false, needs_all = false;
     for (int64_t i = 0; i < rows; ++i) {
       const bool repeats = i > 0 && mask_offsets_[i] == mask_offsets_[i - 1];
       masking.is_same_for_all &= repeats || i == 0;
-      T* spare = mask_copy_ ? mask_copy_ + i * l.keys : nullptr;
-      mask_rows_[i] = repeats ? mask_rows_[i - 1]
-                              : elements(AttentionForm::kMask, mask_offsets_[i], *most, spare);
-      if (!repeats || counts_[i] != counts_[i - 1]) has_blind |= !mark_needed(i);
+      mask_rows_[i] = !mask_copy_ ? as<T>(inputs_[AttentionForm::kMask]) + mask_offsets_[i]
+                      : repeats   ? mask_rows_[i - 1]
+                                  : elements(AttentionForm::kMask, mask_offsets_[i], *most,
+                                             mask_copy_ + i * l.keys);
+      if (repeats && counts_[i] == counts_[i - 1]) continue;
+      if (needs_all && counts_[i] > 0 && !(mask_rows_[i][0] <= l.excluding)) continue;
+      has_blind |= !mark_needed(i);
+      needs_all = next_chunk(0, chunks, 0) == chunks;
     }
     std::fill(mask_rows_ + rows, mask_rows_ + columns, mask_rows_[rows - 1]);
     // A query whose keys are all masked by finite values weighs them all.

@@ -30,10 +30,13 @@ class Differentiator {
               carver.take<T>(l_.columns)} {}
 
   // Takes every so many blocks of a unit. `of_keys` and `of_values` are for that unit alone.
-  void differentiate(int64_t unit, int64_t first_block, int64_t step, T* of_queries, T* of_keys,
-                     T* of_values) {
-    T* key_sums = l_.depth == l_.padded_depth ? of_keys : of_keys_;
-    T* value_sums = l_.width == l_.padded_width ? of_values : of_values_;
+  void differentiate(int64_t unit, int64_t first_block, int64_t step, T* of_queries,
+                     const Block<T>& of_keys, const Block<T>& of_values) {
+    const auto is_compact = [&](const Block<T>& x) {
+      return x.stride == x.columns && x.stride % routines_.lanes == 0;
+    };
+    T* key_sums = is_compact(of_keys) ? of_keys.data : of_keys_;
+    T* value_sums = is_compact(of_values) ? of_values.data : of_values_;
     std::fill_n(key_sums, l_.keys * l_.padded_depth, T{0});
     std::fill_n(value_sums, l_.keys * l_.padded_width, T{0});
     for (int64_t block = first_block; block < l_.blocks; block += step) {
@@ -42,12 +45,15 @@ class Differentiator {
       read(l_.form.gradient_input(), l_.width, 1, grads_, grad_columns_);
       weigh();
       add_gradients(key_sums, value_sums);
-      routines_.transpose(of_queries_, l_.columns,
-                          {queries_, block_.columns, l_.padded_depth, l_.padded_depth});
-      unpad(queries_, block_.rows, l_.depth, l_.scale, of_queries + block_.first_row * l_.depth);
+      T* rows[kMostQueriesInBlock];
+      for (int64_t i = 0; i < block_.rows; ++i)
+        rows[i] = of_queries + block_.result_rows[i] * l_.depth;
+      std::fill_n(sums_.totals, block_.columns, l_.scale);
+      routines_.write_columns({of_queries_, l_.padded_depth, block_.columns, l_.columns},
+                              sums_.totals, rows, block_.rows, l_.depth);
     }
-    if (key_sums != of_keys) unpad(key_sums, l_.keys, l_.depth, 1, of_keys);
-    if (value_sums != of_values) unpad(value_sums, l_.keys, l_.width, 1, of_values);
+    if (key_sums != of_keys.data) unpad(key_sums, of_keys);
+    if (value_sums != of_values.data) unpad(value_sums, of_values);
   }
 
  private:
@@ -57,11 +63,8 @@ class Differentiator {
     routines_.transpose(rows, padded, {columns, padded, block_.columns, l_.columns});
   }
 
-  void unpad(const T* from, int64_t rows, int64_t length, T factor, T* to) const {
-    const int64_t padded = round_up(length, routines_.lanes);
-    for (int64_t i = 0; i < rows; ++i) {
-      routines_.scale(from + i * padded, length, factor, to + i * length, false);
-    }
+  void unpad(const T* from, const Block<T>& to) const {
+    matrix_routines<T>().copy({from, round_up(to.columns, routines_.lanes), 1}, to.columns, to);
   }
 
   Block<T> part(T* all, Range piece) const {
@@ -134,7 +137,8 @@ class AttentionGrad final : public Kernel {
         parts_(
             std::max<int64_t>(std::min(kLeastTasks / l_.units, l_.blocks / kLeastBlocksInPart), 1)),
         sizes_{l_.units * l_.keys * l_.depth, l_.units * l_.keys * l_.width},
-        cost_(l_.unit_rows / parts_ * l_.keys * (l_.depth + l_.width) / 4) {
+        cost_(l_.unit_rows / parts_ * l_.keys * (l_.depth + l_.width) / 4),
+        has_heads_inside_{has_heads_inside(request.node, 1), has_heads_inside(request.node, 2)} {
     Carver counter;
     const Differentiator<T> measured(l_, nullptr, counter);
     worker_bytes_ = counter.size();
@@ -155,8 +159,8 @@ class AttentionGrad final : public Kernel {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t unit = task / parts_, part = task % parts_;
         differentiator.differentiate(unit, part, parts_, as<T>(outputs[0]),
-                                     share(0, part) + unit * l_.keys * l_.depth,
-                                     share(1, part) + unit * l_.keys * l_.width);
+                                     rows_of(unit, 0, share(0, part)),
+                                     rows_of(unit, 1, share(1, part)));
       }
     });
     for (int which : {0, 1}) {
@@ -165,8 +169,16 @@ class AttentionGrad final : public Kernel {
   }
 
  private:
+  // A unit's part of the gradient of the keys (0) or of the values (1).
+  Block<T> rows_of(int64_t unit, int which, T* all) const {
+    const int64_t length = which == 0 ? l_.depth : l_.width, group = unit % l_.groups;
+    if (!has_heads_inside_[which]) return {all + unit * l_.keys * length, l_.keys, length, length};
+    return {all + ((unit - group) * l_.keys + group) * length, l_.keys, length, l_.groups * length};
+  }
+
   AttentionLayout<T> l_;
   int64_t parts_, sizes_[2], cost_;
+  bool has_heads_inside_[2];
   size_t worker_bytes_, parts_offset_;
 };
 

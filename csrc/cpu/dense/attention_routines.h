@@ -51,6 +51,12 @@ struct AttentionRoutines {
   void (*multiply)(const VectorProduct<T>& product);
   // Both sides of `to` are whole vectors.
   void (*transpose)(const T* from, int64_t stride, const Block<T>& to);
+  // Makes a column of `to` of each of the rows, times `factor`. They have `length` elements, and
+  // zeros follow. The columns of `to` and its rows are whole vectors.
+  void (*read_columns)(const T* const* rows, int64_t length, T factor, const Block<T>& to);
+  // The reverse for `count` rows, with a factor for each, and whether all of it is finite.
+  bool (*write_columns)(const Block<T>& from, const T* factors, T* const* rows, int64_t count,
+                        int64_t length);
   // to = from * factor, and whether all of that is finite. `pads` fills the last vector with zeros.
   bool (*scale)(const T* from, int64_t count, T factor, T* to, bool pads);
   // The first element from `begin` that is not at most `bound`, or `end`.
