@@ -84,7 +84,9 @@ def test_an_infinite_pixel_reaches_only_the_taps_that_meet_it():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "sizes", [(1, 70_000, 5, 7), (3, 131, 44, 49), (1, 300, 600, 20), (1, 64, 310, 290)], ids=str
+    "sizes",
+    [(1, 20_000, 5, 7), (3, 131, 44, 49), (1, 300, 600, 20), (1, 64, 310, 290), (2, 9, 196, 400)],
+    ids=str,
 )
 def test_products_by_a_transposed_left_operand(sizes, dtype):
     rng, (batch, depth, rows, columns) = np.random.default_rng(0), sizes
@@ -93,6 +95,20 @@ def test_products_by_a_transposed_left_operand(sizes, dtype):
 
     def function(a, b, bias):
         return [a.mT @ b + bias, a[0, :, 1:].T @ b[..., 2:]]
+
+    for found, wanted in zip(run(function, *arrays, device="cpu"), function(*arrays), strict=True):
+        assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sizes", [(2, 65, 193), (21, 600, 200), (64, 130, 449)], ids=str)
+def test_products_of_a_few_rows_by_a_matrix_that_changes(sizes, dtype):
+    rng, (rows, depth, columns) = np.random.default_rng(0), sizes
+    shapes = (rows, depth + 1), (depth, rows), (depth, columns), (columns, depth), (rows, columns)
+    arrays = [whole(rng, shape, dtype) for shape in shapes]
+
+    def function(x, turned, w, v, rest):
+        return [x[:, 1:] @ w + rest, x[:, 1:] @ v.T + rest[0], turned.T @ v[1:].T + rest[:, 1:]]
 
     for found, wanted in zip(run(function, *arrays, device="cpu"), function(*arrays), strict=True):
         assert_array_equal(found, wanted, strict=True)

@@ -38,6 +38,14 @@ def test_the_gradient_of_a_shared_matrix_is_one_product(name, device):
     assert max(math.prod(map(int, re.findall(r"\d+", shape))) for shape in made) < 50 * w.size
 
 
+def test_the_gradient_of_attention_stores_no_scores(g, capfd):
+    x = g.placeholder((1, 2, 8192, 16))
+    loss = (mg.scaled_dot_product_attention(x, x, x, is_causal=True) ** 2).sum()
+    g.compile([x], mg.gradients(loss, [x]), device="cpu", options=mg.Options(verbose=True))
+    scratch = re.findall(r"(\d+) bytes of scratch", capfd.readouterr().err)
+    assert 0 < sum(map(int, scratch)) < 8192**2
+
+
 def steps_of(exe, *arguments):
     return [label for label, _ in exe.profile(*arguments).steps]
 

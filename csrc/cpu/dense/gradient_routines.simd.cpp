@@ -12,6 +12,10 @@ __attribute__((noinline)) void add_tile(const OuterProducts<T>& products, int64_
                                         const T* upcoming, int64_t upcoming_stride) {
   const int64_t offset = products.offset + first_row, stride = products.sums.stride;
   const T* right = products.right;
+  T* to = products.sums.data + first_row * stride;
+  MG_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i)
+    __builtin_prefetch(to + i / Vectors * stride + i % Vectors * kLanesOf<T>, 1);
   Vec<T> sums[Rows][Vectors] = {};
   _Pragma("GCC unroll 1") for (int64_t k = 0; k < products.depth; ++k) {
     const T* left = products.lefts[k] + offset;
@@ -28,7 +32,6 @@ __attribute__((noinline)) void add_tile(const OuterProducts<T>& products, int64_
       for (int v = 0; v < Vectors; ++v) sums[row][v] = fma(factor, factors[v], sums[row][v]);
     }
   }
-  T* to = products.sums.data + first_row * stride;
   const bool accumulates = products.accumulates;
   MG_UNROLL
   for (int row = 0; row < Rows; ++row, to += stride) {

@@ -5,7 +5,7 @@
 #include "cpu/dense/blas.h"
 #include "cpu/dense/dense_kernel.h"
 #include "cpu/dense/products_symmetric.h"
-#include "cpu/dense/products_transposed.h"
+#include "cpu/dense/products_unpacked.h"
 #include "cpu/dense/products_vector.h"
 #include "cpu/pool.h"
 #include "graph/constant.h"
@@ -28,103 +28,10 @@ constexpr int64_t kMostPackedBytes = 1 << 20;
 constexpr int64_t kDeepestTiled = 1 << 15;
 // Threads cut a result for the BLAS between its register tiles.
 constexpr int64_t kBlasColumnBytes = 128;
-constexpr int64_t kLeastOuterDepth = 64;
 constexpr int64_t kBlockColumns = 384;
 // The panels that a thread packs at once should leave half of its cache free.
 constexpr int64_t kOwnPanelsDepth = 512, kOwnPanelsRowBytes = 1024;
 constexpr int64_t kMostDeepResult = 1 << 14, kLeastDeepPiece = 1 << 13;
-
-bool matmul_reads(const Shape& shape, const Ints& strides) {
-  const size_t last = shape.size() - 1;
-  // Along one axis the elements are neighbours, and along the other the lines do not overlap.
-  const auto is_stored_along = [&](size_t inner, size_t outer) {
-    return (shape[inner] == 1 || strides[inner] == 1) &&
-           (shape[outer] == 1 || strides[outer] >= shape[inner]);
-  };
-  return is_stored_along(last, last - 1) || is_stored_along(last - 1, last);
-}
-
-// The shapes and strides of a matmul node.
-struct Problem {
-  explicit Problem(const KernelRequest& request) {
-    batch = request.node.outputs[0].shape;
-    depth = request.input_type(0).shape.back();
-    a_strides = broadcast_strides(request.input_type(0).shape, request.inputs[0].strides);
-    b_strides = broadcast_strides(request.input_type(1).shape, request.inputs[1].strides);
-    columns = batch.back();
-    rows = batch[batch.size() - 2];
-    batch.resize(batch.size() - 2);
-    a = split_matrix(a_strides, depth);
-    b = split_matrix(b_strides, columns);
-    merge_batch_into_rows();
-  }
-
-  int64_t batches() const { return element_count(batch); }
-  int64_t work() const { return rows * columns * depth; }
-  bool shares_b() const {
-    return std::all_of(b_strides.begin(), b_strides.end(), [](int64_t s) { return s == 0; });
-  }
-
-  int64_t offset(const Ints& strides, int64_t index) const {
-    int64_t offset = 0;
-    for (size_t axis = batch.size(); axis-- > 1; index /= batch[axis]) {
-      offset += index % batch[axis] * strides[axis];
-    }
-    return batch.empty() ? 0 : offset + index * strides[0];
-  }
-
-  // The operands and the result of a piece.
-  template <class T>
-  Matrix<T> left(const T* data, const Partition::Piece& piece) const {
-    return Matrix<T>{data + offset(a_strides, piece.batch), a.row, a.column}.from(piece.rows.begin,
-                                                                                  0);
-  }
-  template <class T>
-  Matrix<T> right(const T* data, const Partition::Piece& piece) const {
-    return Matrix<T>{data + offset(b_strides, piece.batch), b.row, b.column}.from(
-        0, piece.columns.begin);
-  }
-  int64_t result_offset(const Partition::Piece& piece) const {
-    return (piece.batch * rows + piece.rows.begin) * columns + piece.columns.begin;
-  }
-  template <class T>
-  Block<T> result(T* data, const Partition::Piece& piece) const {
-    return {data + result_offset(piece), piece.rows.size, piece.columns.size, columns};
-  }
-
-  struct Strides {
-    int64_t row, column;
-  };
-  int64_t rows, columns, depth;
-  Shape batch;
-  Ints a_strides, b_strides;  // along the batch axes
-  Strides a, b;
-
- private:
-  static Strides split_matrix(Ints& strides, int64_t columns) {
-    const Strides matrix{strides[strides.size() - 2], columns == 1 ? 1 : strides.back()};
-    strides.resize(strides.size() - 2);
-    return matrix;
-  }
-
-  // Evenly spaced matrices that meet the same right operand are one tall matrix.
-  void merge_batch_into_rows() {
-    while (!batch.empty() && b_strides.back() == 0) {
-      if (batch.back() > 1) {
-        const int64_t row_stride = rows == 1 ? a_strides.back() : a.row;
-        if (a_strides.back() != rows * row_stride ||
-            !matmul_reads({rows * batch.back(), depth}, {row_stride, a.column})) {
-          return;
-        }
-        rows *= batch.back();
-        a.row = row_stride;
-      }
-      batch.pop_back();
-      a_strides.pop_back();
-      b_strides.pop_back();
-    }
-  }
-};
 
 template <class T>
 class PlainMatmul : public ProductKernel {
@@ -249,46 +156,6 @@ class DeepMatmul : public ProductKernel {
   ScratchPart sums_;
   Blas<T> blas_;
   ScratchPart spare_;
-};
-
-// The left operand is transposed and the right is not, as in x.T @ g.
-template <class T>
-class TransposedMatmul : public ProductKernel {
- public:
-  static bool suits(const Problem& p) {
-    return !kBlasIsAccelerate && p.a.row == 1 && p.b.column == 1 && p.depth >= kLeastOuterDepth &&
-           std::min(p.rows, p.columns) >= kLeastTileColumns;
-  }
-
-  TransposedMatmul(const KernelRequest& request, Problem problem)
-      : ProductKernel(request), problem_(std::move(problem)), sums_(*this, shape_of(problem_)) {
-    describe(request, "matmul", "outer products");
-  }
-
-  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
-    const Buffers<T> buffers(inputs, outputs, scratch);
-    const Problem& p = problem_;
-    const auto find_lefts = [&](int64_t batch, Range steps, const T** lefts) {
-      const T* first = buffers.input(0) + p.offset(p.a_strides, batch);
-      for (int64_t k = 0; k < steps.size; ++k) lefts[k] = first + (steps.begin + k) * p.a.column;
-    };
-    sums_.run(buffers, {find_lefts, [&](int64_t batch) {
-                          return buffers.input(1) + p.offset(p.b_strides, batch);
-                        }});
-    parallel_ranges(p.batches() * p.rows, p.columns, [&](int64_t begin, int64_t end, int) {
-      const int64_t offset = begin * p.columns;
-      matrix_routines<T>().finish({buffers.result + offset, end - begin, p.columns, p.columns},
-                                  finish(buffers).from(0, offset));
-    });
-  }
-
- private:
-  static OuterShape shape_of(const Problem& p) {
-    return {p.batches(), p.depth, p.columns, {{0, p.rows}}, p.a.column, p.b.row, false};
-  }
-
-  Problem problem_;
-  OuterSums<T> sums_;
 };
 
 // One matrix times one vector, in either order.
@@ -420,8 +287,9 @@ std::unique_ptr<Kernel> prepare_for_floats(const KernelRequest& request, Problem
   if (auto symmetric = prepare_symmetric_product(request)) return symmetric;
   const bool has_constant_weights =
       problem.shares_b() && constant_of(request.graph, request.inputs[1].value);
-  if (!has_constant_weights && TransposedMatmul<T>::suits(problem))
-    return std::make_unique<TransposedMatmul<T>>(request, std::move(problem));
+  if (!has_constant_weights && !kBlasIsAccelerate) {
+    if (auto unpacked = prepare_unpacked_product(request, problem)) return unpacked;
+  }
   if (!suits_tiles<T>(problem, has_constant_weights)) {
     if (const auto product = as_matrix_times_vector(problem); product && product->is_streamable())
       return prepare_matrix_times_vector(request, *product);

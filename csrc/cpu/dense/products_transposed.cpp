@@ -11,7 +11,7 @@ constexpr int64_t kChunkDepth = 96, kBlockUnits = 16, kBlockWidth = 384;
 constexpr int64_t kUnitRows = 24;
 constexpr int64_t kPartElementsPerThread = 1 << 16, kLeastPartDepth = 256, kPartsPerThread = 4;
 // Rows that lie far apart compete for a few lines of each cache. This many columns repay a copy.
-constexpr int64_t kLeastColumnsToGather = 128;
+constexpr int64_t kLeastColumnsToGather = 128, kMostNearStride = 64;
 
 Ints first_rows_of(const std::vector<Run>& runs) {
   Ints rows = {0};
@@ -20,7 +20,8 @@ Ints first_rows_of(const std::vector<Run>& runs) {
 }
 
 bool is_worth_gathering(const OuterShape& shape) {
-  return (shape.runs.size() == 1 && shape.columns >= kLeastColumnsToGather) ||
+  return (shape.runs.size() == 1 && shape.columns >= kLeastColumnsToGather &&
+          shape.left_stride > kMostNearStride) ||
          std::ranges::any_of(shape.runs, [](Run run) { return run.length % kOuterRowStep != 0; });
 }
 
@@ -123,8 +124,16 @@ void OuterSums<T>::run(const Buffers<T>& buffers, const Operands& operands) cons
     const Range rows{first_row, std::min(piece.rows.size * kUnitRows, rows_ - first_row)};
     const Range steps = parts_.range(part), columns = piece.columns;
     const T* right = operands.right(batch) + columns.begin;
-    const Block<T> sums{sums_.in(buffers, worker), rows.size, columns.size,
-                        partition_.most_columns() + kCacheLine};
+    T* result = parts_.sums(buffers, part) + batch * rows_ * shape_.columns;
+    const Block<T> place{result + rows.begin * shape_.columns + columns.begin, rows.size,
+                         columns.size, shape_.columns};
+    // Sums that are visited only a few times are made where they belong.
+    const bool is_direct = steps.size <= 3 * kChunkDepth && !shape_.is_flipped &&
+                           rows.size % kOuterRowStep == 0 &&
+                           columns.size % gradient_routines<T>().lanes == 0;
+    const Block<T> sums = is_direct ? place
+                                    : Block<T>{sums_.in(buffers, worker), rows.size, columns.size,
+                                               partition_.most_columns() + kCacheLine};
     sum_stretches(steps.size, sums, totals_.in(buffers, worker), [&](Range stretch) {
       const int64_t chunks = divide_up(stretch.size, kChunkDepth);
       for (int64_t i = 0; i < chunks; ++i) {
@@ -136,15 +145,12 @@ void OuterSums<T>::run(const Buffers<T>& buffers, const Operands& operands) cons
                   gathered_.in(buffers, worker), panel_.in(buffers, worker));
       }
     });
-    T* result = parts_.sums(buffers, part) + batch * rows_ * shape_.columns;
     const auto copy = matrix_routines<T>().copy;
     if (shape_.is_flipped) {
       copy({sums.data, 1, sums.stride}, rows.size,
            {result + columns.begin * rows_ + rows.begin, columns.size, rows.size, rows_});
-    } else {
-      copy({sums.data, sums.stride, 1}, columns.size,
-           {result + rows.begin * shape_.columns + columns.begin, rows.size, columns.size,
-            shape_.columns});
+    } else if (!is_direct) {
+      copy({sums.data, sums.stride, 1}, columns.size, place);
     }
   });
   parts_.join(buffers);
