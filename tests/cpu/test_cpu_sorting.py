@@ -51,6 +51,14 @@ def test_sorts_and_selections(dtype, length):
     np.testing.assert_array_equal(np.hstack([np.sort(side) for side in sides]), wanted)
 
 
+def test_threads_share_one_long_line():
+    x, places = lines(140_001, "float32")[-1], [5, 70_000, 139_000]
+    ordered, parted = run(lambda t: [mg.sort(t), mg.partition(t, places)], x)
+    assert ordered.tobytes() == np.sort(x, stable=True).tobytes()
+    sides = [np.sort(side) for side in np.split(parted, [5, 6, 70_000, 70_001, 139_000, 139_001])]
+    np.testing.assert_array_equal(np.hstack(sides), ordered)
+
+
 def test_a_median_sorts_nothing(g, capfd):
     x = g.placeholder((3, 500, 20))
     values = np.random.default_rng(0).standard_normal(x.shape, np.float32)

@@ -11,7 +11,15 @@ namespace {
 constexpr int64_t kChunk = 1 << 12;  // elements of short lines that become keys together
 constexpr int64_t kColumns = 16, kLongestChunk = 1 << 20;  // the same, where lines are strided
 constexpr int64_t kShortestShared = 1 << 13;               // of ranges that threads split together
+constexpr int64_t kShortestSharedPass = 1 << 17;
 constexpr int kMostRanges = 256, kMostSamples = 256;
+
+// Calls body(begin, end) on parts of a pass. What fits one core's cache is quicker left there.
+template <class Body>
+void in_parts(int64_t count, Body body) {
+  if (count < kShortestSharedPass) return body(0, count);
+  parallel_ranges(count, 1, [&](int64_t begin, int64_t end, int) { body(begin, end); });
+}
 
 // In rising order. None stands for all.
 using Places = std::span<const int64_t>;
@@ -28,7 +36,7 @@ class Quicksort {
   // Leaves keys in `to`. Returns whether any stands for a NaN or a -0.
   bool arrange(const Key* from, Key* to, int64_t lines) const {
     std::atomic<bool> is_odd = false;
-    parallel_ranges(lines * length_, 1, [&](int64_t begin, int64_t end, int) {
+    in_parts(lines * length_, [&](int64_t begin, int64_t end) {
       if (routines_.to_keys(from + begin, to + begin, end - begin, kind_)) is_odd = true;
     });
     for (Key* line = to; line < to + lines * length_; line += length_) {
@@ -43,7 +51,7 @@ class Quicksort {
 
   void restore(Key* keys, int64_t count) const {
     if (kind_ == KeyKind::Signed) return;
-    parallel_ranges(count, 1, [&](int64_t begin, int64_t end, int) {
+    in_parts(count, [&](int64_t begin, int64_t end) {
       routines_.from_keys(keys + begin, keys + begin, end - begin, kind_);
     });
   }
@@ -67,7 +75,8 @@ class Quicksort {
   void share(Key* line) const {
     const Range whole{0, length_, 2 * int(std::bit_width(uint64_t(length_)))};
     const int64_t enough = std::min(kMostRanges, 16 * thread_count());
-    if (length_ < kShortestShared || thread_count() == 1) return finish(line, whole);
+    const int64_t shortest = places_.empty() ? 2 * kShortestShared : kShortestSharedPass;
+    if (length_ < shortest || thread_count() == 1) return finish(line, whole);
     Range ranges[2 * kMostRanges] = {whole};
     int64_t count = 1;
     const auto is_long = [](Range range) { return range.size() >= kShortestShared; };

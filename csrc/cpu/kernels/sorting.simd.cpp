@@ -186,28 +186,30 @@ struct Orders {
   }
 };
 
-// Writes the lanes under the pivot from `front` on, and the others just before `back`, each in
-// order, and returns how many are under it. It may overwrite a vector's worth at both places.
-// `keys` decide, and `v` is what moves.
+// Writes the lanes under the pivot from `front` on, in order, and the others just before `back`.
+// Returns how many are under it. It overwrites a vector's worth at both places. `keys` decide, and
+// `v` is what moves.
 template <class Key>
 MG_INLINE int deal(Vec<Key> keys, Vec<Key> pivot, Vec<Key> v, Key* front, Key* back) {
   constexpr int kCount = kLanesOf<Key>;
 #if defined(__AVX512F__)
   const __m512i a = bits_as<__m512i>(keys), b = bits_as<__m512i>(pivot), x = bits_as<__m512i>(v);
-  if constexpr (sizeof(Key) == 4) {
-    const __mmask16 mask = _mm512_cmplt_epi32_mask(a, b);
-    const int under = __builtin_popcount(mask);
-    store(front, _mm512_maskz_compress_epi32(mask, x));
-    _mm512_mask_storeu_epi32(back - (kCount - under), __mmask16(0xffff >> under),
-                             _mm512_maskz_compress_epi32(_knot_mask16(mask), x));
-    return under;
+  __m512i dealt;
+  int under;
+  if constexpr (sizeof(Key) == 4) {  // too many masks for a table
+    __mmask16 mask = _mm512_cmplt_epi32_mask(a, b);
+    asm("" : "+k"(mask));  // or its complement would be a second comparison, on a busy port
+    const Int32s others = bits_as<Int32s>(_mm512_maskz_compress_epi32(_knot_mask16(mask), x));
+    const Int32s reversed = shuffle<partner_lane<kCount - 1>>(others, others);
+    dealt = _mm512_mask_compress_epi32(bits_as<__m512i>(reversed), mask, x);
+    under = __builtin_popcount(mask);
+  } else {
+    static constexpr Orders<8, 1> kOrders;
+    const unsigned mask = _mm512_cmplt_epi64_mask(a, b);
+    const __m128i lanes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(kOrders.parts[mask]));
+    dealt = _mm512_maskz_permutexvar_epi64(0xff, _mm512_maskz_cvtepu8_epi64(0xff, lanes), x);
+    under = __builtin_popcount(mask);
   }
-  static constexpr Orders<8, 1> kOrders;
-  const unsigned mask = _mm512_cmplt_epi64_mask(a, b);
-  const auto* lanes = reinterpret_cast<const __m128i*>(kOrders.parts[mask]);
-  const __m512i dealt = _mm512_maskz_permutexvar_epi64(
-      0xff, _mm512_maskz_cvtepu8_epi64(0xff, _mm_loadl_epi64(lanes)), x);
-  const int under = __builtin_popcount(mask);
 #elif defined(__AVX2__)
   static constexpr Orders<8, 1> kOrders;
   const unsigned mask = _mm256_movemask_ps(bits_as<__m256>(keys < pivot));
