@@ -38,7 +38,6 @@ from .._runtime.executable import checked_command_buffer
 from .._runtime.futures import Future
 from .._runtime.placement import Placement
 from .._runtime.queues import CommandBuffer, EventValues, Queue
-from .numpy_body import NumpyBody, parameter_names
 from .source import ARRAY, SCALAR, Argument, Source
 from .text import UserText, check_argument_names, check_identifier
 
@@ -398,6 +397,8 @@ class Kernel:
         sources = self._sources(arguments, grid_rank)
         body = None
         if self._cpu is not None:
+            from .numpy_body import NumpyBody, parameter_names  # `import mpsgraph` stays quick
+
             body = NumpyBody(self._cpu, arguments, len(self.inputs), parameter_names(self._cpu))
         metal, cuda = sources.get("metal", ""), sources.get("cuda", "")
         made = _core.define_kernel(self.name, f"{self.name}_kernel", metal, cuda, body)

@@ -12,17 +12,15 @@ from .._graph.record import call_site
 # After an argument's name and an underscore, these name what is generated for it.
 SUFFIXES = ("shape", "ndim", "size", "type", "texel", "read", "write")
 
-_RESERVED = re.compile(
-    r"""mg_\w*|_[A-Z]\w*|\w*__\w*|gid|u?int(8|16|32|64)_t|size_t|metal|access|threadIdx|blockIdx
+_RESERVED = r"""
+    mg_\w*|_[A-Z]\w*|\w*__\w*|gid|u?int(8|16|32|64)_t|size_t|metal|access|threadIdx|blockIdx
     |blockDim|gridDim|(bool|u?char|u?short|u?int|u?long|half|bfloat|float|double)[234]?|bfloat16
     |kernel|vertex|fragment|device|constant|thread|threadgroup|align(as|of)|and|asm|auto|break|case
     |catch|class|const|constexpr|continue|decltype|default|delete|do|else|enum|explicit|export
     |extern|false|for|friend|goto|if|inline|mutable|namespace|new|noexcept|not|nullptr|operator|or
     |private|protected|public|register|return|signed|sizeof|static|static_(assert|cast)|struct
     |switch|template|this|throw|true|try|typedef|typeid|typename|union|unsigned|using|virtual|void
-    |volatile|while|xor""",
-    re.VERBOSE,
-)
+    |volatile|while|xor"""
 
 
 def check_identifier(name: str, what: str) -> None:
@@ -38,7 +36,7 @@ def check_argument_names(kernel: str, names: Iterable[str]) -> None:
     taken: set[str] = set()
     for name in names:
         check_identifier(name, f"the name of an argument of kernel {kernel!r}")
-        if _RESERVED.fullmatch(name):
+        if re.fullmatch(_RESERVED, name, re.VERBOSE):
             raise ValueError(f"kernel {kernel!r}: {name!r} is reserved in Metal or CUDA source")
         own = {name, *(f"{name}_{suffix}" for suffix in SUFFIXES)}
         if clash := own & taken:
