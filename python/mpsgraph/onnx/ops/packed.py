@@ -26,7 +26,7 @@ _NF4 = np.array([
 def _fields(octets: Tensor, bits: int, order: int = 1) -> Tensor:
     """Each byte as its fields, the lowest first unless `order` is -1. This is never folded."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[::order]
-    fields = octets[..., None] >> shifts & 2**bits - 1
+    fields: Tensor = octets[..., None] >> shifts & 2**bits - 1
     return fields.reshape(*octets.shape[:-1], octets.shape[-1] * len(shifts))
 
 
@@ -226,4 +226,5 @@ def _gather_blocks(call: Call, data: Tensor, indices: Tensor, scales: Tensor, ze
         return ops.take(_fields(part, bits) if is_packed else part, blocks, moved)
 
     zeros = middle if zeros is None else for_each_level(zeros, not isinstance(zeros, FourBits))
-    return ((levels.astype("float32") - zeros) * for_each_level(scales)).astype(scales.dtype)
+    steps: Tensor = levels.astype("float32") - zeros
+    return (steps * for_each_level(scales)).astype(scales.dtype)
