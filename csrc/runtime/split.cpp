@@ -222,6 +222,7 @@ class Region::Splitter {
     region_.must_wait |= on_host;
     stage.step = on_host ? make_host_step(context_.device, part, options_)
                          : context_.device.compile(part, options_);
+    if (context_.is_cpu) stage.graph = nullptr;  // its plan holds the constants, and is far smaller
     return stage;
   }
 
