@@ -36,6 +36,7 @@ DERIVED = {
     "conv_weight_grad": "conv",
     "gelu_derivative": "gelu",
     "householder_product": "qr",
+    "interpolate": "resize",
     "max_pool_grad": "max_pool",
     "order_statistics": "sort",
     "put": "scatter_along_axis",

@@ -50,6 +50,7 @@ def check_conv(rng, x, w, options):
         ((2, 300, 5, 5), (270, 300, 1, 1), {"stride": 2}),
         ((5, 3, 33, 30), (34, 3, 7, 7), {"padding": 3, "stride": 2}),
         ((2, 24, 9, 8), (30, 8, 3, 2), {"stride": (3, 2), "dilation": 2, "groups": 3}),
+        ((2, 36, 9, 8), (24, 3, 3, 3), {"padding": 1, "groups": 12}),
         ((3, 37, 21, 70), (37, 1, 3, 3), {"padding": 1, "groups": 37}),
         ((70, 18, 9, 9), (18, 1, 5, 5), {"padding": 2, "stride": 2, "groups": 18}),
         ((1, 5, 1, 1500), (5, 1, 1, 4), {"padding": (0, 5), "stride": (1, 3), "groups": 5}),
@@ -101,7 +102,7 @@ def test_products_by_a_transposed_left_operand(sizes, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("sizes", [(2, 65, 193), (21, 600, 200), (64, 130, 449)], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 65, 193), (21, 520, 200), (64, 70, 401)], ids=str)
 def test_products_of_a_few_rows_by_a_matrix_that_changes(sizes, dtype):
     rng, (rows, depth, columns) = np.random.default_rng(0), sizes
     shapes = (rows, depth + 1), (depth, rows), (depth, columns), (columns, depth), (rows, columns)

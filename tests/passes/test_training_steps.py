@@ -39,11 +39,12 @@ def test_the_gradient_of_a_shared_matrix_is_one_product(name, device):
 
 
 def test_the_gradient_of_attention_stores_no_scores(g, capfd):
-    x = g.placeholder((1, 2, 8192, 16))
+    x = g.placeholder((1, 2, 4096, 16))
     loss = (mg.scaled_dot_product_attention(x, x, x, is_causal=True) ** 2).sum()
-    g.compile([x], mg.gradients(loss, [x]), device="cpu", options=mg.Options(verbose=True))
+    exe = g.compile([x], mg.gradients(loss, [x]), device="cpu", options=mg.Options(verbose=True))
+    assert_allclose(np.sum(exe(np.ones(x.shape, "f"))), 2 * x.size, 1e-4)
     scratch = re.findall(r"(\d+) bytes of scratch", capfd.readouterr().err)
-    assert 0 < sum(map(int, scratch)) < 8192**2
+    assert 0 < sum(map(int, scratch)) < 4096**2
 
 
 def steps_of(exe, *arguments):
