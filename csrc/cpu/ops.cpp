@@ -161,6 +161,7 @@ constexpr CpuOp kOps[] = {
     kernel("max_pool", has_four_float_axes, prepare_max_pool),
     kernel("max_pool_grad", has_four_float_axes, prepare_max_pool_grad),
     kernel("avg_pool", has_four_float_axes, prepare_avg_pool),
+    kernel("group_norm", supports_group_norm, prepare_group_norm),
     kernel("interpolate", supports_interpolate, prepare_interpolate),
     kernel("attention", supports_attention, prepare_attention, attention_reads_strided),
     kernel("attention_grad", supports_attention_grad, prepare_attention_grad,

@@ -169,7 +169,8 @@ class Plan final : public Step {
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
   Graph fused = with_columns_contiguous(to_channels_last(with_heads_inside(graph)));
   fused = with_paired_products(with_computed_products_as_sums(std::move(fused)));
-  fused = gather_epilogues(std::move(fused), supports_epilogue);
+  fused = gather_epilogues(std::move(fused), supports_epilogue,
+                           {"conv_input_grad_nhwc", "group_norm_nhwc"});
   return std::make_unique<Plan>(gather_prologues(std::move(fused), supports_prologue), options);
 }
 

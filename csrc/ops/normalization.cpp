@@ -34,6 +34,27 @@ Expr normalized(const Exprs& in, const Attrs& attrs) {
   return (in[0] - per_channel(in[1], rank)) * per_channel(scale, rank) + per_channel(in[4], rank);
 }
 
+void group_norm_rule(Rule& r) {
+  r.expect_inputs(3);
+  r.output(r.common_dtype(kFloats));
+  const Shape shape = shape_with_channels(r, 2);
+  const int64_t groups = r.attrs.integer("groups");
+  r.require(groups >= 1 && (!is_known(shape[1]) || shape[1] % groups == 0),
+            "the channels must divide into the groups");
+  r.set_shape(shape);
+}
+
+Exprs decompose_group_norm(Call& c) {
+  if (c[0].size() == 0) return {};
+  const Expr rows = reshape(c[0], {c[0].extent(0), c.attrs.integer("groups"), -1});
+  const TensorType row{c.dtype(), {rows.extent(2)}};
+  const Expr standard =
+      apply("layer_norm", {rows, full(c.builder, row, 1), full(c.builder, row, 0)},
+            {{"rank", int64_t{1}}, {"eps", c.attrs.real("eps")}});
+  const int64_t rank = c[0].rank();
+  return {reshape(standard, c.shape()) * per_channel(c[1], rank) + per_channel(c[2], rank)};
+}
+
 Ints axes_but_channels(Expr x) {
   Ints axes = all_axes(x.rank());
   axes.erase(axes.begin() + 1);
@@ -132,6 +153,9 @@ Ops normalization_ops() {
       // batch_norm(x, mean, variance, weight, bias; eps): the last four run along axis 1.
       {"batch_norm(eps)", batch_norm_rule, 0, nullptr,
        [](Call& c) { return Exprs{normalized(c.inputs, c.attrs)}; }},
+      // group_norm(x, weight, bias; groups, eps): by the statistics of each sample's groups of
+      // channels. Only a pattern makes it.
+      {"group_norm(groups, eps)", group_norm_rule, 0, nullptr, decompose_group_norm},
       // channel_moments(x): the mean and the standard deviation of each channel.
       {"channel_moments", channel_moments_rule, kKeepsPrecision, nullptr,
        decompose_channel_moments},

@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::string_view kSuffix = "_nhwc";
 const Op kChannelsLastOps[] = {
-    {"conv_nhwc"},     {"conv_input_grad_nhwc"}, {"conv_weight_grad_nhwc"},
-    {"max_pool_nhwc"}, {"max_pool_grad_nhwc"},   {"avg_pool_nhwc"}};
+    {"conv_nhwc"},          {"conv_input_grad_nhwc"}, {"conv_weight_grad_nhwc"}, {"max_pool_nhwc"},
+    {"max_pool_grad_nhwc"}, {"avg_pool_nhwc"},        {"group_norm_nhwc"}};
 
 const Op* channels_last_op(const Node& node) {
   for (const Op& op : kChannelsLastOps) {

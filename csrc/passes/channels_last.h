@@ -5,12 +5,12 @@
 
 namespace mg {
 
-// Each `conv`, `conv_input_grad`, `conv_weight_grad`, `max_pool`, `max_pool_grad` and `avg_pool`
-// becomes the op of that name plus "_nhwc". It keeps its attributes, but axis 1 of its result and
-// of every input except a bias comes last: images are (N, spatial..., C) and weights (O, kernel...,
-// C / groups). Elementwise ops, reductions, slices, joins, resizes, and reshapes of the spatial
-// axes that follow stay in that order. Transposes convert at the edges, and those of constants are
-// folded.
+// Each `conv`, `conv_input_grad`, `conv_weight_grad`, `max_pool`, `max_pool_grad`, `avg_pool` and
+// `group_norm` becomes the op of that name plus "_nhwc". It keeps its attributes, but axis 1 of its
+// result and of every input except a vector comes last: images are (N, spatial..., C) and weights
+// (O, kernel..., C / groups). Elementwise ops, reductions, slices, joins, resizes, and reshapes of
+// the spatial axes that follow stay in that order. Transposes convert at the edges, and those of
+// constants are folded.
 //
 // `graph` is what Device::compile receives; its parameters and results keep their types.
 Graph to_channels_last(Graph graph);

@@ -10,7 +10,11 @@
 namespace mg {
 namespace {
 
-bool is_product(const Node& node) { return node.is("conv_nhwc") || node.is("matmul"); }
+using Names = std::initializer_list<std::string_view>;
+
+bool is_product(const Node& node, Names other_ops) {
+  return node.is("conv_nhwc") || node.is("matmul") || std::ranges::count(other_ops, node.name());
+}
 
 constexpr std::pair<const char*, double Ramp::*> kRampAttributes[] = {
     {"slope", &Ramp::slope}, {"offset", &Ramp::offset}, {"low", &Ramp::low},
@@ -25,8 +29,12 @@ struct Chain {
 
 class Gatherer {
  public:
-  Gatherer(const Graph& source, SupportsEpilogue supports)
-      : source_(source), supports_(supports), uses_(source.use_counts()), out_(source) {}
+  Gatherer(const Graph& source, SupportsEpilogue supports, Names other_ops)
+      : source_(source),
+        supports_(supports),
+        other_ops_(other_ops),
+        uses_(source.use_counts()),
+        out_(source) {}
 
   Graph run() {
     for (uint32_t id = 0; id < source_.nodes.size(); ++id) find_chain(id);
@@ -42,7 +50,7 @@ class Gatherer {
   // A chain stays when a longer one is found, since an activation's first ops may be one too.
   void find_chain(uint32_t id) {
     const Node& node = source_.nodes[id];
-    if (is_product(node)) {
+    if (is_product(node, other_ops_)) {
       chains_[id] = {id};
       if (node.inputs.size() > 2) chains_[id] = {id, {.bias = true}, node.inputs[2]};
       return;
@@ -128,6 +136,7 @@ class Gatherer {
 
   const Graph& source_;
   SupportsEpilogue supports_;
+  Names other_ops_;
   std::vector<uint32_t> uses_;
   std::unordered_map<uint32_t, Chain> chains_;  // by their last node
   Rewriter out_;
@@ -148,9 +157,10 @@ Epilogue epilogue_of(const Node& product) {
   return epilogue;
 }
 
-Graph gather_epilogues(Graph graph, SupportsEpilogue supports) {
-  if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_product)) return graph;
-  return Gatherer(graph, supports).run();
+Graph gather_epilogues(Graph graph, SupportsEpilogue supports, Names other_ops) {
+  const auto takes_one = [&](const Node& node) { return is_product(node, other_ops); };
+  if (std::ranges::none_of(graph.nodes, takes_one)) return graph;
+  return Gatherer(graph, supports, other_ops).run();
 }
 
 }  // namespace mg

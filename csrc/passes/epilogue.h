@@ -40,7 +40,9 @@ using SupportsEpilogue = bool (*)(const Graph& graph, const Node& product,
                                   const Epilogue& epilogue);
 
 // Run it after to_channels_last, and last before scheduling: the ops' rules do not know the added
-// inputs. A value that anything else uses is never absorbed.
-Graph gather_epilogues(Graph graph, SupportsEpilogue supports);
+// inputs. A value that anything else uses is never absorbed. Nodes of the `other_ops`
+// count as products too.
+Graph gather_epilogues(Graph graph, SupportsEpilogue supports,
+                       std::initializer_list<std::string_view> other_ops = {});
 
 }  // namespace mg

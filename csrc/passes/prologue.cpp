@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op.h"
+#include "graph/pruning.h"
 #include "passes/epilogue_activations.h"
 
 namespace mg {
@@ -15,17 +16,23 @@ constexpr int64_t kLeastPartChannels = 8;
 class Reader {
  public:
   Reader(const Graph& graph, const std::vector<uint32_t>& uses, Value image)
-      : graph_(graph), uses_(uses), x_(image), type_(graph.type(image)) {}
+      : graph_(graph), uses_(uses), image_(image), x_(unlifted(image)), type_(graph.type(x_)) {}
 
-  void add_to(Node& conv) {
+  // A convolution along one axis meets its image through a reshape, which then takes the operand.
+  void rewire(Graph& graph) const {
+    if (type_.rank() == 3) graph.nodes[image_.node].inputs[0] = x_;
+  }
+
+  // False if there is nothing to add.
+  bool add_to(Node& conv) {
     read_activation();
     Prologue& p = prologue_;
     p.offsets = read_step("add");
     p.factors = read_step("multiply");
     p.centres = read_step("subtract");
-    if (!read_parts(x_)) parts_ = {x_};
+    if (type_.rank() == 3 || !read_parts(x_)) parts_ = {type_.rank() == 3 ? image_ : x_};
     p.parts = parts_.size();
-    if (p.is_empty()) return;
+    if (p.is_empty()) return false;
     conv.inputs[0] = parts_[0];
     conv.inputs.insert(conv.inputs.end(), parts_.begin() + 1, parts_.end());
     conv.inputs.insert(conv.inputs.end(), vectors_.rbegin(), vectors_.rend());
@@ -33,9 +40,17 @@ class Reader {
     conv.attrs.set({"prologue_slope", p.ramp.slope});
     conv.attrs.set({"prologue_low", p.ramp.low});
     conv.attrs.set({"prologue_high", p.ramp.high});
+    return true;
   }
 
  private:
+  Value unlifted(Value image) const {
+    const Node& node = graph_.producer(image);
+    if (!node.is("reshape") || uses_[image.node] != 1) return image;
+    const Shape& from = graph_.type(node.inputs[0]).shape;
+    return from.size() == 3 && from[2] == node.outputs[0].shape[3] ? node.inputs[0] : image;
+  }
+
   void read_activation() {
     if (uses_[x_.node] != 1 || !(graph_.producer(x_).op->traits & kElementwise)) return;
     const auto found = find_activation(graph_, x_.node, uses_, [&](Value x) {
@@ -53,7 +68,7 @@ class Reader {
   bool read_step(std::string_view op) {
     const Node& node = graph_.producer(x_);
     if (!node.is(op) || uses_[x_.node] != 1) return false;
-    const Shape for_each_image = {type_.shape[0], 1, 1, type_.shape[3]};
+    const Shape for_each_image = {type_.shape[0], 1, 1, type_.shape.back()};
     for (size_t i = op == "subtract"; i < 2; ++i) {
       const TensorType& type = graph_.type(node.inputs[i]);
       if (graph_.type(node.inputs[1 - i]) != type_) continue;
@@ -78,6 +93,7 @@ class Reader {
 
   const Graph& graph_;
   const std::vector<uint32_t>& uses_;
+  const Value image_;
   Value x_;
   const TensorType type_;
   Prologue prologue_;
@@ -100,13 +116,19 @@ Prologue prologue_of(const Node& conv) {
 }
 
 Graph gather_prologues(Graph graph, SupportsPrologue supports) {
-  const auto takes_one = [&](const Node& n) { return n.is("conv_nhwc") && supports(graph, n); };
-  if (std::ranges::none_of(graph.nodes, takes_one)) return graph;
+  const auto is_conv = [](const Node& node) { return node.is("conv_nhwc"); };
+  if (std::ranges::none_of(graph.nodes, is_conv)) return graph;
   const std::vector<uint32_t> uses = graph.use_counts();
   for (Node& node : graph.nodes) {
-    if (takes_one(node)) Reader(graph, uses, node.inputs[0]).add_to(node);
+    if (!is_conv(node)) continue;
+    Node grown = node;
+    Reader reader(graph, uses, node.inputs[0]);
+    if (!reader.add_to(grown) || !supports(graph, grown)) continue;
+    node = std::move(grown);
+    reader.rewire(graph);
   }
-  return graph.pruned();
+  drop_dead_nodes(graph);
+  return graph;
 }
 
 }  // namespace mg

@@ -22,7 +22,7 @@ struct Prologue {
 };
 Prologue prologue_of(const Node& conv);
 
-// Whether the backend runs this `conv_nhwc` node of `graph` with a prologue.
+// Whether the backend runs this `conv_nhwc` node of `graph`, which has a prologue.
 using SupportsPrologue = bool (*)(const Graph& graph, const Node& conv);
 
 // Run it after gather_epilogues.

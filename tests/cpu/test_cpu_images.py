@@ -48,6 +48,7 @@ METHODS = {
     "direct": (5, 21, 1, 1),
     "Winograd": (16, 19, 1, 3),
     "depthwise": (19, 19, 19, 3),
+    "dot products": (9, 3, 1, 3),
     "depthwise of few channels": (3, 3, 3, 3),
 }
 
@@ -99,6 +100,77 @@ def test_what_precedes_a_convolution_runs_inside_it(name, image, taps):
     )
 
 
+def test_a_vocoders_block_is_just_its_convolutions():
+    x, w = whole(2, 300, 16), whole(16, 16, 3)
+
+    def block(m, x, w):
+        x = m.conv1d(x, w, padding=1)
+        for spacing in (3, 5):
+            x = x + m.conv1d(m.leaky_relu(x, 0.5), w, padding=spacing, dilation=spacing)
+        return x
+
+    steps, found = steps_and_result(lambda x: block(mg, x.swapaxes(1, 2), w).swapaxes(1, 2), x)
+    assert len(steps) == 3
+    np.testing.assert_array_equal(found, block(F, torch.from_numpy(x).mT, torch.from_numpy(w)).mT)
+
+
+@pytest.mark.parametrize("groups", [1, 37])
+def test_a_window_reads_joined_images_where_they_lie(groups):
+    a, b, w = whole(2, 9, 10, 16), whole(2, 9, 10, 21), whole(3, 3, 37 // groups, 37)
+    options = {"padding": 1, "groups": groups}
+
+    def function(*parts):
+        return mg.conv2d(mg.concatenate(parts, -1), w, layout="NHWC", **options)
+
+    for b[1, 4, 4, 20] in (1, np.inf):
+        steps, found = steps_and_result(function, a, b)
+        assert len(steps) == 1
+        np.testing.assert_array_equal(found, torch_conv(np.concatenate([a, b], -1), w, **options))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 18])
+@pytest.mark.parametrize("width", [13, 27])
+def test_activations_run_inside_a_transposed_convolution(groups, width):
+    x, w, bias = whole(2, 18, 5, width), whole(18, 18 // groups, 3, 4), whole(18)
+    options = {"stride": 2, "padding": 1, "groups": groups}
+    wanted = F.conv_transpose2d(*map(torch.from_numpy, (x, w, bias)), **options).permute(0, 2, 3, 1)
+    residual = whole(*wanted.shape)
+
+    def function(x, residual):
+        y = mg.conv_transpose2d(x.transpose(0, 3, 1, 2), w, bias, **options)
+        return mg.leaky_relu(y + residual.transpose(0, 3, 1, 2), 0.5).transpose(0, 2, 3, 1)
+
+    steps, found = steps_and_result(function, x.transpose(0, 2, 3, 1), residual)
+    assert len(steps) == 1
+    np.testing.assert_array_equal(found, F.leaky_relu(wanted + torch.from_numpy(residual), 0.5))
+
+
+@pytest.mark.parametrize("groups", [1, 3, 18])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 2**20), (2.0**124, 0), (0, 3)])
+def test_a_group_norm_of_a_convolution_is_one_step(groups, scale, shift):
+    x = whole(2, 35, 33, 18) * np.float32(scale) + shift
+    x[1, 3, 3, 17] = np.nan
+    weight, bias, w = whole(18, seed=1), whole(18, seed=2), np.ones((18, 1, 1, 1), np.float32)
+
+    def function(x):
+        y = mg.conv2d(x.transpose(0, 3, 1, 2), w, groups=18)
+        return mg.silu(mg.group_norm(y, groups, weight, bias)).transpose(0, 2, 3, 1)
+
+    steps, found = steps_and_result(function, x)
+    assert [step.split()[0] for step in steps] == ["conv", "group_norm"]
+    y, weight, bias = (torch.from_numpy(a).double() for a in (x, weight, bias))
+    wanted = F.silu(F.group_norm(y.permute(0, 3, 1, 2).contiguous(), groups, weight, bias))
+    np.testing.assert_allclose(found, wanted.permute(0, 2, 3, 1), rtol=2e-6, atol=2e-6)
+
+
+def test_packed_filters_give_their_constant_back(g):
+    x, w = whole(1, 4, 4, 128), whole(2, 2, 64, 320)
+    feed, weights = g.placeholder(x.shape), g.constant(w)
+    exe = g.compile([feed], mg.conv2d(feed, weights, groups=2, layout="NHWC"), device="cpu")
+    np.testing.assert_array_equal(exe(x), torch_conv(x, w, groups=2))
+    np.testing.assert_array_equal(g.compile([], weights, device="cpu")(), w)
+
+
 def test_a_value_inside_an_activation_can_be_used_elsewhere():
     x, w = whole(9, 20), whole(20, 24)
 
@@ -131,6 +203,8 @@ def test_a_value_inside_an_activation_can_be_used_elsewhere():
         ((1, 16, 19, 16), (3, 3), 70, {"dilation": (4, 3), "padding": (4, 2)}),
         ((2, 1, 400, 9), (1, 5), 20, {"dilation": (1, 3), "padding": (0, 200)}),
         ((2, 1, 401, 9), (1, 3), 70, {"stride": (1, 2), "padding": (0, 1)}),
+        ((2, 24, 25, 5), (3, 3), 20, {"dilation": (18, 2), "padding": (18, 2)}),
+        *(((2, 9, 21, 13), (3, 3), filters, {"padding": 1}) for filters in (1, 2, 4)),
         ((1, 8, 7, 200), (7, 7), 200, {"groups": 200, "padding": 3}),
         ((1, 1, 9001, 8), (1, 5), 8, {"groups": 8, "dilation": 2}),
         *(((1, 5, 7, 6), (2, 2), filters, {}) for filters in (1, 16, 17, 40, 48, 80, 100)),

@@ -487,6 +487,119 @@ void check_strided(int64_t count, int64_t step) {
   expect(dot == sum && found[count] == 7, "strided dot", count);
 }
 
+// Small whole numbers, whose sums of products are exact.
+Numbers whole_numbers(int64_t count, int period) {
+  Numbers x(count);
+  for (int64_t i = 0; i < count; ++i) x[i] = i * 7 % period - period / 2;
+  return x;
+}
+
+// One strip with each kind of last step, and the same sums as dot products.
+void check_tiles(int64_t rows, int64_t columns) {
+  const int64_t width = matrix_table<float>().panel_width, depth = 11;
+  if (columns > width) return;
+  const Numbers a = whole_numbers(rows * depth, 9), panel = whole_numbers(depth * width, 5);
+  const Numbers bias = whole_numbers(columns, 3), addend = whole_numbers(rows * columns, 11);
+  Numbers filters(columns * depth), sums(rows * columns), found(sums.size());
+  std::vector<const float*> starts;
+  for (int64_t row = 0; row < rows; ++row) starts.push_back(&a[row * depth]);
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    for (int64_t k = 0, column = i % columns; k < depth; ++k)
+      sums[i] += starts[i / columns][k] * (filters[column * depth + k] = panel[k * width + column]);
+  }
+  const Run runs[] = {{0, 5}, {5, depth - 5}};
+  const Block<float> result{found.data(), rows, columns, columns};
+  if (columns <= kMostDottedFilters) {
+    dot_windows({starts.data(), runs, 2, filters.data(), depth, result});
+    expect(found == sums, "dot products of windows", rows);
+  }
+  const std::pair<Activation, double (*)(double)> activations[] = {
+      {Activation::Clip, [](double x) { return std::clamp(x, -1.0, 2.0); }},
+      {Activation::GatedRamp, [](double x) { return x * std::clamp(x / 2 + 1, -1.0, 2.0); }},
+      {Activation::Leaky, [](double x) { return x < 0 ? x / 2 : x; }},
+      {Activation::Silu, [](double x) { return x / (1 + std::exp(-x)); }}};
+  for (const auto& [activation, reference] : activations) {
+    Strip<float> strip{starts.data(), runs, 2, panel.data(), width, depth, result, false, {}, {}};
+    strip.finish = {bias.data(),           nullptr, activation,
+                    {0.5, 1, -1, 2, 0, 1}, nullptr, addend.data()};
+    matrix_table<float>().multiply_strip(strip);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const double wanted = reference(sums[i] + bias[i % columns]) + addend[i];
+      expect(std::abs(found[i] - wanted) < 2e-5, "tile", int(activation));
+    }
+  }
+}
+
+// Of one row of 19 pixels.
+void check_image_row(int64_t channels) {
+  constexpr int64_t kPixels = 19;
+  const Numbers image = whole_numbers(kPixels * channels, 9), weights = whole_numbers(1000, 5);
+  const auto pixel = [&](int64_t x, int64_t c) {
+    return x >= 0 && x < kPixels ? image[x * channels + c] : 0;
+  };
+  const int64_t lanes = matrix_table<float>().lanes;
+  const float* row = image.data();
+  Numbers found(image.size());
+  for (int64_t taps : {3, 5, 7}) {
+    for (int64_t stride : {1, 2}) {
+      const int64_t count = kPixels / stride;
+      narrow_depthwise(taps, stride, count)({&row,
+                                             1,
+                                             kPixels,
+                                             channels,
+                                             -2,
+                                             1,
+                                             weights.data(),
+                                             {found.data(), count, channels, channels},
+                                             {}});
+      for (int64_t i = 0; i < count * channels; ++i) {
+        float sum = 0;
+        for (int64_t k = 0, c = i % channels; k < taps; ++k)
+          sum += pixel(i / channels * stride - 2 + k, c) *
+                 weights[(c / lanes * taps + k) * lanes + c % lanes];
+        expect(found[i] == sum, "depthwise", taps);
+      }
+    }
+  }
+  const int32_t indices[] = {4, 99};
+  image_table<float>().interpolate(
+      {kPixels, channels, 2, 1, row, indices, weights.data(), 1, found.data()});
+  for (int64_t c = 0; c < channels; ++c)
+    expect(found[c] == pixel(4, c) * weights[0] + pixel(kPixels - 1, c) * weights[1], "resize");
+  image_table<float>().normalize({row,
+                                  {found.data(), kPixels, channels, channels},
+                                  &weights[1],
+                                  &weights[2],
+                                  &weights[3],
+                                  1,
+                                  0,
+                                  6});
+  for (int64_t i = 0; i < kPixels * channels; ++i) {
+    const float* v = &weights[i % channels];
+    expect(found[i] == std::clamp((image[i] - v[1]) * v[2] + v[3], 0.f, 6.f), "prologue");
+  }
+}
+
+// One tile, in which each channel has a filter of its own.
+void check_winograd() {
+  constexpr int64_t kChannels = 8;
+  const Numbers image = whole_numbers(16 * kChannels, 9), weights = whole_numbers(9 * kChannels, 5);
+  Numbers terms(image.size()), factors(image.size()), found(4 * kChannels), wanted(found.size());
+  const float* pixels[kWinogradTerms];
+  for (int i = 0; i < kWinogradTerms; ++i) pixels[i] = &image[i * kChannels];
+  winograd_table().transform_input(pixels, kChannels, terms.data(), kChannels);
+  winograd_table().transform_weights(weights.data(), kChannels, factors.data(), kChannels);
+  for (size_t i = 0; i < terms.size(); ++i) terms[i] *= factors[i];
+  const int64_t offsets[][4] = {{0, kChannels, 2 * kChannels, 3 * kChannels}};
+  winograd_table().transform_output(
+      {terms.data(), kChannels, kChannels, 1, 0, offsets, found.data(), kChannels, {}});
+  for (int64_t i = 0; i < 4 * kChannels; ++i) {
+    for (int64_t k = 0, at = i / kChannels, c = i % kChannels; k < 9; ++k)
+      wanted[i] += pixels[(at / 2 + k / 3) * 4 + at % 2 + k % 3][c] * weights[k * kChannels + c];
+  }
+  expect(found == wanted, "Winograd");
+}
+
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 5, 8, 15, 16, 17, 67};
 
 template <class T>
@@ -565,6 +678,11 @@ int main() {
   check_type<float, double>();
   check_type<double, long double>();
   check_narrow_types();
+  check_winograd();
+  for (int64_t rows : kSizes) {
+    check_image_row(rows);
+    for (int64_t columns : kSizes) check_tiles(rows, columns);
+  }
   for (int64_t channels : kSizes) check_winograd_gradient(channels);
   for (int64_t count : kSizes) check_wide_lanes(count);
   for (int64_t count : kSizes) check_encoding(count);

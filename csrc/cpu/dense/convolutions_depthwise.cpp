@@ -38,7 +38,12 @@ class NarrowDepthwise : public ProductKernel {
                    }
                  });
     const int64_t fitting = kMostWindowFloats / (conv_.y.kernel * conv_.x.input + taps);
-    channel_parts_ = fitting < kLeastBlockChannels ? 1 : divide_up(channels, fitting);
+    for (const ImagePart& part : conv_.parts) {
+      const int64_t count =
+          fitting < kLeastBlockChannels ? 1 : divide_up(part.channels.size, fitting);
+      for (int64_t i = 0; i < count; ++i)
+        slabs_.push_back({part, part_of(part.channels.size, i, count, kCacheLine)});
+    }
     row_parts_ = divide_up(conv_.x.output, kBlockPixels);
   }
 
@@ -50,30 +55,38 @@ class NarrowDepthwise : public ProductKernel {
     const int64_t tasks = task_count(std::min<int64_t>(rows, divide_up(rows, 6) + 1), 6 * cost);
     parallel_for(tasks, [&](int64_t task, int) {
       const auto [first, count] = part_of(rows, task, tasks);
-      for (int64_t part = 0; part < channel_parts_; ++part) {
-        const Range channels = part_of(conv_.channels, part, channel_parts_, kCacheLine);
+      for (const Slab& slab : slabs_) {
         for (int64_t i = first; i < first + count; ++i) {
           convolve(buffers, weights, i / row_parts_,
-                   part_of(conv_.x.output, i % row_parts_, row_parts_), channels);
+                   part_of(conv_.x.output, i % row_parts_, row_parts_), slab);
         }
       }
     });
   }
 
  private:
+  // Some channels of a part of the image.
+  struct Slab {
+    ImagePart part;
+    Range channels;
+  };
+
   // `row` counts across the batch.
   void convolve(const Buffers<float>& buffers, const float* weights, int64_t row, Range pixels,
-                Range channels) const {
+                const Slab& slab) const {
     const WindowAxis &y = conv_.y, &x = conv_.x;
-    const int64_t stride = conv_.channels;
-    const float* image = buffers.input(0) + row / y.output * y.input * x.input * stride;
+    const int64_t stride = slab.part.channels.size;
+    const Range channels{slab.part.channels.begin + slab.channels.begin, slab.channels.size};
+    const float* image = buffers.input(slab.part.input) + slab.channels.begin +
+                         row / y.output * y.input * x.input * stride;
     const float* rows[kTallestNarrowWindow];
     for (int64_t i = 0, at = row % y.output * y.stride - y.before; i < y.kernel; ++i) {
-      rows[i] = at >= 0 && at < y.input ? image + at * x.input * stride + channels.begin : nullptr;
+      rows[i] = at >= 0 && at < y.input ? image + at * x.input * stride : nullptr;
       at += y.dilation;
     }
     for (int64_t phase = 0; phase < std::min(x.dilation, pixels.size); ++phase) {
-      const int64_t offset = (row * x.output + pixels.begin + phase) * stride + channels.begin;
+      const int64_t offset =
+          (row * x.output + pixels.begin + phase) * conv_.channels + channels.begin;
       routine_({rows,
                 y.kernel,
                 x.input,
@@ -82,14 +95,15 @@ class NarrowDepthwise : public ProductKernel {
                 x.dilation,
                 weights + channels.begin * conv_.taps(),
                 {buffers.result + offset, divide_up(pixels.size - phase, x.dilation), channels.size,
-                 stride * x.dilation},
+                 conv_.channels * x.dilation},
                 finish(buffers).from(channels.begin, offset)});
     }
   }
 
   Convolution conv_;
   NarrowRoutine routine_;
-  int64_t channel_parts_, row_parts_;
+  std::vector<Slab> slabs_;
+  int64_t row_parts_;
 };
 
 // For any window. With few channels, a run of neighbouring pixels counts as one, so that vectors
@@ -164,6 +178,8 @@ class DepthwiseConv : public ProductKernel {
 };
 
 }  // namespace
+
+bool has_narrow_windows(const Convolution& conv) { return narrow_routine(conv); }
 
 std::unique_ptr<Kernel> prepare_depthwise(const KernelRequest& request) {
   if (request.input_type(0).dtype == DType::Float32 && narrow_routine(Convolution(request)))

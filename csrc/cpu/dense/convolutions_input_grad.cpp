@@ -9,6 +9,7 @@
 namespace mg::cpu {
 namespace {
 
+constexpr int64_t kLeastRowInPlace = 24;
 constexpr int64_t kMostPhases = 64, kBlockChannels = 256;
 // With fewer, one product for all the taps fills the vectors better.
 constexpr int64_t kLeastChannels = 8;
@@ -109,6 +110,7 @@ class DirectInputGrad : public PhasedKernel {
       : PhasedKernel(request),
         filters_(windows_.channels / windows_.groups),
         channels_(windows_.filters / windows_.groups),
+        width_(tight_width<T>(channels_)),
         partition_(std::ssize(phases_), windows_.batch * phases_[0].y.count * phases_[0].x.count,
                    channels_, divide_up(windows_.taps(), std::ssize(phases_)) * windows_.channels,
                    kBlockRows, kBlockChannels, matrix_routines<T>().panel_width) {
@@ -122,7 +124,8 @@ class DirectInputGrad : public PhasedKernel {
       }
     }
     blocks_ = reserve(partition_.most_rows() * partition_.most_columns(), partition_.workers());
-    pack_weights(request, form(), packed_size<T>(windows_.taps() * windows_.channels, channels_),
+    pack_weights(request, form(),
+                 packed_size<T>(windows_.taps() * windows_.channels, channels_, width_),
                  [this](const std::byte* weights, std::byte* packed) {
                    pack_phases(as<T>(weights), as<T>(packed));
                  });
@@ -133,7 +136,7 @@ class DirectInputGrad : public PhasedKernel {
     const T* weights = packed_weights(buffers);
     const T* gradient = gradient_.prepare(buffers);
     partition_.run([&](const Partition::Piece& piece, int worker) {
-      compute(piece, gradient, weights, blocks_.in(buffers, worker), buffers.result);
+      compute(piece, gradient, weights, blocks_.in(buffers, worker), buffers);
     });
   }
 
@@ -141,12 +144,11 @@ class DirectInputGrad : public PhasedKernel {
   int64_t depth_of(const Phase& phase) const { return std::ssize(phase.taps) * filters_; }
   int64_t panels_offset(const Phase& phase, int64_t group) const {
     return packed_size<T>(phase.taps_before * windows_.channels + group * depth_of(phase),
-                          channels_);
+                          channels_, width_);
   }
 
   void pack_phases(const T* weights, T* packed) const {
-    const int64_t width = matrix_routines<T>().panel_width,
-                  filter_size = windows_.taps() * channels_;
+    const int64_t width = width_, filter_size = windows_.taps() * channels_;
     const int64_t panels = divide_up(channels_, width);
     const auto pack_panel = [&](int64_t group, int64_t column) {
       for (const Phase& phase : phases_) {
@@ -165,9 +167,10 @@ class DirectInputGrad : public PhasedKernel {
                     });
   }
 
-  // The phase's pixels are not evenly spaced, so they are made in `block` and then copied.
+  // The phase's pixels are evenly spaced only along a row. Short rows are made together in `block`,
+  // and then copied.
   void compute(const Partition::Piece& piece, const T* gradient, const T* weights, T* block,
-               T* result) const {
+               const Buffers<T>& buffers) const {
     const Phase& phase = phases_[piece.batch];
     const int64_t height = phase.y.count, width = phase.x.count, depth = depth_of(phase);
     const auto [first, columns] = piece.columns;
@@ -179,29 +182,40 @@ class DirectInputGrad : public PhasedKernel {
     for (int64_t i = 0, row = piece.rows.begin / width, x = piece.rows.begin % width; i < count;
          ++row, x = 0) {
       const T* from = gradient + gradient_offset(row / height, row % height);
-      T* to = result + result_offset(phase, row / height, row % height) + first;
+      T* to = buffers.result + result_offset(phase, row / height, row % height) + first;
       for (; x < width && i < count; ++x, ++i) {
         starts[i] = from + x * windows_.channels;
         places[i] = to + x * windows_.x.stride * windows_.filters;
       }
     }
+    const bool has_long_rows = width >= kLeastRowInPlace && depth > 0;
     if (depth == 0) std::fill_n(block, count * columns, T{0});
     for (int64_t group = 0; group < windows_.groups; ++group) {
-      if (depth > 0) {
-        multiply<T>({starts,
-                     runs_[piece.batch],
-                     weights + panels_offset(phase, group) + first * depth,
-                     depth,
-                     {block, count, columns, columns}});
+      const auto multiply_from = [&](int64_t i, const Block<T>& to, const Finish<T>& ending) {
+        multiply<T>({starts + i, runs_[piece.batch],
+                     weights + panels_offset(phase, group) + first * depth, depth, to, ending,
+                     false, width_});
+      };
+      if (!has_long_rows && depth > 0) multiply_from(0, {block, count, columns, columns}, {});
+      for (int64_t i = 0, run = width - piece.rows.begin % width; i < count;
+           i += run, run = width) {
+        const Block<T> row{places[i] + group * channels_, std::min(run, count - i), columns,
+                           windows_.x.stride * windows_.filters};
+        const Finish<T> ending =
+            finish(buffers).from(first + group * channels_, row.data - buffers.result);
+        if (has_long_rows) {
+          multiply_from(i, row, ending);
+        } else {
+          matrix_routines<T>().copy({block + i * columns, columns, 1}, columns, row);
+          matrix_routines<T>().finish(row, ending);
+        }
       }
-      for (int64_t i = 0; i < count; ++i) {
-        std::copy_n(block + i * columns, columns, places[i] + group * channels_);
-        starts[i] += filters_;
-      }
+      for (int64_t i = 0; i < count; ++i) starts[i] += filters_;
     }
   }
 
   int64_t filters_, channels_;  // of one group of the convolution
+  int64_t width_;               // of a panel
   Partition partition_;
   std::vector<std::vector<Run>> runs_;  // by phase
   ScratchPart blocks_;
@@ -232,14 +246,13 @@ class DepthwiseInputGrad : public PhasedKernel {
     const int64_t channels = windows_.channels, height = phases_[0].y.count;
     const auto convolve = [&](const Phase& phase, int64_t image, int64_t row) {
       if (row >= phase.y.count) return;
-      image_routines<T>().depthwise({gradient + gradient_offset(image, row),
-                                     channels,
-                                     phase.offsets.data(),
-                                     std::ssize(phase.offsets),
-                                     weights + phase.taps_before * channels,
-                                     channels,
-                                     {buffers.result + result_offset(phase, image, row),
-                                      phase.x.count, channels, windows_.x.stride * channels}});
+      const int64_t offset = result_offset(phase, image, row);
+      const Block<T> result{buffers.result + offset, phase.x.count, channels,
+                            windows_.x.stride * channels};
+      image_routines<T>().depthwise({gradient + gradient_offset(image, row), channels,
+                                     phase.offsets.data(), std::ssize(phase.offsets),
+                                     weights + phase.taps_before * channels, channels, result});
+      matrix_routines<T>().finish(result, finish(buffers).from(0, offset));
     };
     parallel_ranges(windows_.batch * height, windows_.y.stride * windows_.x.output * channels,
                     [&](int64_t row, int64_t end, int) {
@@ -264,9 +277,8 @@ bool supports_input_grad(const Node& node, const std::vector<TensorType>& inputs
 
 std::unique_ptr<Kernel> prepare_input_grad(const KernelRequest& request) {
   const Convolution conv(request);
-  return conv.groups == conv.channels && conv.groups == conv.filters
-             ? make_dense<DepthwiseInputGrad>(request)
-             : make_dense<DirectInputGrad>(request);
+  return conv.is_depthwise() ? make_dense<DepthwiseInputGrad>(request)
+                             : make_dense<DirectInputGrad>(request);
 }
 
 }  // namespace mg::cpu

@@ -23,25 +23,20 @@ Convolution as_lines(Convolution conv) {
 }
 
 template <class T>
-class LineConv : public ProductKernel {
+class LineConv : public PanelConv<T> {
+  using PanelConv<T>::conv_, PanelConv<T>::depth_, PanelConv<T>::width_;
+
  public:
   explicit LineConv(const KernelRequest& request)
-      : ProductKernel(request),
-        conv_(as_lines(Convolution(request))),
+      : PanelConv<T>(request, as_lines(Convolution(request))),
         prologue_(prologue_of(request.node)),
         first_added_(request.node.inputs.size() - prologue_.added_inputs()),
-        depth_(conv_.taps() * conv_.channels),
-        width_(tight_width<T>(conv_.filters)),
         partition_(
             Partition::for_packed(conv_.batch, conv_.x.output, conv_.filters, depth_,
                                   std::clamp(kStretchFloats / conv_.channels / conv_.x.stride,
                                              kLeastBlockRows, kBlockRows),
                                   kBlockFilters, matrix_routines<T>().panel_width)) {
-    describe(request, "conv", "direct, along a line");
-    for (size_t i = 0; i < prologue_.parts; ++i) {
-      const size_t input = i == 0 ? 0 : first_added_ + i - 1;
-      parts_.push_back({input, request.input_type(input).shape[3]});
-    }
+    this->describe(request, "conv", "direct, along a line");
     const Shape& image = request.input_type(0).shape;
     const size_t factors = first_added_ + prologue_.parts - 1 + prologue_.centres;
     const bool scales_each =
@@ -52,17 +47,12 @@ class LineConv : public ProductKernel {
         runs_.push_back({tap * conv_.x.dilation * conv_.channels, 0});
       runs_.back().length += conv_.channels;
     }
-    stretch_ = reserve(reach(partition_.most_rows()) * conv_.channels, partition_.workers());
-    pack_weights(request, "panels in 1 groups", packed_size<T>(depth_, conv_.filters, width_),
-                 [this](const std::byte* weights, std::byte* packed) {
-                   pack_in_parallel({as<T>(weights), 1, depth_}, depth_, conv_.filters,
-                                    as<T>(packed), width_);
-                 });
+    stretch_ = this->reserve(reach(partition_.most_rows()) * conv_.channels, partition_.workers());
   }
 
   void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
     const Buffers<T> buffers(inputs, outputs, scratch);
-    const T* weights = packed_weights(buffers);
+    const T* weights = this->packed_weights(buffers);
     const WindowAxis& x = conv_.x;
     partition_.run([&](const Partition::Piece& piece, int worker) {
       const auto [line, pixels, filters] = piece;
@@ -73,7 +63,7 @@ class LineConv : public ProductKernel {
                          weights + filters.begin * depth_,
                          depth_,
                          {buffers.result + offset, pixels.size, filters.size, conv_.filters},
-                         finish(buffers).from(filters.begin, offset),
+                         this->finish(buffers).from(filters.begin, offset),
                          false,
                          width_};
       const Range wanted{pixels.begin * x.stride - x.before, reach(pixels.size)};
@@ -81,7 +71,7 @@ class LineConv : public ProductKernel {
         for (int64_t i = 0; i < pixels.size; ++i) rows[i] = first + i * x.stride * channels;
       };
       const bool is_inside = wanted.begin >= 0 && wanted.begin + wanted.size <= x.input;
-      if (prologue_.computes() || !is_inside || (parts_.size() > 1 && conv_.taps() > 1)) {
+      if (prologue_.computes() || !is_inside || (conv_.parts.size() > 1 && conv_.taps() > 1)) {
         T* stretch = stretch_.in(buffers, worker);
         make_stretch(buffers, line, wanted, stretch);
         start_rows_at(stretch, conv_.channels);
@@ -89,10 +79,11 @@ class LineConv : public ProductKernel {
       }
       // Parts are read where they lie, each as a part of the depth.
       const Finish<T> ending = product.finish;
-      for (const auto& [input, channels] : parts_) {
+      for (const auto& [input, range] : conv_.parts) {
+        const int64_t channels = range.size;
         const Run whole{0, channels};
-        if (parts_.size() > 1) product.runs = {&whole, 1};
-        product.finish = input == parts_.back().input ? ending : Finish<T>{};
+        if (conv_.parts.size() > 1) product.runs = {&whole, 1};
+        product.finish = input == conv_.parts.back().input ? ending : Finish<T>{};
         start_rows_at(buffers.input(input) + (line * x.input + wanted.begin) * channels, channels);
         multiply(product);
         product.panels += channels * width_;
@@ -102,11 +93,6 @@ class LineConv : public ProductKernel {
   }
 
  private:
-  struct Part {
-    size_t input;
-    int64_t channels;
-  };
-
   int64_t reach(int64_t pixels) const {
     return (pixels - 1) * conv_.x.stride + (conv_.x.kernel - 1) * conv_.x.dilation + 1;
   }
@@ -120,21 +106,21 @@ class LineConv : public ProductKernel {
     for (int64_t pixel = line * length + std::max<int64_t>(wanted.begin, 0); pixel < end;) {
       const int64_t image = pixel / pixels_alike_;
       const int64_t count = std::min(end, (image + 1) * pixels_alike_) - pixel;
-      int64_t channel = 0;
-      for (const Part& part : parts_) {
+      for (const ImagePart& part : conv_.parts) {
+        const auto [channel, width] = part.channels;
         size_t next = first_added_ + prologue_.parts - 1;
         const auto vector = [&](bool is_present, int64_t row = 0) {
-          return is_present ? buffers.input(next++) + row * channels + channel : nullptr;
+          return is_present ? buffers.input(next++) + row * channels + part.channels.begin
+                            : nullptr;
         };
-        image_routines<T>().normalize({buffers.input(part.input) + pixel * part.channels,
-                                       {stretch + channel, count, part.channels, channels},
+        image_routines<T>().normalize({buffers.input(part.input) + pixel * width,
+                                       {stretch + channel, count, width, channels},
                                        vector(prologue_.centres),
                                        vector(prologue_.factors, image),
                                        vector(prologue_.offsets),
                                        T(prologue_.ramp.slope),
                                        T(prologue_.ramp.low),
                                        T(prologue_.ramp.high)});
-        channel += part.channels;
       }
       pixel += count;
       stretch += count * channels;
@@ -142,12 +128,9 @@ class LineConv : public ProductKernel {
     std::fill(stretch, stop, T{0});
   }
 
-  const Convolution conv_;
   const Prologue prologue_;
   const size_t first_added_;  // of the prologue's inputs
-  const int64_t depth_, width_;
   const Partition partition_;
-  std::vector<Part> parts_;
   std::vector<Run> runs_;
   int64_t pixels_alike_;  // which share their factors
   ScratchPart stretch_;
@@ -155,16 +138,13 @@ class LineConv : public ProductKernel {
 
 }  // namespace
 
-bool supports_prologue(const Graph& graph, const Node& conv) {
-  const Shape &image = graph.type(conv.inputs[0]).shape,
-              &weights = graph.type(conv.inputs[1]).shape;
-  const Shape& result = conv.outputs[0].shape;
-  const Ints& stride = conv.attrs.ints("stride");
-  if (conv.attrs.integer("groups") != 1 || weights[1] != 1 || result[1] != image[1]) return false;
-  if (stride[0] != 1 || weights[3] < kCacheLine / 2 || weights[3] > kMostChannels) return false;
-  if (weights[2] == 1 && stride[1] == 1 && result[2] == image[2]) return true;
-  return image[1] == 1 && result[2] >= kLeastLineLength && stride[1] <= weights[2] &&
-         weights[2] * conv.attrs.ints("dilation")[1] <= kLongestReach;
+bool suits_lines(const Convolution& conv) {
+  const WindowAxis &y = conv.y, &x = conv.x;
+  if (conv.groups != 1 || y.kernel != 1 || y.stride != 1 || y.output != y.input) return false;
+  if (conv.channels < kCacheLine / 2 || conv.channels > kMostChannels) return false;
+  if (x.kernel == 1 && x.stride == 1 && x.output == x.input) return true;
+  return y.input == 1 && x.output >= kLeastLineLength && x.stride <= x.kernel &&
+         x.kernel * x.dilation <= kLongestReach;
 }
 
 std::unique_ptr<Kernel> prepare_line_conv(const KernelRequest& request) {

@@ -13,14 +13,16 @@ namespace mg::cpu {
 namespace {
 
 // With fewer channels the transforms cost more than they save. With fewer tiles the time goes into
-// reading the weights, which are 16/9 as large, and the sooner when many threads share the memory.
+// reading the weights, which are 16/9 as large, unless they are few.
 constexpr int64_t kLeastChannels = 16;
-int64_t least_tiles() { return thread_count() <= 4 ? 16 : 32; }
+int64_t least_tiles(const Convolution& conv) {
+  return conv.channels / conv.groups * conv.filters <= 1 << 15 ? 16 : 25;
+}
 // A block takes several groups, if they have fewer filters than this.
 constexpr int64_t kGroupedBlockFilters = 96;
 // A block's terms should stay in the second-level cache, but each weight needs enough tiles.
 constexpr int64_t kBlockFloats = 1 << 16;
-constexpr int64_t kLeastBlockTiles = 30;
+constexpr int64_t kLeastBlockTiles = 30, kLeastSharedTiles = 8;
 
 // A tile's two pixels along an axis lie a dilation apart.
 int64_t tiles_along(const WindowAxis& axis) {
@@ -41,13 +43,13 @@ Partition partition_of(const Convolution& conv) {
   const int64_t filters = conv.groups > 1 ? round_up(kGroupedBlockFilters, unit) : conv.filters;
   const int64_t channels = conv.channels * filters / conv.filters;
   const int64_t fitting = kBlockFloats / (kWinogradTerms * (channels + filters));
-  return {1,
-          tile_count(conv),
-          conv.filters,
-          kWinogradTerms * conv.channels / conv.groups,
-          std::clamp(fitting, kLeastBlockTiles, kBlockRows),
-          filters,
-          unit};
+  int64_t tiles = std::clamp(fitting, kLeastBlockTiles, kBlockRows);
+  if (conv.filters <= unit) {  // so threads can share nothing else
+    tiles =
+        std::clamp<int64_t>(divide_up(tile_count(conv), thread_count()), kLeastSharedTiles, tiles);
+  }
+  return {1,     tile_count(conv), conv.filters, kWinogradTerms * conv.channels / conv.groups,
+          tiles, filters,          unit};
 }
 
 // Terms that lie a multiple of 4 KB apart would compete for the same few lines of a cache.
@@ -70,6 +72,7 @@ class WinogradConv : public ProductKernel {
         weight_stride_(packed_size<float>(channels_, filters_, width_)),
         constant_(constant_of(request.graph, request.inputs[1].value)),
         constant_offset_(request.inputs[1].offset),
+        input_count_(request.inputs.size()),
         direct_(prepare_direct_conv(request, true)) {
     describe(request, "conv", "Winograd");
     input_terms_ = reserve(kWinogradTerms * input_stride_, partition_.workers());
@@ -88,7 +91,12 @@ class WinogradConv : public ProductKernel {
     partition_.run([&](const Partition::Piece& piece, int worker) {
       float* input_terms = input_terms_.in(buffers, worker);
       float* output_terms = output_terms_.in(buffers, worker);
-      transform_input(buffers.input(0), piece.rows, channels_of(piece.columns), input_terms);
+      // There are parts only where there are no groups.
+      for (const auto& [input, part] : conv_.parts) {
+        const Range channels = conv_.groups > 1 ? channels_of(piece.columns) : Range{0, part.size};
+        transform_input(buffers.input(input), part.size, piece.rows, channels,
+                        input_terms + part.begin);
+      }
       multiply_terms(input_terms, weights, piece, output_terms);
       if (!transform_output(buffers, piece, output_terms)) is_finite = false;
     });
@@ -167,9 +175,9 @@ class WinogradConv : public ProductKernel {
                     });
   }
 
-  void transform_input(const float* images, Range tiles, Range channels, float* terms) const {
+  void transform_input(const float* images, int64_t stride, Range tiles, Range channels,
+                       float* terms) const {
     const WindowAxis &y = conv_.y, &x = conv_.x;
-    const int64_t stride = conv_.channels;
     Tile tile = tile_at(tiles.begin);
     for (int64_t i = 0; i < tiles.size; ++i, advance(tile)) {
       const int64_t top = first_pixel(y, tile.y) - y.before,
@@ -177,13 +185,18 @@ class WinogradConv : public ProductKernel {
       const int64_t corner =
           ((tile.image * y.input + top) * x.input + left) * stride + channels.begin;
       const float* pixels[kWinogradTerms];
-      for (int row = 0; row < 4; ++row) {
-        const int64_t start = corner + row * y.dilation * x.input * stride;
-        const uint64_t width = uint64_t(top + row * y.dilation) < uint64_t(y.input) ? x.input : 0;
-        _Pragma("GCC unroll 4") for (int column = 0; column < 4; ++column) {
-          const int64_t along = column * x.dilation;
-          pixels[4 * row + column] =
-              uint64_t(left + along) < width ? images + (start + along * stride) : zeros_.data();
+      const int64_t down = y.dilation * x.input * stride, across = x.dilation * stride;
+      if (top >= 0 && left >= 0 && top + 3 * y.dilation < y.input &&
+          left + 3 * x.dilation < x.input) {
+        _Pragma("GCC unroll 16") for (int at = 0; at < kWinogradTerms; ++at) {
+          pixels[at] = images + (corner + at / 4 * down + at % 4 * across);
+        }
+      } else {
+        _Pragma("GCC unroll 16") for (int at = 0; at < kWinogradTerms; ++at) {
+          const bool is_inside = (uint64_t(top + at / 4 * y.dilation) < uint64_t(y.input)) &
+                                 (uint64_t(left + at % 4 * x.dilation) < uint64_t(x.input));
+          pixels[at] =
+              is_inside ? images + (corner + at / 4 * down + at % 4 * across) : zeros_.data();
         }
       }
       routines_.transform_input(pixels, channels.size, terms + i * input_row_, input_stride_);
@@ -194,34 +207,42 @@ class WinogradConv : public ProductKernel {
                         const float* terms) const {
     const int64_t height = conv_.y.output, width = conv_.x.output;
     const auto [first, filters] = piece.columns;
-    WinogradOutput output{terms,   output_stride_,
-                          filters, buffers.result + first,
-                          {},      finish(buffers).from(first, first)};
-    bool is_finite = true;
+    int64_t offsets[kBlockRows][4];
     Tile tile = tile_at(piece.rows.begin);
-    for (int64_t i = 0; i < piece.rows.size; ++i, advance(tile), output.terms += output_row_) {
+    for (int64_t i = 0; i < piece.rows.size; ++i, advance(tile)) {
       const int64_t top = first_pixel(conv_.y, tile.y), left = first_pixel(conv_.x, tile.x);
-      for (int at = 0; at < 4; ++at) {
+      _Pragma("GCC unroll 4") for (int at = 0; at < 4; ++at) {
         const int64_t y = top + at / 2 * conv_.y.dilation, x = left + at % 2 * conv_.x.dilation;
-        output.offsets[at] =
+        offsets[i][at] =
             y < height && x < width ? ((tile.image * height + y) * width + x) * conv_.filters : -1;
       }
-      is_finite &= routines_.transform_output(output);
     }
-    return is_finite;
+    return routines_.transform_output({terms, output_stride_, filters, piece.rows.size, output_row_,
+                                       offsets, buffers.result + first, conv_.filters,
+                                       finish(buffers).from(first, first)});
   }
 
   // The transforms turn an infinity into NaN, and can overflow where the plain sum does not.
   void compute_directly(const Buffers<float>& buffers) const {
     const Bytes weights = constant_ ? constant_->bytes() : nullptr;
-    const std::byte* inputs[] = {
-        buffers.inputs[0],
-        weights ? weights.get() + constant_offset_ * sizeof(float) : buffers.inputs[1], nullptr,
-        nullptr, nullptr};
-    std::copy_n(buffers.inputs + 2, epilogue_input_count(), inputs + 2);
+    std::vector<const std::byte*> inputs(buffers.inputs, buffers.inputs + input_count_);
+    if (weights) inputs[1] = weights.get() + constant_offset_ * sizeof(float);
+    const Bytes joined = conv_.parts.size() > 1 ? join_parts(buffers) : nullptr;
+    if (joined) inputs[0] = joined.get();
     const auto scratch = allocate_bytes(direct_->scratch_bytes);
     std::byte* const result = reinterpret_cast<std::byte*>(buffers.result);
-    direct_->run(inputs, &result, scratch.get());
+    direct_->run(inputs.data(), &result, scratch.get());
+  }
+
+  Bytes join_parts(const Buffers<float>& buffers) const {
+    const int64_t pixels = conv_.batch * conv_.y.input * conv_.x.input;
+    const auto joined = allocate_bytes(pixels * conv_.channels * sizeof(float));
+    for (const auto& [input, part] : conv_.parts) {
+      matrix_routines<float>().copy(
+          {buffers.input(input), part.size, 1}, part.size,
+          {as<float>(joined.get()) + part.begin, pixels, part.size, conv_.channels});
+    }
+    return joined;
   }
 
   const Convolution conv_;
@@ -235,6 +256,7 @@ class WinogradConv : public ProductKernel {
   ScratchPart input_terms_, output_terms_;
   const ConstantPtr constant_;
   const int64_t constant_offset_;
+  const size_t input_count_;
   const std::unique_ptr<Kernel> direct_;
   const WinogradRoutines& routines_ = MG_FOR_ACTIVE_ISA(winograd_table)();
 };
@@ -248,7 +270,7 @@ bool suits_winograd(const Convolution& conv) {
   // Tiles that hang over the edge, as those of a wide dilation do, can take all the gain.
   const int64_t tiles = tile_count(conv);
   return std::min(conv.channels, conv.filters) >= kLeastChannels * conv.groups &&
-         tiles >= least_tiles() && 5 * tiles <= 2 * conv.count();
+         tiles >= least_tiles(conv) && 5 * tiles <= 2 * conv.count();
 }
 
 std::unique_ptr<Kernel> prepare_winograd(const KernelRequest& request) {

@@ -46,7 +46,7 @@ class DenseKernel : public Kernel {
   const size_t itemsize_;
 };
 
-// A matmul or a convolution: a kernel with an epilogue, and weights as its input 1.
+// A kernel with an epilogue, such as a matmul or a convolution, and weights as its input 1.
 class ProductKernel : public DenseKernel {
  protected:
   using Packer = std::function<void(const std::byte* from, std::byte* to)>;
@@ -64,7 +64,6 @@ class ProductKernel : public DenseKernel {
             has_factors_ ? buffers.input(epilogue_.factors_input()) : nullptr,
             epilogue_.residual_is_late ? residual : nullptr};
   }
-  size_t epilogue_input_count() const { return epilogue_.factors_input() + has_factors_ - 2; }
 
   // Constant weights are packed now, once for all plans, and others in each run. `form` names
   // what `packer` does. With an `unpacker`, which may outlive the kernel, the packed form takes
@@ -72,9 +71,14 @@ class ProductKernel : public DenseKernel {
   void pack_weights(const KernelRequest& request, std::string_view form, int64_t elements,
                     Packer packer, Packer unpacker = nullptr);
   void pack_weights_in_each_run(int64_t elements, Packer packer);
+  // Null unless the weights are constant.
+  template <class T>
+  const T* packed_constant() const {
+    return as<T>(packed_constant_.get());
+  }
   template <class T>
   const T* packed_weights(const Buffers<T>& buffers) const {
-    if (packed_constant_) return as<T>(packed_constant_.get());
+    if (packed_constant_) return packed_constant<T>();
     packer_(buffers.inputs[1], buffers.scratch + packed_feed_.offset);
     return packed_feed_.in(buffers);
   }
@@ -115,6 +119,9 @@ Supports supports_quantized_matmul;
 
 Prepare prepare_conv, prepare_input_grad, prepare_weight_grad;
 Supports supports_conv, supports_input_grad;
+
+Prepare prepare_group_norm;
+Supports supports_group_norm;
 
 Prepare prepare_interpolate;
 Supports supports_interpolate;

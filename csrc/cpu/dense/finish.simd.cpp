@@ -41,11 +41,14 @@ MG_INLINE Floats silu(Floats x) {
 }  // namespace
 
 template <class T>
-void finish_late(const Block<T>& block, const Finish<T>& finish, int64_t offset) {
+void finish_late(const Block<T>& rows, const Finish<T>& finish, int64_t offset) {
   using V = Vec<T>;
   using L = Lanes<T>;
   const T* const addend = finish.late_residual ? finish.late_residual + offset : nullptr;
   const T* const factors = finish.factors;
+  const int64_t size = rows.rows * rows.columns;
+  const bool is_one_row = rows.stride == rows.columns && !factors;
+  const Block<T> block = is_one_row ? Block<T>{rows.data, 1, size, size} : rows;
   const RampOf<T> r = finish.ramp;
   const auto ramp = [&](V x) MG_INLINE_LAMBDA {
     return (clamp(fma(x, splat(r.slope), splat(r.offset)), r.low, r.high) + r.shift) * r.scale;

@@ -97,9 +97,9 @@ void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* pan
 
 template <class T>
 void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_stride,
-            int64_t column_stride) {
+            int64_t column_stride, int64_t width) {
   const MatrixRoutines<T>& routines = matrix_routines<T>();
-  const int64_t width = routines.panel_width;
+  if (!width) width = routines.panel_width;
   for (int64_t column = 0; column < columns; column += width) {
     const T* panel = panels + column * depth;
     const int64_t count = std::min(width, columns - column);
@@ -169,7 +169,7 @@ void multiply(const Matrix<T>& a, int64_t depth, const T* panels, int64_t panel_
   template int64_t packed_size<T>(int64_t, int64_t, int64_t);                           \
   template void pack(const Matrix<T>&, int64_t, int64_t, T*, int64_t);                  \
   template void pack_in_parallel(const Matrix<T>&, int64_t, int64_t, T*, int64_t);      \
-  template void unpack(const T*, int64_t, int64_t, T*, int64_t, int64_t);               \
+  template void unpack(const T*, int64_t, int64_t, T*, int64_t, int64_t, int64_t);      \
   template void multiply(const Product<T>&);                                            \
   template void multiply(const Matrix<T>&, int64_t, const T*, int64_t, const Block<T>&, \
                          const Finish<T>&);

@@ -29,7 +29,7 @@ void pack_in_parallel(const Matrix<T>& b, int64_t depth, int64_t columns, T* pan
 // The reverse, into a matrix with these strides, one of which is 1.
 template <class T>
 void unpack(const T* panels, int64_t depth, int64_t columns, T* b, int64_t row_stride,
-            int64_t column_stride);
+            int64_t column_stride, int64_t width = 0);
 
 // The most rows that `multiply` takes at once.
 constexpr int64_t kBlockRows = 144;

@@ -172,6 +172,37 @@ void normalize(const Normalization<T>& given) {
   }
 }
 
+template <int Filters>
+void dot_windows_with(const WindowDots& dots) {
+  constexpr int kPixels = 8 * Filters <= kVectorRegisters ? 4 : 2;
+  const Block<float> result = dots.result;
+  for (int64_t first = 0; first < result.rows; first += kPixels) {
+    const auto pixel = [&](int i) { return first + i < result.rows ? first + i : first; };
+    Floats sums[kPixels][Filters] = {};
+    const float* filters = dots.filters;
+    for (const Run* run = dots.runs; run != dots.runs + dots.run_count; filters += run++->length) {
+      const float* windows[kPixels];
+      MG_UNROLL
+      for (int i = 0; i < kPixels; ++i) windows[i] = dots.windows[pixel(i)] + run->offset;
+      for_lanes<float>(run->length, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+        MG_UNROLL
+        for (int f = 0; f < Filters; ++f) {
+          const Floats weights = lanes.read(filters + f * dots.depth);
+          MG_UNROLL
+          for (int i = 0; i < kPixels; ++i)
+            sums[i][f] = fma(lanes.read(windows[i]), weights, sums[i][f]);
+        }
+      });
+    }
+    MG_UNROLL
+    for (int i = 0; i < kPixels; ++i) {
+      MG_UNROLL
+      for (int f = 0; f < Filters; ++f)
+        result.data[pixel(i) * result.stride + f] = sum_lanes(sums[i][f]);
+    }
+  }
+}
+
 // The transforms of F(2, 3) along one axis (Lavin and Gray, 2016).
 struct Four {
   Floats at[4];
@@ -233,36 +264,51 @@ void winograd_input(const float* const* pixels, int64_t channels, float* terms, 
   });
 }
 
+// For the pixels on this side, upper or lower, of each tile. Neighbours make one block.
+void finish_side(const WinogradOutput& output, int side) {
+  int64_t first = 0, count = 0;
+  const auto flush = [&] {
+    finish_late<float>({output.result + first, count, output.channels, output.pixel_stride},
+                       output.finish, first);
+  };
+  for (int64_t i = 0; i < 2 * output.tiles; ++i) {
+    const int64_t offset = output.offsets[i / 2][2 * side + i % 2];
+    if (offset < 0) continue;
+    if (offset != first + count * output.pixel_stride) flush(), first = offset, count = 0;
+    ++count;
+  }
+  flush();
+}
+
 bool winograd_output(const WinogradOutput& task) {
   const WinogradOutput output = task;
-  const Finish<float>& finish = output.finish;
+  const int64_t stride = output.stride;
   Floats probe{};  // x * 0 is NaN unless x is finite
-  for_lanes<float>(output.channels, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
-    const int64_t stride = output.stride;
-    Two rows[4];
-    MG_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const float* row = output.terms + 4 * i * stride;
-      rows[i] = output_pixels(lanes.read(row), lanes.read(row + stride),
-                              lanes.read(row + 2 * stride), lanes.read(row + 3 * stride));
-    }
-    MG_UNROLL
-    for (int j = 0; j < 2; ++j) {
-      const Two column = output_pixels(rows[0].at[j], rows[1].at[j], rows[2].at[j], rows[3].at[j]);
-      probe = fma(column.at[0] + column.at[1], Floats{}, probe);
+  for (int64_t tile = 0; tile < output.tiles; ++tile) {
+    for_lanes<float>(output.channels, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+      Two rows[4];
+      const float* row = output.terms + tile * output.tile_stride;
       MG_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        const int64_t offset = output.offsets[2 * i + j];
-        if (offset < 0) continue;
-        lanes.write(output.result + offset, finish_early(column.at[i], finish, lanes, offset));
+      for (int i = 0; i < 4; ++i, row += 4 * stride) {
+        rows[i] = output_pixels(lanes.read(row), lanes.read(row + stride),
+                                lanes.read(row + 2 * stride), lanes.read(row + 3 * stride));
       }
-    }
-  });
-  for (int i = 0; i < 4 && finish.has_late_steps(); ++i) {
-    const int64_t offset = output.offsets[i];
-    if (offset >= 0)
-      finish_late<float>({output.result + offset, 1, output.channels, 0}, task.finish, offset);
+      MG_UNROLL
+      for (int j = 0; j < 2; ++j) {
+        const Two column =
+            output_pixels(rows[0].at[j], rows[1].at[j], rows[2].at[j], rows[3].at[j]);
+        probe = fma(column.at[0] + column.at[1], Floats{}, probe);
+        MG_UNROLL
+        for (int i = 0; i < 2; ++i) {
+          const int64_t offset = output.offsets[tile][2 * i + j];
+          if (offset < 0) continue;
+          lanes.write(output.result + offset,
+                      finish_early(column.at[i], output.finish, lanes, offset));
+        }
+      }
+    });
   }
+  for (int side = 0; side < 2 && output.finish.has_late_steps(); ++side) finish_side(task, side);
   return !any(probe != probe);
 }
 
@@ -276,6 +322,12 @@ const ImageRoutines<T>& image_table() {
 }
 template const ImageRoutines<float>& image_table();
 template const ImageRoutines<double>& image_table();
+
+void dot_windows(const WindowDots& dots) {
+  constexpr void (*kByFilters[kMostDottedFilters])(const WindowDots&) = {
+      dot_windows_with<1>, dot_windows_with<2>, dot_windows_with<3>, dot_windows_with<4>};
+  kByFilters[dots.result.columns - 1](dots);
+}
 
 const WinogradRoutines& winograd_table() {
   static constexpr WinogradRoutines table{winograd_weights, winograd_input, winograd_output};

@@ -14,6 +14,8 @@ template <class T>
 constexpr int kPanelWidth = kTileVectors * kLanesOf<T>;
 constexpr int kStripDepth = kTileVectors * kVectorBytes > 64 ? 256 : 512;
 constexpr int kUnroll = 4;
+// The late steps wait for this many elements, which are still in the first-level cache.
+constexpr uint32_t kLeastFinished = 640;
 
 // Whether a part of a vector is read and written as cheaply as a whole one.
 constexpr bool kHasMasks = kVectorBytes == 64;
@@ -28,10 +30,10 @@ __attribute__((noinline)) void store_ragged(const Strip<T>& strip, int64_t first
     T* values = block.data + row * block.stride;
     for_lanes<T>(block.columns, [&](Lanes<T> lanes) {
       const Vec<T> sum = load<Vec<T>>(sums + lanes.start);
-      lanes.write(values, strip.accumulates ? sum + lanes.read(values) : sum);
+      const Vec<T> total = strip.accumulates ? sum + lanes.read(values) : sum;
+      lanes.write(values, finish_early(total, strip.finish, lanes, offset + row * block.stride));
     });
   }
-  finish_block(block, strip.finish.from(0, offset));
 }
 
 template <class V>
@@ -47,6 +49,19 @@ MG_INLINE V multiply_add(V a, V b, V sum) {
 #else
   return fma(a, b, sum);
 #endif
+}
+
+// Left alone, compilers work out every row's address first, and then spill them all.
+template <class T>
+MG_INLINE void step_on(T*& pointer, int64_t stride) {
+  pointer += stride;
+  asm volatile("" : "+r"(pointer));
+}
+
+template <int Rows, class T>
+MG_INLINE void fetch_rows(const T* first, int64_t stride) {
+  MG_UNROLL
+  for (int row = 0; row < Rows; ++row, step_on(first, stride)) __builtin_prefetch(first, 1);
 }
 
 template <class T, int Rows, int Vectors>
@@ -75,17 +90,18 @@ struct Tile {
   }
 
   // With masks, the last vector of each row has just `last` lanes.
+  template <bool kIsOneRow = false>
   MG_INLINE void add(const T* addend, int64_t stride, int last) {
-    each([&](Vec<T>& sum, int row, int column) MG_INLINE_LAMBDA {
-      const T* from = addend + row * stride + column;
-      sum += is_masked(column) ? load_first(from, last) : load<Vec<T>>(from);
+    each([&](Vec<T>& sum, int, int column) MG_INLINE_LAMBDA {
+      sum += is_masked(column) ? load_first(addend + column, last) : load<Vec<T>>(addend + column);
+      if (!kIsOneRow && column == (Vectors - 1) * kLanesOf<T>) step_on(addend, stride);
     });
   }
 
   MG_INLINE void write(T* to, int64_t stride, int last) {
-    each([&](Vec<T>& sum, int row, int column) MG_INLINE_LAMBDA {
-      T* at = to + row * stride + column;
-      is_masked(column) ? store_first(at, sum, last) : store(at, sum);
+    each([&](Vec<T>& sum, int, int column) MG_INLINE_LAMBDA {
+      is_masked(column) ? store_first(to + column, sum, last) : store(to + column, sum);
+      if (column == (Vectors - 1) * kLanesOf<T>) step_on(to, stride);
     });
   }
 
@@ -94,20 +110,17 @@ struct Tile {
   }
 };
 
-// `upcoming` moves on by `upcoming_step` bytes for each kUnroll of depth.
+// `upcoming` moves on by `step` bytes for each kUnroll of depth.
 template <class T, int Rows, int Vectors>
-void multiply_tile(const Strip<T>& strip, int64_t first_row, const char* upcoming,
-                   int64_t upcoming_step) {
-  const int64_t stride = strip.result.stride;
-  T* const result = strip.result.data + first_row * stride;
+MG_INLINE void multiply_tile(const Strip<T>& strip, int64_t first_row, const char*& upcoming,
+                             int64_t step) {
   const Finish<T>& finish = strip.finish;
+  const int64_t stride = strip.result.stride, offset = first_row * stride;
+  fetch_rows<Rows>(strip.result.data + offset, stride);
+  if (finish.residual) fetch_rows<Rows>(finish.residual + offset, stride);
   const T* rows[Rows];
   MG_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    rows[row] = strip.rows[first_row + row];
-    __builtin_prefetch(result + row * stride, 1);
-    if (finish.residual) __builtin_prefetch(finish.residual + (first_row + row) * stride);
-  }
+  for (int row = 0; row < Rows; ++row) rows[row] = strip.rows[first_row + row];
 
   Tile<T, Rows, Vectors> tile;
   tile.each([](Vec<T>& sum, int, int) MG_INLINE_LAMBDA { sum = Vec<T>{}; });
@@ -116,10 +129,15 @@ void multiply_tile(const Strip<T>& strip, int64_t first_row, const char* upcomin
   for (const Run *run = strip.runs, *last = run + strip.run_count; run != last; ++run) {
     int64_t k = run->offset;
     const int64_t end = k + run->length;
-    for (; k <= end - kUnroll; k += kUnroll, upcoming += upcoming_step) {
+    for (; k <= end - kUnroll; k += kUnroll, upcoming += step) {
       __builtin_prefetch(upcoming, 0, 2);
+      if (Vectors == kTileVectors && step > 64) {  // few tiles share the fetching
+        __builtin_prefetch(upcoming + 64, 0, 2);
+        if (step > 128)
+          __builtin_prefetch(upcoming + 128, 0, 2), __builtin_prefetch(upcoming + 192, 0, 2);
+      }
       MG_UNROLL
-      for (int i = 0; i < kUnroll; ++i, panel += panel_stride) {
+      for (int i = 0; i < kUnroll; ++i, step_on(panel, panel_stride)) {
         tile.add_outer_product(rows, k + i, panel);
       }
     }
@@ -136,31 +154,36 @@ void multiply_tile(const Strip<T>& strip, int64_t first_row, const char* upcomin
       return store_ragged(strip, first_row, Rows, sums);
     }
   }
-  if (strip.accumulates) tile.add(result, stride, last);
-  if (finish.bias) tile.add(finish.bias, 0, last);
-  if (finish.residual) tile.add(finish.residual + first_row * stride, stride, last);
+  if (strip.accumulates) tile.add(strip.result.data + offset, stride, last);
+  if (finish.bias) tile.template add<true>(finish.bias, 0, last);
+  if (finish.residual) tile.add(finish.residual + offset, stride, last);
   if (finish.activation == Activation::Clip) {
     tile.each([&](Vec<T>& sum, int, int) MG_INLINE_LAMBDA { sum = bounded(sum, finish); });
   }
-  tile.write(result, stride, last);
-  if (finish.has_late_steps()) {
-    finish_late<T>({result, Rows, strip.result.columns, stride}, finish, first_row * stride);
-  }
+  tile.write(strip.result.data + offset, stride, last);
+}
+
+// Returns where `upcoming` has got to.
+template <class T, int Rows, int Vectors>
+const char* multiply_tiles(const Strip<T>& strip, int64_t row, int64_t end, const char* upcoming,
+                           int64_t step) {
+  for (; row < end; row += Rows) multiply_tile<T, Rows, Vectors>(strip, row, upcoming, step);
+  return upcoming;
 }
 
 template <class T>
 struct Tiles {
   uint32_t most_rows;
-  void (*by_rows[kNarrowTileRows])(const Strip<T>&, int64_t, const char*, int64_t);
+  const char* (*by_rows[kNarrowTileRows])(const Strip<T>&, int64_t, int64_t, const char*, int64_t);
 };
 
 template <class T, int Vectors, int... Row>
 constexpr Tiles<T> tiles_of(std::integer_sequence<int, Row...>) {
-  return {sizeof...(Row), {multiply_tile<T, Row + 1, Vectors>...}};
+  return {sizeof...(Row), {multiply_tiles<T, Row + 1, Vectors>...}};
 }
 template <class T, int Vectors>
 constexpr Tiles<T> kTiles = tiles_of<T, Vectors>(
-    std::make_integer_sequence<int, Vectors == 1 ? kNarrowTileRows : kTileRows>{});
+    std::make_integer_sequence<int, 2 * Vectors <= kTileVectors ? kNarrowTileRows : kTileRows>{});
 
 template <class T>
 const Tiles<T>& tiles_for(int64_t columns) {
@@ -181,11 +204,19 @@ void multiply_strip(const Strip<T>& strip) {
   // Each tile fetches its share of the upcoming panel, so that memory is never waited for.
   const int64_t step = divide_up(kUnroll * strip.panel_stride * sizeof(T), tiles);
   const char* upcoming = reinterpret_cast<const char*>(strip.upcoming);
-  for (uint32_t tile = 0, row = 0; tile < tiles; ++tile) {
-    const uint32_t count = height + (tile < taller);
-    by_rows[count - 1](strip, row, upcoming, step);
-    row += count;
-    upcoming += step * (strip.depth / kUnroll);
+  const auto& [data, all_rows, columns, stride] = strip.result;
+  const bool finishes = strip.finish.has_late_steps();
+  const uint32_t together =
+      finishes ? divide_up(kLeastFinished, most_rows * uint32_t(columns)) : tiles;
+  for (uint32_t tile = 0, row = 0; tile < tiles;) {
+    const uint32_t tall = height + (tile < taller), alike = (tile < taller ? taller : tiles) - tile;
+    const uint32_t count = alike < together ? alike : together;
+    upcoming = by_rows[tall - 1](strip, row, row + count * tall, upcoming, step);
+    if (finishes)
+      finish_late<T>({data + row * stride, count * tall, columns, stride}, strip.finish,
+                     row * stride);
+    tile += count;
+    row += count * tall;
   }
 }
 

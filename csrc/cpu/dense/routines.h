@@ -147,6 +147,17 @@ struct NarrowWindows {
 };
 using NarrowRoutine = void (*)(const NarrowWindows& row);
 
+// The dot products of windows with a few filters, each of which is `depth` neighbouring weights.
+constexpr int64_t kMostDottedFilters = 4;
+struct WindowDots {
+  const float* const* windows;
+  const Run* runs;
+  int64_t run_count;
+  const float* filters;
+  int64_t depth;
+  Block<float> result;
+};
+
 constexpr int64_t kMostInterpolatedTaps = 64;  // a longer sum would drift
 
 // result[i] = the sum over the taps t of weights[t][i] * samples[indices[t][i]], for i < count.
@@ -190,8 +201,10 @@ constexpr int kWinogradTerms = 16;
 struct WinogradOutput {
   const float* terms;
   int64_t stride, channels;
+  int64_t tiles, tile_stride;
+  const int64_t (*offsets)[4];  // of each tile's pixels in `result`; negative outside the image
   float* result;
-  int64_t offsets[4];  // of the 2x2 pixels in `result`; negative for one outside the image
+  int64_t pixel_stride;
   Finish<float> finish;
 };
 
@@ -209,6 +222,7 @@ MG_DECLARE_PER_ISA(template <class T> const ImageRoutines<T>& image_table())
 MG_DECLARE_PER_ISA(const WinogradRoutines& winograd_table())
 // For rows of so many output pixels. Null if there is none.
 MG_DECLARE_PER_ISA(NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels))
+MG_DECLARE_PER_ISA(void dot_windows(const WindowDots& dots))
 // T may also be an unsigned integer.
 MG_DECLARE_PER_ISA(template <class T> void multiply_plainly(const PlainProduct<T>& product))
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/prologue.h"
+
 namespace mg::cpu {
 
 Windows::Windows(const KernelRequest& request, const Ints& kernel, const Shape& output) {
@@ -26,8 +28,14 @@ Convolution::Convolution(const KernelRequest& request)
     : Windows(request, {request.input_type(1).shape[1], request.input_type(1).shape[2]},
               request.node.outputs[0].shape),
       groups(request.node.attrs.integer("groups")) {
-  // With a prologue, input 0 may be just a part.
-  if (request.node.attrs.has("prologue")) channels = groups * request.input_type(1).shape[3];
+  const Prologue prologue = prologue_of(request.node);
+  const size_t second = request.node.inputs.size() - prologue.added_inputs();
+  channels = 0;
+  for (size_t i = 0; i < prologue.parts; ++i) {
+    const size_t input = i == 0 ? 0 : second + i - 1;
+    parts.push_back({input, {channels, request.input_type(input).shape[3]}});
+    channels += parts.back().channels.size;
+  }
 }
 
 PaddedImage::PaddedImage(const Windows& windows, DenseKernel& owner) : windows_(windows) {

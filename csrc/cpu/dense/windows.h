@@ -24,11 +24,20 @@ struct Windows {
   WindowAxis y, x;
 };
 
+// The input that holds some of an image's channels.
+struct ImagePart {
+  size_t input;
+  Range channels;
+};
+
 // The windows of a `conv_nhwc` node.
 struct Convolution : Windows {
   explicit Convolution(const KernelRequest& request);
 
+  bool is_depthwise() const { return groups == channels && groups == filters; }
+
   int64_t groups;
+  std::vector<ImagePart> parts;  // one, unless its prologue joins several
 };
 
 // Input 0 with the zeros around it, so that every window has its taps at the same offsets.

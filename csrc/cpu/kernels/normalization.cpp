@@ -5,90 +5,17 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/normalization_lines.h"
 
 namespace mg::cpu {
 namespace {
 
-constexpr int64_t kShortestLine = 16, kNarrowestBlock = 8, kTallestBlock = 1024;
+constexpr int64_t kShortestLine = 16;
 
 AroundAxis reduced_lines(const Node& node, const TensorType& input) {
   const Ints& axes = node.attrs.ints("axes");
   return axes.size() == 1 ? AroundAxis(input.shape, axes[0]) : AroundAxis({input.size()}, 0);
 }
-
-// The moments of all that has been added, by Chan's formula.
-struct Sample {
-  void add(const Moments& next, double size) {
-    const double gap = next.mean - all.mean, step = gap * size / (count + size);
-    all = count == 0 ? next
-                     : Moments{all.mean + step,
-                               all.sum_of_squares + next.sum_of_squares + gap * step * count};
-    count += size;
-  }
-
-  Moments all = {};
-  double count = 0;
-};
-
-// Lines are cut into pieces that do not depend on the number of threads, and so nor do results.
-class LinePieces {
- public:
-  explicit LinePieces(const AroundAxis& shape)
-      : shape_(shape),
-        piece_(std::min(shape_.length, shape_.inner == 1 ? kLongestLine : kTallestBlock)),
-        pieces_(divide_up(shape_.length, piece_)),
-        lines_(shape_.outer * shape_.inner) {}
-
-  int64_t count() const { return pieces_ * lines_; }
-
-  // `moments` go by piece, and then by line.
-  void measure(const float* x, Moments* moments) const {
-    shape_.inner == 1 ? measure_rows(x, moments) : measure_columns(x, moments);
-  }
-
-  void add_line(const Moments* moments, int64_t line, Sample& sample) const {
-    for (int64_t piece = 0; piece < pieces_; ++piece) {
-      sample.add(moments[piece * lines_ + line], double(length_of(piece)));
-    }
-  }
-
- private:
-  int64_t length_of(int64_t piece) const {
-    return std::min(piece_, shape_.length - piece * piece_);
-  }
-
-  void measure_rows(const float* x, Moments* moments) const {
-    const auto measure = MG_FOR_ACTIVE_ISA(row_moments);
-    parallel_ranges(pieces_ * lines_, piece_, [&](int64_t begin, int64_t end, int) {
-      while (begin < end) {
-        const int64_t piece = begin / lines_, row = begin % lines_;
-        const int64_t count = std::min(end - begin, lines_ - row);
-        measure(x + row * shape_.length + piece * piece_, count, length_of(piece), shape_.length,
-                moments + begin);
-        begin += count;
-      }
-    });
-  }
-
-  void measure_columns(const float* x, Moments* moments) const {
-    const auto measure = MG_FOR_ACTIVE_ISA(column_moments);
-    const int64_t inner = shape_.inner, across = divide_up(inner, kWidestBlock);
-    const int64_t blocks = pieces_ * shape_.outer * across;
-    parallel_ranges(blocks, piece_ * inner / across, [&](int64_t begin, int64_t end, int) {
-      for (int64_t block = begin; block < end; ++block) {
-        const int64_t column = block % across * kWidestBlock, band = block / across;
-        const int64_t piece = band / shape_.outer, matrix = band % shape_.outer;
-        measure(x + (matrix * shape_.length + piece * piece_) * inner + column,
-                std::min(kWidestBlock, inner - column), length_of(piece), inner,
-                moments + band * inner + column);
-      }
-    });
-  }
-
-  AroundAxis shape_;
-  int64_t piece_, pieces_, lines_;
-};
 
 bool has_channels_last(const Shape& shape, const Ints& strides) {
   int64_t expected = shape[1];
