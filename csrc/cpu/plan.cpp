@@ -12,9 +12,10 @@
 #include "graph/cancellation.h"
 #include "graph/constant.h"
 #include "passes/channels_last.h"
-#include "passes/heads_inside.h"
 #include "passes/columns.h"
+#include "passes/heads_inside.h"
 #include "passes/prologue.h"
+#include "passes/rolls.h"
 #include "passes/vector_products.h"
 
 namespace mg::cpu {
@@ -167,7 +168,8 @@ class Plan final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_plan(const Graph& graph, const CompileOptions& options) {
-  Graph fused = with_columns_contiguous(to_channels_last(with_heads_inside(graph)));
+  Graph fused = to_channels_last(with_heads_inside(graph));
+  fused = with_rolls_as_slices(with_columns_contiguous(std::move(fused)));
   fused = with_paired_products(with_computed_products_as_sums(std::move(fused)));
   fused = gather_epilogues(std::move(fused), supports_epilogue,
                            {"conv_input_grad_nhwc", "group_norm_nhwc"});

@@ -410,9 +410,10 @@ class Scheduler {
     const Value operand = source(node.inputs[0]), update = source(node.inputs[1]);
     const int64_t size = graph_.type(update).size();
     const Ints& steps = node.attrs.ints("steps");
+    const bool is_uniform = role(operand) == Role::View && facts_[operand.node].loads == 0;
     return size >= limits_.least_framed_update && 2 * size > node.outputs[0].size() &&
            std::all_of(steps.begin(), steps.end(), [](int64_t step) { return step == 1; }) &&
-           (is_leaf(operand) || may_load(update, operand));
+           (is_leaf(operand) || is_uniform || may_load(update, operand));
   }
 
   // Copies what a slice_update leaves of its operand: on each axis, the boxes before and after it.

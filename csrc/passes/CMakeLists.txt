@@ -8,4 +8,4 @@ mpsgraph_batch(mpsgraph_passes channels_last.cpp epilogue.cpp extract.cpp lower.
   patterns/attention.cpp patterns/convolution.cpp patterns/gelu.cpp patterns/layer_norm.cpp
   patterns/softmax.cpp rewriter.cpp specialise.cpp)
 mpsgraph_batch(mpsgraph_passes patterns/sorting.cpp heads_inside.cpp patterns/views.cpp tables.cpp)
-mpsgraph_batch(mpsgraph_passes columns.cpp vector_products.cpp)
+mpsgraph_batch(mpsgraph_passes columns.cpp rolls.cpp vector_products.cpp)

@@ -276,3 +276,28 @@ def test_short_reductions_of_broadcasts(length, dtype):
         return xp.sum(terms, axis=1, dtype=dtype), xp.max(x[:, :, None] - w, axis=1), centred
 
     check(function, whole((41, length), dtype), whole((length, 19), dtype, seed=1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_lanes_of_bytes(dtype):
+    def function(xp, a, b, mask):
+        chosen = xp.where(mask | (a >= b), a * b - 100, ~a ^ b)
+        counts = (a < 120).astype(dtype) + (b != 7).astype(dtype) + xp.abs(-a)
+        truths = xp.maximum(a.astype(bool), ~mask) ^ (mask < (a == b))
+        return xp.minimum(chosen, b), xp.maximum(counts, a).astype("int8") <= -3, truths
+
+    rng = np.random.default_rng(0)
+    for shapes in [(3, 3), (63, 63), (577, 577), ((21, 70), (21, 1)), ((300, 5), 5)]:
+        a, b = (rng.integers(0, 256, shape).astype(dtype) for shape in shapes)
+        check(function, a, b, rng.random(shapes[0]) < 0.3)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+def test_large_rolls(dtype):
+    def function(xp, x, row):
+        around = xp.roll(x, 1, 0) + xp.roll(x, -2, 1) * row + xp.roll(x, (-1, 3), (0, 1))
+        again = xp.roll(around, -1, 1)[1:] - xp.roll(x, 1, 1)[:-1]
+        edged = xp.concatenate([x[:, :1] * 2, x[:, 2:], x[:, :1]], axis=1) - xp.roll(x, 90, 0)
+        return around * around - x, again, edged, xp.roll(x, 5) * x, xp.roll(x, 1, 0)
+
+    check(function, whole((190, 181), dtype), whole((181,), dtype, seed=1))

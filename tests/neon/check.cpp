@@ -209,6 +209,17 @@ void check_stacks(int64_t rows, int64_t columns) {
   expect(same, "stacks", rows * 1000 + columns);
 }
 
+void check_byte_lanes(int64_t count) {
+  std::vector<int8_t> x(count), y(count), found(count + 1, 7);
+  for (int64_t i = 0; i < count; ++i) x[i] = int8_t(i * 37), y[i] = int8_t(i * 11 + 100);
+  run_ops(LaneOp::Load, {LaneOp::IntMultiply, LaneOp::IntAdd, LaneOp::IntMaximum}, LaneOp::Store,
+          x.data(), y.data(), found.data(), count, 1);
+  bool same = found[count] == 7;
+  for (int64_t i = 0; i < count; ++i)
+    same &= found[i] == std::max(int8_t(x[i] * y[i] + y[i]), y[i]);
+  expect(same, "lanes of bytes", count);
+}
+
 template <class T>
 void check_transpose(int64_t rows, int64_t columns) {
   std::vector<T> x = counting<T>(rows * columns), y(x.size());
@@ -676,6 +687,7 @@ void check_type() {
 
 int main() {
   check_type<float, double>();
+  for (int64_t count : {1, 15, 16, 67, 300}) check_byte_lanes(count);
   check_type<double, long double>();
   check_narrow_types();
   check_winograd();

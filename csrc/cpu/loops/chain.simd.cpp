@@ -6,6 +6,29 @@
 namespace mg::cpu::MG_ISA {
 namespace {
 
+using Int8s = Vec<int8_t>;
+using MG_ISA::load_first, MG_ISA::store_first;
+
+MG_INLINE Int8s load_first(const int8_t* from, int count) {
+#if defined(__AVX512F__)
+  return bits_as<Int8s>(_mm512_maskz_loadu_epi8((uint64_t{1} << count) - 1, from));
+#else
+  Int8s lanes = {};
+  __builtin_memcpy(&lanes, from, count);
+  return lanes;
+#endif
+}
+MG_INLINE void store_first(int8_t* to, Int8s lanes, int count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_epi8(to, (uint64_t{1} << count) - 1, bits_as<__m512i>(lanes));
+#else
+  __builtin_memcpy(to, &lanes, count);
+#endif
+}
+
+template <class T>
+using SignedLane = std::conditional_t<sizeof(T) == 1, int8_t, SignedAs<T>>;
+
 // Where a view's current row starts, and how far on the next one does.
 struct Row {
   std::byte* start;
@@ -50,10 +73,10 @@ struct Cursor {
   MG_INLINE V read(ChainOp::Operand operand, int i) const {
     if constexpr (kUniform) {
       const Row& row = rows[operand.view];
-      return bits_as<V>(splat(load<SignedAs<T>>(row.start + (kIsStack ? i * row.step : 0))));
+      return bits_as<V>(splat(load<SignedLane<T>>(row.start + (kIsStack ? i * row.step : 0))));
     }
-    const T* from = vectors<T>(operand)[i];
-    return is_partial<T>(operand) ? load_first(from, count) : load<V>(from);
+    const auto* from = vectors<SignedLane<T>>(operand)[i];
+    return is_partial<T>(operand) ? bits_as<V>(load_first(from, count)) : load<V>(from);
   }
 };
 
@@ -208,7 +231,7 @@ struct Store {
   static constexpr int kCount = kLanesOf<Lane>;
 
   MG_INLINE static Vec<T, kCount> narrowed(Floats lanes) {
-    if constexpr (sizeof(T) < 4) {
+    if constexpr (sizeof(T) < 4 && sizeof(Lane) == 4) {
       return truncate<T>(bits_as<Int32s>(lanes));
     } else {
       return __builtin_convertvector(bits_as<Vec<Lane>>(lanes), Vec<T, kCount>);
@@ -295,8 +318,8 @@ ChainOp float_op(LaneOp op, bool uniform) {
 
 template <class T>
 ChainOp integer_op(LaneOp op, bool uniform) {
-  using I = Vec<SignedAs<T>>;
-  using U = Vec<UnsignedAs<T>>;
+  using I = Vec<SignedLane<T>>;
+  using U = Vec<std::make_unsigned_t<SignedLane<T>>>;
   switch (op) {
     case LaneOp::IntAdd: return binary<U>(uniform, [](U x, U a) { return x + a; });
     case LaneOp::IntSubtract: return binary<U>(uniform, [](U x, U a) { return x - a; });
@@ -348,14 +371,21 @@ ChainOp op_on(LaneOp op, bool a_is_uniform, bool b_is_uniform) {
   return ternary_op<T>(op, a_is_uniform, b_is_uniform);
 }
 
+ChainOp op_on_bytes(LaneOp op, bool u, bool v) {
+  if (op <= LaneOp::End) return memory_op<int8_t>(op, u);
+  if (op < LaneOp::Select) return integer_op<int8_t>(op, u);
+  return ternary<Int8s>(u, v, [](Int8s x, Int8s a, Int8s b) { return x < 0 ? a : b; });
+}
+
 }  // namespace
 
 ChainShape chain_shape(int lane_bytes) {
-  const int lanes = lane_bytes == 8 ? kLanesOf<double> : kLanesOf<float>;
+  const int lanes = lane_bytes == 8 ? kLanesOf<double> : lane_bytes == 4 ? kLanes : kVectorBytes;
   return {lanes, kBlockVectors * lanes};
 }
 
 ChainOp chain_op(LaneOp op, int lane_bytes, bool a_is_uniform, bool b_is_uniform) {
+  if (lane_bytes == 1) return op_on_bytes(op, a_is_uniform, b_is_uniform);
   return (lane_bytes == 8 ? op_on<double> : op_on<float>)(op, a_is_uniform, b_is_uniform);
 }
 

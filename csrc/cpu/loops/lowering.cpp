@@ -1,6 +1,7 @@
 // Turns a loop's typed instructions into ops on lanes of 32 or 64 bits. A lane holds a narrow
 // integer extended, and a 16-bit float as the float32 of the same value. A truth value stays as
 // wide as what was compared, until something needs the other width. A complex number is two values.
+// A loop of simple ops on bytes alone has lanes of 8 bits instead.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -15,9 +16,7 @@ namespace {
 
 using L = LaneOp;
 
-// The bytes of the lanes in which a type, or each part of a complex one, is computed.
-int lane_bytes(DType dtype) { return std::max<int>(itemsize(real_type(dtype)), 4); }
-bool is_wide(DType dtype) { return lane_bytes(dtype) == 8; }
+bool is_wide(DType dtype) { return itemsize(real_type(dtype)) == 8; }
 
 class Lowering {
  public:
@@ -46,12 +45,15 @@ class Lowering {
     return -1;
   }
 
+  // The bytes of the lanes in which a type, or each part of a complex one, is computed.
+  int lane_bytes(DType dtype) const { return is_wide(dtype) ? 8 : g_.least_lane; }
+  bool fills_lanes(DType dtype) const { return int(itemsize(dtype)) >= g_.least_lane; }
   int width(int x) const { return g_.nodes[x].itemsize; }
   int like(int x, int64_t bits) { return g_.literal(bits, width(x)); }
   int with(L op, int x, int64_t bits) { return g_.lane(op, {x, like(x, bits)}); }
   int integer(L op, int a, int b) { return g_.lane(op, {a, b}); }
   int negated(int truth) { return with(L::Xor, truth, -1); }
-  int64_t sign_bit(int x) const { return width(x) == 8 ? INT64_MIN : INT32_MIN; }
+  int64_t sign_bit(int x) const { return INT64_MIN >> (64 - 8 * width(x)); }
 
   int number(double value, DType dtype) {
     return g_.literal(element_bits(value, compute_type(dtype)), lane_bytes(dtype));
@@ -72,7 +74,8 @@ class Lowering {
     if (dtype == DType::Complex64) return complex({g_.literal(bits, 4), g_.literal(bits >> 32, 4)});
     if (itemsize(dtype) >= 4) return g_.literal(bits, itemsize(dtype));
     if (is_half(dtype)) return number(element_value(&bits, dtype), dtype);
-    return g_.literal(dtype == DType::Bool ? -(bits & 1) : integer_value(&bits, dtype), 4);
+    return g_.literal(dtype == DType::Bool ? -(bits & 1) : integer_value(&bits, dtype),
+                      g_.least_lane);
   }
 
   int load(const Access& access, DType dtype, int operand) {
@@ -83,10 +86,10 @@ class Lowering {
       };
       return complex({part(0), part(1), memory});
     }
-    if (itemsize(dtype) >= 4) return memory;
+    if (fills_lanes(dtype) && dtype != DType::Bool) return memory;
     const L op = itemsize(dtype) == 1 ? (is_signed(dtype) ? L::LoadInt8 : L::LoadUInt8)
                                       : (is_signed(dtype) ? L::LoadInt16 : L::LoadUInt16);
-    const int bits = g_.lane(op, {memory});
+    const int bits = fills_lanes(dtype) ? memory : g_.lane(op, {memory});
     raw_.push_back({is_integer(dtype) ? bits : from_bits(bits, dtype), memory});
     return raw_.back().first;
   }
@@ -112,6 +115,7 @@ class Lowering {
 
   // From lanes whose low bits are an element's.
   int from_bits(int x, DType dtype) {
+    if (g_.least_lane == 1) return dtype == DType::Bool ? negated(with(L::IntEqual, x, 0)) : x;
     switch (dtype) {
       case DType::Bool: return with(L::IntGreater, x, 0);
       case DType::Int8:
@@ -135,7 +139,7 @@ class Lowering {
   }
 
   int lane_bits(int x, DType dtype) {
-    if (dtype == DType::Bool) return with(L::And, truth(x, 4), 1);
+    if (dtype == DType::Bool) return with(L::And, truth(x, g_.least_lane), 1);
     if (dtype == DType::BFloat16) return with(L::ShiftRight, x, 16);
     if (dtype != DType::Float16) return x;
     return undo(x, L::FromFloat16) >= 0 ? undo(x, L::FromFloat16) : g_.lane(L::ToFloat16, {x});
@@ -157,7 +161,7 @@ class Lowering {
   // Maps a type's order onto that of signed integers, and back.
   int signed_order(int x, DType dtype) {
     if (dtype == DType::Bool) return negated(x);
-    if (!is_unsigned(dtype) || itemsize(dtype) < 4) return x;
+    if (!is_unsigned(dtype) || !fills_lanes(dtype)) return x;
     return with(L::Xor, x, sign_bit(x));
   }
 
@@ -173,7 +177,7 @@ class Lowering {
     if (to == DType::Bool) return compare(Form::NotEqual, x, like(x, 0), from);
     if (from == DType::Bool) {
       if (is_float(to)) return g_.lane(L::And, {truth(x, lane_bytes(to)), number(1, to)});
-      const int bit = with(L::And, is_wide(to) ? x : truth(x, 4), 1);
+      const int bit = with(L::And, is_wide(to) ? x : truth(x, g_.least_lane), 1);
       return width(bit) < lane_bytes(to) ? g_.lane(L::LoadInt32, {bit}) : bit;
     }
     if (from == DType::Int64 && as_lanes(x) >= 0) return cast(as_lanes(x), DType::Int32, to);
@@ -314,7 +318,7 @@ class Lowering {
     std::vector<int> x;
     for (int argument : instruction.arguments) x.push_back(values_[argument]);
     if (code_[instruction.arguments.back()].dtype != DType::Bool) return x;
-    int widest = 4;
+    int widest = g_.least_lane;
     for (int value : x) widest = std::max(widest, width(value));
     for (int& value : x) value = truth(value, widest);
     return x;

@@ -32,7 +32,7 @@ using Routine = void (*)(const Tile&);
 
 // A chain keeps a block of lanes in registers and applies ops to it in turn. An op's further
 // operands are in memory. The lanes of one chain have 32 bits, in which all narrower types are
-// computed too, or 64. A truth value is all ones or zero.
+// computed too, or 64; or 8, for the integer ops up to Xor. A truth value is all ones or zero.
 enum class LaneOp : uint8_t {
   // These ignore the block.
   Load,

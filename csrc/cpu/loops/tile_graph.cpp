@@ -15,7 +15,8 @@ Access part_of_pairs(Access pairs, int part) {
 TileGraph::TileGraph(const Loop& loop, const Tiling& tiling)
     : loop(loop),
       tiling(tiling),
-      full_domain(loop.shape[tiling.row_axis] > 1 ? kAlongRows | kAlongColumns : kAlongColumns) {}
+      full_domain(loop.shape[tiling.row_axis] > 1 ? kAlongRows | kAlongColumns : kAlongColumns),
+      least_lane(least_lane_bytes(loop)) {}
 
 int TileGraph::add(TileNode node) {
   nodes.push_back(std::move(node));
@@ -97,7 +98,8 @@ int TileGraph::readable(int node, unsigned domain) {
 int TileGraph::lane(LaneOp op, std::vector<int> arguments) {
   TileNode node{Kind::Lane, std::move(arguments)};
   node.lane_op = op;
-  node.lane_bytes = widens_to_64_bits(op) ? 8 : std::max(nodes[node.arguments[0]].itemsize, 4);
+  node.lane_bytes =
+      widens_to_64_bits(op) ? 8 : std::max(nodes[node.arguments[0]].itemsize, least_lane);
   node.itemsize = narrows_to_32_bits(op) ? 4 : node.lane_bytes;
   for (int argument : node.arguments) {
     node.domain |= nodes[argument].domain;
@@ -136,7 +138,9 @@ void TileGraph::store(int value, const Access& access, int itemsize, int operand
       (direct && nodes[value].kind == Kind::Lane && nodes[value].domain == target.domain)) {
     TileNode cut = target;
     cut.kind = Kind::Lane;
-    cut.lane_op = itemsize == 1 ? LaneOp::Store8 : itemsize == 2 ? LaneOp::Store16 : LaneOp::Store;
+    cut.lane_op = itemsize >= least_lane ? LaneOp::Store
+                  : itemsize == 1        ? LaneOp::Store8
+                                         : LaneOp::Store16;
     if (itemsize == 4 && narrows_to_32_bits(nodes[value].lane_op)) {
       cut.lane_op = nodes[value].lane_op;
       value = nodes[value].arguments[0];

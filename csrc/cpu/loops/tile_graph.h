@@ -68,6 +68,7 @@ class TileGraph {
   const Loop& loop;
   const Tiling tiling;
   const unsigned full_domain;
+  const int least_lane;  // in bytes
   std::vector<TileNode> nodes;
   std::vector<uint64_t> literals;
   std::vector<Cursor> cursors;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cpu/loops/routines.h"
+#include "graph/op.h"
 #include "loops/loop_space.h"
 
 namespace mg::cpu {
@@ -95,7 +96,7 @@ double access_cost(const Access& access, const Tiling& tiling, const Shape& shap
 double cost_of(const Loop& loop, const Tiling& tiling) {
   const bool has_doubles = std::any_of(loop.code.begin(), loop.code.end(),
                                        [](const Instruction& i) { return is_double(i.dtype); });
-  const ChainShape chain = MG_FOR_ACTIVE_ISA(chain_shape)(has_doubles ? 8 : 4);
+  const ChainShape chain = MG_FOR_ACTIVE_ISA(chain_shape)(has_doubles ? 8 : least_lane_bytes(loop));
   const double columns = tiling.columns;
   const int64_t run = tiling.flat ? tiling.rows * tiling.columns : tiling.columns;
   const bool stacks = !tiling.flat && tiling.rows >= kBlockVectors && run >= chain.lanes;
@@ -127,6 +128,18 @@ void insert_axis(Loop& loop, size_t position) {
 }
 
 }  // namespace
+
+int least_lane_bytes(const Loop& loop) {
+  constexpr std::string_view kOnBytes[] = {
+      "add",        "subtract",    "multiply",  "negative", "abs",        "maximum",
+      "minimum",    "equal",       "not_equal", "less",     "less_equal", "bitwise_and",
+      "bitwise_or", "bitwise_xor", "where",     "invert",   "cast",       "bitcast"};
+  const auto suits = [&](const Instruction& i) {
+    return itemsize(i.dtype) == 1 && i.kind != Kind::Index &&
+           (!i.op || std::count(std::begin(kOnBytes), std::end(kOnBytes), i.op->name));
+  };
+  return std::all_of(loop.code.begin(), loop.code.end(), suits) ? 1 : 4;
+}
 
 Loop with_two_axes(Loop loop) {
   const bool reduces = std::any_of(loop.code.begin(), loop.code.end(),

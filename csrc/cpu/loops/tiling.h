@@ -16,6 +16,9 @@ struct Tiling {
   bool whole = true;
 };
 
+// The bytes of the narrowest lanes: 1 if the loop has only simple ops on bytes, and otherwise 4.
+int least_lane_bytes(const Loop& loop);
+
 // Adds axes of extent 1 so that there are two, and one of them is reduced if anything is.
 Loop with_two_axes(Loop loop);
 
