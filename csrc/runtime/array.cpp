@@ -56,7 +56,7 @@ Buffer::~Buffer() {
   if (context.is_lost()) {
     new std::shared_ptr<Memory>(std::move(held_));  // the driver must not be called after a fork
   } else if (is_pooled_) {
-    context.pool.give_back(std::move(held_), nbytes);
+    context.pool.give_back(std::move(held_));
   }
 }
 

@@ -33,7 +33,9 @@ std::shared_ptr<Memory> Pool::take(size_t nbytes) {
          device_.memory_bytes);
   }
   const size_t size = size_class(nbytes);
-  if (auto memory = reuse(size)) return memory;
+  if (auto memory = reuse(size, size + size / 2)) return memory;
+  // The new block can do the work of a slightly smaller one, so sizes that grow leave no trail.
+  reuse(size - size / 3, size);
   try {
     return device_.allocate(size);
   } catch (const Error& error) {
@@ -43,19 +45,23 @@ std::shared_ptr<Memory> Pool::take(size_t nbytes) {
   return device_.allocate(size);
 }
 
-std::shared_ptr<Memory> Pool::reuse(size_t size) {
+std::shared_ptr<Memory> Pool::reuse(size_t least, size_t most) {
   const Lock lock = lock_runtime();
-  const auto found = free_.find(size);
-  if (found == free_.end() || found->second.empty()) return nullptr;
-  auto memory = std::move(found->second.back().memory);
-  found->second.pop_back();
-  cached_bytes_ -= size;
-  --cached_blocks_;
-  return memory;
+  for (auto found = free_.lower_bound(least); found != free_.end(); ++found) {
+    auto& [size, blocks] = *found;
+    if (size > most) break;
+    if (blocks.empty()) continue;
+    auto memory = std::move(blocks.back().memory);
+    blocks.pop_back();
+    cached_bytes_ -= size;
+    --cached_blocks_;
+    return memory;
+  }
+  return nullptr;
 }
 
-void Pool::give_back(std::shared_ptr<Memory> memory, size_t nbytes) {
-  const size_t size = size_class(nbytes);
+void Pool::give_back(std::shared_ptr<Memory> memory) {
+  const size_t size = memory->nbytes;
   if (size > limit_) return;
   std::vector<std::shared_ptr<Memory>> evicted;
   const Lock lock = lock_runtime();

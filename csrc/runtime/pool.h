@@ -14,8 +14,8 @@ class Pool {
 
   // At least `nbytes`, which is not 0. Raises MemoryError.
   std::shared_ptr<Memory> take(size_t nbytes);
-  // `memory` came from take(nbytes) and has no work pending.
-  void give_back(std::shared_ptr<Memory> memory, size_t nbytes);
+  // `memory` came from take and has no work pending.
+  void give_back(std::shared_ptr<Memory> memory);
   // Frees all that is not in use.
   void trim();
 
@@ -27,7 +27,8 @@ class Pool {
     std::shared_ptr<Memory> memory;
     uint64_t freed_at;
   };
-  std::shared_ptr<Memory> reuse(size_t size);
+  // The smallest free block of such a size, or null.
+  std::shared_ptr<Memory> reuse(size_t least, size_t most);
   std::shared_ptr<Memory> pop_oldest();
 
   Device& device_;

@@ -92,6 +92,13 @@ def test_results_come_from_a_pool(device, g):
     assert exe.device.cached_bytes == 0
 
 
+def test_results_that_grow_leave_no_trail_in_the_pool(device):
+    (chosen := mg.Device(device)).empty_cache()
+    for kilobytes in [*range(40, 400, 9), 390, 300]:
+        mg.Buffer(kilobytes << 10, chosen)
+    assert chosen.cached_bytes < 1000 << 10
+
+
 def test_check_nan_names_the_op_and_its_line(device, g):
     x = g.placeholder((8,))
     y = mg.exp(mg.log(x - 1, name="culprit"))
