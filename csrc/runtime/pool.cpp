@@ -34,8 +34,9 @@ std::shared_ptr<Memory> Pool::take(size_t nbytes) {
   }
   const size_t size = size_class(nbytes);
   if (auto memory = reuse(size, size + size / 2)) return memory;
-  // The new block can do the work of a slightly smaller one, so sizes that grow leave no trail.
-  reuse(size - size / 3, size);
+  // A smaller block makes way, so that sizes which grow leave no trail. Only a miss of a larger
+  // size drops one, so work that repeats soon has no misses.
+  reuse(size / 2, size);
   try {
     return device_.allocate(size);
   } catch (const Error& error) {

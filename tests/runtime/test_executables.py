@@ -94,9 +94,9 @@ def test_results_come_from_a_pool(device, g):
 
 def test_results_that_grow_leave_no_trail_in_the_pool(device):
     (chosen := mg.Device(device)).empty_cache()
-    for kilobytes in [*range(40, 400, 9), 390, 300]:
+    for kilobytes in [8, 16, 32, *range(40, 400, 9), 390, 300]:
         mg.Buffer(kilobytes << 10, chosen)
-    assert chosen.cached_bytes < 1000 << 10
+    assert chosen.cached_bytes == 416 << 10
 
 
 def test_check_nan_names_the_op_and_its_line(device, g):
