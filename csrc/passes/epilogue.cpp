@@ -72,12 +72,14 @@ class Gatherer {
     return true;
   }
 
-  // Grows `chain`, which ends at that input of `node`, by a reshape or an addition.
+  // Grows `chain`, which ends at that input of `node`, by a reshape, an addition or a gate.
   bool absorb(Chain& chain, const Node& node, size_t input) const {
     const TensorType& result = node.outputs[0];
     const TensorType& type = source_.type(node.inputs[input]);
     if (node.is("reshape")) return result.rank() > 0 && result.shape.back() == type.shape.back();
     Epilogue& epilogue = chain.epilogue;
+    if (node.is("multiply"))
+      return result == type && absorb_gate(chain, node.inputs[1 - input], type);
     if (!node.is("add") || result != type || epilogue.residual) return false;
     const Value addend = node.inputs[1 - input];
     if (is_row_of(source_.type(addend), result) && !epilogue.bias && epilogue.activation.empty()) {
@@ -87,6 +89,18 @@ class Gatherer {
     chain.residual = addend;
     epilogue.residual_is_late = !epilogue.activation.empty();
     return epilogue.residual = source_.type(addend).size() == result.size();
+  }
+
+  // Only another product's result, which is stored anyway, as in a gated feed-forward layer.
+  bool absorb_gate(Chain& chain, Value gate, const TensorType& type) const {
+    Epilogue& epilogue = chain.epilogue;
+    if (!chains_.contains(gate.node) || source_.type(gate) != type || epilogue.residual ||
+        !epilogue.activation.empty()) {
+      return false;
+    }
+    chain.residual = gate;
+    epilogue.activation = "gate";
+    return epilogue.residual = epilogue.residual_is_late = true;
   }
 
   void absorb_activation(uint32_t id) {

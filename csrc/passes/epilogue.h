@@ -18,6 +18,8 @@ struct Ramp {
 // The activation is empty, the name of an elementwise op of one input, or one of these:
 //   clip, ramp         ramp(x), of which `clip` has the bounds alone
 //   gated_ramp, silu   x * ramp(x), as hardswish is, and x * sigmoid(x)
+//   quick_gelu         x * sigmoid(x * ramp.slope)
+//   gate               x times the residual, which is late and is not added
 //   leaky_relu, prelu  x times ramp.slope, or the factors, where x < 0
 //   scale              x times the factors
 struct Epilogue {

@@ -166,7 +166,7 @@ class Finder {
     return true;
   }
 
-  // x * sigmoid(x), or x * ramp(x), which may be scaled afterwards instead.
+  // x * sigmoid(x * slope), or x * ramp(x), which may be scaled afterwards instead.
   bool gated() {
     Value x = end_;
     double factor = 1;
@@ -179,8 +179,9 @@ class Finder {
     Value gate = product->inputs[1 - side];
     if (const Node* sigmoid = made_by(gate, "sigmoid")) {
       pass(gate);
-      found_.name = "silu";
-      return !is_scaled && sigmoid->inputs[0] == found_.operand;
+      gate = sigmoid->inputs[0];
+      found_.name = peel(gate, "multiply", found_.ramp.slope) ? "quick_gelu" : "silu";
+      return !is_scaled && gate == found_.operand;
     }
     Ramp& ramp = found_.ramp;
     if (!peel_ramp(gate, ramp) || gate != found_.operand) return false;

@@ -37,6 +37,7 @@ ACTIVATIONS = {
     "hardswish scaled last": lambda x, v, r: x * mg.clip(x + 3, 0, 6) / 6,
     "hardswish with a slope": lambda x, v, r: mg.clip(x * 0.25 + 0.5, 0, 1) * x,
     "silu": lambda x, v, r: mg.silu(x),
+    "quick gelu": lambda x, v, r: x * mg.sigmoid(1.702 * x),
     "leaky_relu": lambda x, v, r: mg.leaky_relu(x, 0.1),
     "prelu": lambda x, v, r: mg.where(x < 0, x * v, x),
     "scale and residual": lambda x, v, r: r + v * x,
@@ -74,6 +75,14 @@ def test_activations_run_inside_a_convolution(method):
             plain = torch_conv(image, w, bias, padding=size // 2, groups=groups).astype(np.float32)
             _, wanted = steps_and_result(activation, plain, v, r)
             np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-37, err_msg=name)
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_gate_runs_inside_a_product(rows):
+    x, up, gate = whole(rows, 9), whole(9, 70), whole(9, 70, seed=1)
+    steps, found = steps_and_result(lambda x: mg.relu(x @ gate) * (x @ up + up[0]), x)
+    assert len(steps) == 2
+    np.testing.assert_array_equal(found, np.maximum(x @ gate, 0) * (x @ up + up[0]))
 
 
 PROLOGUES = {

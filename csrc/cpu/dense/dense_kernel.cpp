@@ -17,6 +17,8 @@ std::optional<Activation> activation_named(std::string_view name) {
                                                                 {"prelu", Leaky},
                                                                 {"sigmoid", Sigmoid},
                                                                 {"silu", Silu},
+                                                                {"quick_gelu", QuickGelu},
+                                                                {"gate", Gate},
                                                                 {"tanh", Tanh},
                                                                 {"gelu", Gelu},
                                                                 {"gelu_tanh", GeluTanh}};

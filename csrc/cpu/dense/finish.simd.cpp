@@ -16,6 +16,16 @@ MG_INLINE void map_block(const Block<T> block, const T* addend, Function functio
   }
 }
 
+template <class T>
+void multiply_block(const Block<T> block, const T* factors) {
+  for (int64_t row = 0; row < block.rows; ++row, factors += block.stride) {
+    T* values = block.data + row * block.stride;
+    for_lanes<T>(block.columns, [&](Lanes<T> lanes) MG_INLINE_LAMBDA {
+      lanes.write(values, lanes.read(values) * lanes.read(factors));
+    });
+  }
+}
+
 // For a long function, which is compiled once and not for the ragged end as well.
 template <class T, class Function>
 MG_INLINE void map_block_compactly(const Block<T> block, const T* addend, Function function) {
@@ -67,6 +77,9 @@ void finish_late(const Block<T>& rows, const Finish<T>& finish, int64_t offset) 
           [&](V x, L at) { return x < 0 ? x * (factors ? at.read(factors) : splat(r.slope)) : x; });
     case Activation::Sigmoid: return costly([](V x) MG_INLINE_LAMBDA { return sigmoid(x); });
     case Activation::Silu: return costly([](V x) MG_INLINE_LAMBDA { return silu(x); });
+    case Activation::QuickGelu:
+      return costly([&](V x) MG_INLINE_LAMBDA { return x * sigmoid(x * r.slope); });
+    case Activation::Gate: return multiply_block(block, addend);
     case Activation::Tanh: return costly([](V x) MG_INLINE_LAMBDA { return tanh(x); });
     case Activation::Gelu: return costly([](V x) MG_INLINE_LAMBDA { return gelu(x); });
     case Activation::GeluTanh: return costly([](V x) MG_INLINE_LAMBDA { return gelu_tanh(x); });

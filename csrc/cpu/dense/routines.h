@@ -18,6 +18,8 @@ enum class Activation {
   Leaky,
   Sigmoid,
   Silu,
+  QuickGelu,
+  Gate,  // multiplies by the late residual, in place of adding it
   Tanh,
   Gelu,
   GeluTanh
