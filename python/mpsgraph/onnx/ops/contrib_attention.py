@@ -162,8 +162,8 @@ def _cache(past: Tensor | None, new: Tensor, places: Tensor, capacity: int) -> T
     """Each row's past, then the new tokens at their places, then zeros."""
     cache = ops.zeros((*new.shape[:2], capacity, new.shape[3]), new.dtype)
     if past is not None:
-        padded = ops.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
-        cache = ops.where(ops.arange(capacity)[:, None] < places[:, None, :1, None], padded, cache)
+        kept = ops.where(ops.arange(past.shape[2])[:, None] < places[:, None, :1, None], past, 0)
+        cache = ops.pad(kept, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
     return ops.scatter(cache, ops.broadcast_to(places[:, None, :, None], new.shape), new, 2)
 
 
