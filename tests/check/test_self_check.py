@@ -35,6 +35,7 @@ DERIVED = {
     "conv_input_grad": "conv",
     "conv_weight_grad": "conv",
     "gelu_derivative": "gelu",
+    "group_norm": "layer_norm",
     "householder_product": "qr",
     "interpolate": "resize",
     "max_pool_grad": "max_pool",

@@ -4,6 +4,7 @@ import numpy as np
 
 import mpsgraph as mg
 
+from ..._graph.record import record
 from . import ALL_DTYPES, EDGE_SHAPES, F, case, refusal, same, sample, torch_case
 
 x, image = sample((3, 4, 5)), sample((2, 12, 4, 6))
@@ -198,3 +199,13 @@ case(
     lambda t: np.int64(sum(t.tolist()) // len(t)),
     2**62 + np.array([1, 2, 6]),
 )
+
+# Padded plans rest on this op, which no public function records.
+for dtype, value, stored in [("float32", -np.inf, -np.inf), ("int64", np.inf, 2**63 - 1)]:
+    case(
+        f"mask_padding-{dtype}",
+        lambda t, n, value=value: record("mask_padding", [t, n], axis=1, value=value),
+        lambda t, n, stored=stored: np.where(np.arange(5)[:, None] < n, t, t.dtype.type(stored)),
+        sample((2, 5, 3), dtype),
+        np.array(3, np.int32),
+    )
