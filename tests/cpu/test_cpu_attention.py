@@ -89,3 +89,11 @@ def test_the_largest_values_do_not_overflow(queries):
     q, k = np.zeros((1, queries, 4), np.float32), np.zeros((1, 4000, 4), np.float32)
     found = run(mg.scaled_dot_product_attention, q, k, k + np.float32(3e38), device="cpu")
     np.testing.assert_allclose(found, 3e38, 1e-5)
+
+
+def test_no_copy_parts_or_joins_the_heads(g):
+    x = g.placeholder((2, 30, 3, 4, 16))
+    q, k, v = (mg.take(x, i, axis=2).swapaxes(1, 2) for i in range(3))
+    y = mg.scaled_dot_product_attention(q, k, v).swapaxes(1, 2).reshape(2, 30, 64)
+    steps = g.compile([x], y, device="cpu").profile(np.ones((2, 30, 3, 4, 16), np.float32)).steps
+    assert [step.label.split()[0] for step in steps] == ["attention"]

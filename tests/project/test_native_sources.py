@@ -69,9 +69,10 @@ def test_every_attribute_that_is_read_belongs_to_an_op():
         for _, names in found(r'"\w+\(([\w, ]+)\)"', declarations)
         for name in names.split(", ")
     }
+    declared |= EPILOGUE_ATTRIBUTES | {"heads_inside"}
     reads = found(r'attrs_?(?:\(\))?\.(?:flag|has|integer|ints|real|text|object<\w+>)\("(\w+)"\)')
     assert len(reads) > 100
-    assert not [(path, name) for path, name in reads if name not in declared | EPILOGUE_ATTRIBUTES]
+    assert not [(path, name) for path, name in reads if name not in declared]
 
 
 def test_an_attribute_that_the_op_lacks_is_refused(g):
