@@ -8,6 +8,7 @@ namespace {
 
 // A decomposition works in halves rather than lay out more than this many elements as columns.
 constexpr int64_t kMostColumnElements = 1 << 26;
+constexpr int64_t kMostPlanes = 7;
 
 // The operands of a convolution, whichever of them is being computed.
 struct Conv {
@@ -195,8 +196,33 @@ std::vector<Half> halves(Expr x, Conv conv, const Shape& weights, const Shape& r
   return {half(0, first), half(first, result[axis] - first)};
 }
 
+// A 3-D convolution as the sum of a 2-D one for each plane of the weights. The planes of the result
+// join the batch.
+Expr by_planes(Call& c, const Window& window) {
+  const Shape& shape = c.shape();
+  const Expr planes = move_axis(pad_axis(c[0], 2, window.before[0], window.after[0]), 2, 1);
+  Attrs attrs = c.attrs;
+  for (const char* name : {"stride", "dilation", "before", "after"})
+    attrs.set({name, Ints{c.attrs.ints(name)[1], c.attrs.ints(name)[2]}});
+  Expr total;
+  for (int64_t tap = 0; tap < window.kernel[0]; ++tap) {
+    const Expr x = slice(planes, 1, tap * window.dilation[0], shape[2], window.stride[0]);
+    const Expr w = slice(c[1], 2, tap, 1);
+    Exprs inputs = {reshape(x, {-1, x.extent(2), x.extent(3), x.extent(4)}),
+                    reshape(w, {w.extent(0), w.extent(1), w.extent(3), w.extent(4)})};
+    if (tap == 0 && c.inputs.size() > 2) inputs.push_back(c[2]);
+    const Expr term = apply("conv", inputs, attrs);
+    total = total ? total + term : term;
+  }
+  return move_axis(reshape(total, {shape[0], shape[2], shape[1], shape[3], shape[4]}), 1, 2);
+}
+
 Exprs decompose_conv(Call& c) {
   const Conv conv(c.attrs, c[1].shape());
+  if (conv.window.axes() == 3 && conv.window.kernel[0] <= kMostPlanes && is_float(c.dtype()) &&
+      !is_half(c.dtype()) && c[0].size() > 0) {
+    return {by_planes(c, conv.window)};
+  }
   const std::vector<Half> parts = halves(c[0], conv, c[1].shape(), c.shape());
   if (parts.empty()) return {with_bias(c, matmul(conv.filters(c[1]), conv.columns(c[0])))};
   Exprs results;

@@ -50,6 +50,7 @@ METHODS = {
     "Winograd": (16, 19, 1, 3),
     "depthwise": (19, 19, 19, 3),
     "dot products": (9, 3, 1, 3),
+    "small groups": (10, 20, 10, 3),
     "depthwise of few channels": (3, 3, 3, 3),
 }
 
@@ -214,6 +215,20 @@ def test_a_value_inside_an_activation_can_be_used_elsewhere():
         ((2, 1, 401, 9), (1, 3), 70, {"stride": (1, 2), "padding": (0, 1)}),
         ((2, 24, 25, 5), (3, 3), 20, {"dilation": (18, 2), "padding": (18, 2)}),
         *(((2, 9, 21, 13), (3, 3), filters, {"padding": 1}) for filters in (1, 2, 4)),
+        *(
+            ((2, 23, 21, 19), window, 19, {"groups": 19, "padding": (9, 7), **options})
+            for window in ((2, 4), (17, 15), (21, 1), (1, 1))
+            for options in ({}, {"stride": (2, 1), "dilation": (1, 2)})
+        ),
+        *(
+            (
+                (2, 7, 11, 9 * channels),
+                (3, 2),
+                9 * filters,
+                {"groups": 9, "padding": 1, "stride": (2, 1)},
+            )
+            for channels, filters in ((1, 2), (2, 2), (3, 4), (4, 4), (8, 8))
+        ),
         ((1, 8, 7, 200), (7, 7), 200, {"groups": 200, "padding": 3}),
         ((1, 1, 9001, 8), (1, 5), 8, {"groups": 8, "dilation": 2}),
         *(((1, 5, 7, 6), (2, 2), filters, {}) for filters in (1, 16, 17, 40, 48, 80, 100)),

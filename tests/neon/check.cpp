@@ -551,11 +551,13 @@ void check_image_row(int64_t channels) {
   const int64_t lanes = matrix_table<float>().lanes;
   const float* row = image.data();
   Numbers found(image.size());
-  for (int64_t taps : {3, 5, 7}) {
+  for (int64_t taps : {2, 3, 5, 7, 9}) {
     for (int64_t stride : {1, 2}) {
       const int64_t count = kPixels / stride;
+      if (!narrow_depthwise(taps, stride, count)) continue;
       narrow_depthwise(taps, stride, count)({&row,
                                              1,
+                                             taps,
                                              kPixels,
                                              channels,
                                              -2,
@@ -570,6 +572,24 @@ void check_image_row(int64_t channels) {
                  weights[(c / lanes * taps + k) * lanes + c % lanes];
         expect(found[i] == sum, "depthwise", taps);
       }
+    }
+  }
+  if (const int64_t taps[] = {0, channels}; channels % 2 == 0) {
+    convolve_small_groups({{row,
+                            channels,
+                            taps,
+                            2,
+                            weights.data(),
+                            0,
+                            {found.data(), kPixels - 1, channels, channels}},
+                           2,
+                           2});
+    for (int64_t i = 0; i < (kPixels - 1) * channels; ++i) {
+      float sum = 0;
+      for (int64_t k = 0, c = i % channels; k < 4; ++k)
+        sum += pixel(i / channels + k / 2, c / 2 * 2 + k % 2) *
+               weights[(c / lanes * 4 + k) * lanes + c % lanes];
+      expect(found[i] == sum, "small groups", channels);
     }
   }
   const int32_t indices[] = {4, 99};

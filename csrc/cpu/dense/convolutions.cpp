@@ -189,6 +189,7 @@ std::unique_ptr<Kernel> prepare_conv(const KernelRequest& request) {
   const bool is_float32 = request.input_type(0).dtype == DType::Float32;
   if (conv.is_depthwise()) return prepare_depthwise(request);
   if (is_float32 && DotConv::suits(conv)) return std::make_unique<DotConv>(request);
+  if (is_float32 && has_small_groups(conv)) return prepare_small_groups(request);
   const bool is_padded = conv.x.before > 0 || conv.x.reach() > conv.x.input;
   if (suits_lines(conv) && (is_padded || !prologue_of(request.node).is_empty()))
     return prepare_line_conv(request);

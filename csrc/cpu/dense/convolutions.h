@@ -30,6 +30,10 @@ bool has_narrow_windows(const Convolution& conv);
 std::unique_ptr<Kernel> prepare_depthwise(const KernelRequest& request);
 
 // For float32 only.
+bool has_small_groups(const Convolution& conv);
+std::unique_ptr<Kernel> prepare_small_groups(const KernelRequest& request);
+
+// For float32 only.
 bool suits_winograd(const Convolution& conv);
 std::unique_ptr<Kernel> prepare_winograd(const KernelRequest& request);
 

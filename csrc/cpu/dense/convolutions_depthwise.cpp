@@ -1,4 +1,4 @@
-// Convolutions in which each channel has one filter of its own.
+// Convolutions in which each channel has one filter of its own, or each small group a few.
 #include <algorithm>
 #include <numeric>
 
@@ -8,11 +8,19 @@ namespace mg::cpu {
 namespace {
 
 constexpr int64_t kBlockPixels = 4096;
-constexpr int64_t kLeastNarrowChannels = 8, kTallestNarrowWindow = 16;
+constexpr int64_t kLeastNarrowChannels = 8, kTallestNarrowWindow = 64, kMostSmallGroupDepth = 512;
 // The rows under a window, and the weights, should stay in the first-level cache.
 constexpr int64_t kMostWindowFloats = 1 << 13, kLeastBlockChannels = 64;
 
-NarrowRoutine narrow_routine(const Convolution& conv) {
+// A window of one column is taken as a row, whose neighbours overlap.
+bool is_turned(const Convolution& conv) { return conv.x.kernel == 1 && conv.y.kernel > 1; }
+Convolution upright(Convolution conv) {
+  if (is_turned(conv)) std::swap(conv.y, conv.x);
+  return conv;
+}
+
+NarrowRoutine narrow_routine(const Convolution& given) {
+  const Convolution conv = upright(given);
   const WindowAxis& x = conv.x;
   if (conv.channels < kLeastNarrowChannels || conv.y.kernel > kTallestNarrowWindow) return nullptr;
   if (x.dilation > 1 && (x.stride > 1 || x.output < 4 * x.dilation)) return nullptr;
@@ -24,7 +32,10 @@ NarrowRoutine narrow_routine(const Convolution& conv) {
 class NarrowDepthwise : public ProductKernel {
  public:
   explicit NarrowDepthwise(const KernelRequest& request)
-      : ProductKernel(request), conv_(request), routine_(narrow_routine(conv_)) {
+      : ProductKernel(request),
+        conv_(upright(Convolution(request))),
+        is_turned_(is_turned(Convolution(request))),
+        routine_(narrow_routine(conv_)) {
     describe(request, "conv", "depthwise");
     const int64_t taps = conv_.taps(), channels = conv_.channels;
     const int64_t lanes = matrix_routines<float>().lanes;
@@ -79,28 +90,35 @@ class NarrowDepthwise : public ProductKernel {
     const Range channels{slab.part.channels.begin + slab.channels.begin, slab.channels.size};
     const float* image = buffers.input(slab.part.input) + slab.channels.begin +
                          row / y.output * y.input * x.input * stride;
+    // In pixels, between neighbours along each of our axes.
+    const int64_t down = is_turned_ ? 1 : x.input, across = is_turned_ ? y.input : 1;
+    const int64_t result_across = is_turned_ ? y.output : 1;
+    const int64_t start =
+        is_turned_ ? row / y.output * y.output * x.output + row % y.output : row * x.output;
     const float* rows[kTallestNarrowWindow];
     for (int64_t i = 0, at = row % y.output * y.stride - y.before; i < y.kernel; ++i) {
-      rows[i] = at >= 0 && at < y.input ? image + at * x.input * stride : nullptr;
+      rows[i] = at >= 0 && at < y.input ? image + at * down * stride : nullptr;
       at += y.dilation;
     }
     for (int64_t phase = 0; phase < std::min(x.dilation, pixels.size); ++phase) {
       const int64_t offset =
-          (row * x.output + pixels.begin + phase) * conv_.channels + channels.begin;
+          (start + (pixels.begin + phase) * result_across) * conv_.channels + channels.begin;
       routine_({rows,
                 y.kernel,
+                x.kernel,
                 x.input,
-                stride,
+                stride * across,
                 (pixels.begin + phase) * x.stride - x.before,
                 x.dilation,
                 weights + channels.begin * conv_.taps(),
                 {buffers.result + offset, divide_up(pixels.size - phase, x.dilation), channels.size,
-                 conv_.channels * x.dilation},
+                 conv_.channels * result_across * x.dilation},
                 finish(buffers).from(channels.begin, offset)});
     }
   }
 
   Convolution conv_;
+  bool is_turned_;
   NarrowRoutine routine_;
   std::vector<Slab> slabs_;
   int64_t row_parts_;
@@ -177,7 +195,58 @@ class DepthwiseConv : public ProductKernel {
   ScratchPart repeated_;  // the bias and the factors
 };
 
+class SmallGroupsConv : public ProductKernel {
+ public:
+  explicit SmallGroupsConv(const KernelRequest& request)
+      : ProductKernel(request), conv_(request), image_(conv_, *this) {
+    describe(request, "conv", "small groups");
+    const int64_t depth = conv_.taps() * conv_.channels / conv_.groups, filters = conv_.filters;
+    const int64_t lanes = matrix_routines<float>().lanes;
+    pack_weights(request, "vectors of filters", packed_size<float>(depth, filters, lanes),
+                 [=](const std::byte* weights, std::byte* packed) {
+                   pack<float>({as<float>(weights), 1, depth}, depth, filters, as<float>(packed),
+                               lanes);
+                 });
+  }
+
+  void run(Inputs inputs, Outputs outputs, std::byte* scratch) const override {
+    const Buffers<float> buffers(inputs, outputs, scratch);
+    const float* weights = packed_weights(buffers);
+    const float* image = image_.prepare(buffers);
+    const int64_t width = conv_.x.output, filters = conv_.filters,
+                  parts = divide_up(width, kBlockRows);
+    const int64_t cost = width / parts * filters * divide_up(conv_.taps(), 4);
+    parallel_ranges(conv_.batch * conv_.y.output * parts, cost, [&](int64_t i, int64_t end, int) {
+      for (; i < end; ++i) {
+        const auto [first, count] = part_of(width, i % parts, parts);
+        const int64_t row = i / parts, offset = (row * width + first) * filters;
+        const Block<float> result{buffers.result + offset, count, filters, filters};
+        MG_FOR_ACTIVE_ISA(convolve_small_groups)(
+            {{image + image_.row_offset(row) + first * image_.pixel_stride(), image_.pixel_stride(),
+              image_.taps().data(), conv_.taps(), weights, 0, result},
+             conv_.channels / conv_.groups,
+             filters / conv_.groups});
+        matrix_routines<float>().finish(result, finish(buffers).from(0, offset));
+      }
+    });
+  }
+
+ private:
+  Convolution conv_;
+  PaddedImage image_;
+};
+
 }  // namespace
+
+bool has_small_groups(const Convolution& conv) {
+  const int64_t channels = conv.channels / conv.groups, filters = conv.filters / conv.groups;
+  return conv.groups > 1 && matrix_routines<float>().lanes % (2 * filters) == 0 &&
+         channels <= filters && conv.taps() * channels <= kMostSmallGroupDepth;
+}
+
+std::unique_ptr<Kernel> prepare_small_groups(const KernelRequest& request) {
+  return std::make_unique<SmallGroupsConv>(request);
+}
 
 bool has_narrow_windows(const Convolution& conv) { return narrow_routine(conv); }
 

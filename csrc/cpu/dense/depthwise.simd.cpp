@@ -1,4 +1,5 @@
-// Depthwise convolution by narrow windows, which neighbouring output pixels share in registers.
+// Depthwise convolution by narrow windows, which neighbouring output pixels share in registers,
+// and convolution in small groups.
 #include "cpu/dense/finish.h"
 
 namespace mg::cpu::MG_ISA {
@@ -39,21 +40,49 @@ MG_INLINE uint32_t bits_inside(int64_t first, int count, int64_t step, int64_t e
   return bits;
 }
 
+// Adds the windows' columns from `tap` to `tap + Width`. A long sum of parts does not drift.
+template <int Width, int Stride, int Pixels>
+MG_INLINE void add_columns(const NarrowWindows& row, int64_t first, int64_t tap, Lanes<float> lanes,
+                           const float* weights, Floats (&sums)[Pixels]) {
+  Segment<Width, Stride, Pixels> part;
+  first += tap * row.dilation;
+  const uint32_t inside = bits_inside(first, part.kColumns, row.dilation, row.columns);
+  _Pragma("GCC unroll 1") for (int64_t y = 0; y < row.height; ++y) {
+    part.add_row(row.rows[y], first * row.pixel_stride, row.pixel_stride * row.dilation,
+                 row.rows[y] ? inside : 0, lanes, weights + (y * row.width + tap) * kLanes);
+  }
+  MG_UNROLL
+  for (int i = 0; i < Pixels; ++i) sums[i] += part.sums[i];
+}
+
+// Width is 0 for any.
 template <int Width, int Stride, int Pixels>
 void convolve_row(const NarrowWindows& row) {
   using Part = Segment<Width, Stride, Pixels>;
   const Block<float> result = row.result;
   const Finish<float> finish = row.finish;
-  const int64_t step = row.pixel_stride * row.dilation, height = row.height;
+  [[maybe_unused]] const int64_t step = row.pixel_stride * row.dilation;
+  const int64_t height = row.height;
   for (int64_t pixel = 0; pixel < result.rows; pixel += Pixels) {
     const int64_t first = row.first_column + pixel * Stride * row.dilation;
-    const uint32_t inside = bits_inside(first, Part::kColumns, row.dilation, row.columns);
-    const int64_t start = first * row.pixel_stride, count = result.rows - pixel;
+    [[maybe_unused]] const uint32_t inside =
+        bits_inside(first, Part::kColumns, row.dilation, row.columns);
+    [[maybe_unused]] const int64_t start = first * row.pixel_stride;
+    const int64_t count = result.rows - pixel;
     const float* weights = row.weights;
     for_lanes<float>(result.columns, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
       Part part;
-      _Pragma("GCC unroll 1") for (int64_t y = 0; y < height; ++y, weights += Width * kLanes) {
-        part.add_row(row.rows[y], start, step, row.rows[y] ? inside : 0, lanes, weights);
+      if constexpr (Width > 0) {
+        _Pragma("GCC unroll 1") for (int64_t y = 0; y < height; ++y, weights += Width * kLanes) {
+          part.add_row(row.rows[y], start, step, row.rows[y] ? inside : 0, lanes, weights);
+        }
+      } else {
+        int64_t tap = 0;
+        for (; tap + 4 <= row.width; tap += 4)
+          add_columns<4, Stride>(row, first, tap, lanes, weights, part.sums);
+        for (; tap < row.width; ++tap)
+          add_columns<1, Stride>(row, first, tap, lanes, weights, part.sums);
+        weights += height * row.width * kLanes;
       }
       const auto each = [&](auto body) MG_INLINE_LAMBDA {
         int64_t offset = pixel * result.stride;
@@ -95,14 +124,64 @@ NarrowRoutine routine_of(int64_t stride, int64_t pixels) {
   return stride == 1 ? convolve_row<Width, 1, 8> : convolve_row<Width, 2, 8>;
 }
 
+// Lane i of the result is lane sources[i] of x.
+MG_INLINE Floats permuted(Floats x, Int32s sources) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_permutexvar_ps(0xffff, bits_as<__m512i>(sources), x);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(x, bits_as<__m256i>(sources));
+#elif defined(__aarch64__)
+  const auto bytes = bits_as<uint8x16_t>(sources * 0x04040404 + 0x03020100);
+  return bits_as<Floats>(vqtbl1q_u8(bits_as<uint8x16_t>(x), bytes));
+#else
+  return Floats{x[sources[0]], x[sources[1]], x[sources[2]], x[sources[3]]};
+#endif
+}
+
 }  // namespace
 
+void convolve_small_groups(const SmallGroupsRow& groups) {
+  constexpr int kPixels = kVectorRegisters / 4;
+  const DepthwiseRow<float> row = groups.row;
+  const Block<float>& result = row.result;
+  const int channels = int(groups.channels), shift = __builtin_ctzll(groups.filters);
+  const Int32s first_sources = (lane_numbers() >> shift) * channels;
+  for (int64_t first = 0; first < result.rows; first += kPixels) {
+    // The row's last pixel stands in for those past it.
+    int64_t pixels[kPixels];
+    for (int i = 0; i < kPixels; ++i)
+      pixels[i] = first + i < result.rows ? first + i : result.rows - 1;
+    const float* weights = row.weights;
+    for_lanes<float>(result.columns, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+      const Lanes<float> read{(lanes.start >> shift) * channels, (lanes.count >> shift) * channels};
+      Floats sums[kPixels] = {};
+      for (int64_t tap = 0; tap < row.tap_count; ++tap) {
+        Floats x[kPixels];
+        MG_UNROLL
+        for (int i = 0; i < kPixels; ++i)
+          x[i] = read.read(row.image + row.taps[tap] + pixels[i] * row.pixel_stride);
+        Int32s sources = first_sources;
+        _Pragma("GCC unroll 1") for (int c = 0; c < channels;
+                                     ++c, sources += 1, weights += kLanes) {
+          MG_UNROLL
+          for (int i = 0; i < kPixels; ++i)
+            sums[i] = fma(permuted(x[i], sources), load(weights), sums[i]);
+        }
+      }
+      MG_UNROLL
+      for (int i = 0; i < kPixels; ++i)
+        lanes.write(result.data + pixels[i] * result.stride, sums[i]);
+    });
+  }
+}
+
 NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels) {
-  if (stride > 2) return nullptr;
-  return width == 3   ? routine_of<3>(stride, pixels)
-         : width == 5 ? routine_of<5>(stride, pixels)
-         : width == 7 ? routine_of<7>(stride, pixels)
-                      : nullptr;
+  if (stride > 2 || width > kWidestNarrowWindow) return nullptr;
+  return width == 3    ? routine_of<3>(stride, pixels)
+         : width == 5  ? routine_of<5>(stride, pixels)
+         : width == 7  ? routine_of<7>(stride, pixels)
+         : stride == 1 ? convolve_row<0, 1, 8>
+                       : nullptr;
 }
 
 }  // namespace mg::cpu::MG_ISA

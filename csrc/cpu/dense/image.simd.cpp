@@ -127,9 +127,9 @@ void depthwise(const DepthwiseRow<T>& row) {
 template <class T, int Taps>
 void interpolate_taps(const Interpolation<T> line) {
   const int64_t taps = Taps ? Taps : line.taps;
+  const T* samples[Taps ? Taps : kMostInterpolatedTaps] = {line.samples};
+  T weights[Taps ? Taps : kMostInterpolatedTaps] = {};
   for (int64_t i = 0; i < line.count; ++i) {
-    const T* samples[Taps ? Taps : kMostInterpolatedTaps];
-    T weights[Taps ? Taps : kMostInterpolatedTaps];
     for (int64_t tap = 0; tap < taps; ++tap) {
       const int64_t index = line.indices[tap * line.length + i], last = line.extent - 1;
       samples[tap] = line.samples + (index < 0 ? 0 : index < last ? index : last) * line.width;

@@ -136,10 +136,11 @@ struct DepthwiseRow {
   Block<T> result;
 };
 
-// The same, for windows that are 3, 5 or 7 pixels wide, over an image without padding.
+// The same over an image without padding, for windows that neighbouring pixels share in registers.
+constexpr int64_t kWidestNarrowWindow = 64;
 struct NarrowWindows {
   const float* const* rows;  // of the image, or null outside it
-  int64_t height;            // of a window
+  int64_t height, width;     // of a window
   int64_t columns, pixel_stride;
   int64_t first_column;  // of the first window
   int64_t dilation;      // of the taps, and of the windows too
@@ -148,6 +149,13 @@ struct NarrowWindows {
   Finish<float> finish;
 };
 using NarrowRoutine = void (*)(const NarrowWindows& row);
+
+// One row of a convolution in groups so small that a vector holds the filters of several. No group
+// has more channels than filters. The weights are by vector of filters, then tap, then channel.
+struct SmallGroupsRow {
+  DepthwiseRow<float> row;
+  int64_t channels, filters;  // of one group
+};
 
 // The dot products of windows with a few filters, each of which is `depth` neighbouring weights.
 constexpr int64_t kMostDottedFilters = 4;
@@ -224,6 +232,7 @@ MG_DECLARE_PER_ISA(template <class T> const ImageRoutines<T>& image_table())
 MG_DECLARE_PER_ISA(const WinogradRoutines& winograd_table())
 // For rows of so many output pixels. Null if there is none.
 MG_DECLARE_PER_ISA(NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels))
+MG_DECLARE_PER_ISA(void convolve_small_groups(const SmallGroupsRow& groups))
 MG_DECLARE_PER_ISA(void dot_windows(const WindowDots& dots))
 // T may also be an unsigned integer.
 MG_DECLARE_PER_ISA(template <class T> void multiply_plainly(const PlainProduct<T>& product))
