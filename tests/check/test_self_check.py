@@ -38,7 +38,6 @@ DERIVED = {
     "group_norm": "layer_norm",
     "householder_product": "qr",
     "interpolate": "resize",
-    "mask_padding": "pad",
     "max_pool_grad": "max_pool",
     "order_statistics": "sort",
     "put": "scatter_along_axis",
