@@ -251,3 +251,36 @@ def test_export(cli, device, model):
     for package, rows in zip([facts, *facts["other_shapes"]], (1, 4), strict=True):
         outputs = {port["name"]: port["shape"] for port in package["outputs"]}
         assert outputs == {"difference": [rows, 3], "total": [1]}
+
+
+def test_a_model_that_needs_its_extents_is_shown_and_exported(cli, device):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        g (float[N] x, float[1] y) => (float[M] z) <int64 one = {1}> {
+            n = Size(x)
+            is_single = Equal(n, one)
+            chosen = If(is_single) <
+                then_branch = a () => (float[M] same) { same = Identity(x) },
+                else_branch = b () => (float[M] more) { more = Concat<axis = 0>(y, x) }
+            >
+            rows = SplitToSequence(chosen)
+            z = ConcatFromSequence<axis = 0>(rows)
+        }
+    """)
+    onnx.save(model, "picky.onnx")
+    status, out, err = cli("show picky.onnx")
+    assert status == 0 and "float32 (1,)  'x'" in out and "no --shape are 1" in err
+    if device != "metal":
+        return
+    assert cli("export picky.onnx --shape N=1/4/1")[0] == 0
+    with open("picky.json") as file:
+        facts = json.load(file)
+    packages = facts, *facts["other_shapes"]
+    assert [each["outputs"][0]["shape"] for each in packages] == [[1], [5]]
+    assert [len(each["inputs"]) for each in packages] == [1, 2]
+    with open("picky.swift") as file:
+        assert "y _x1: Tensor<Float>" in file.read()
+    assert (
+        "absent/picky.mpsgraphpackage: No such"
+        in cli("export picky.onnx --shape N=1 -o absent/picky")[2]
+    )

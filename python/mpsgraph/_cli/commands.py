@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from .._io import atomic, drawing
+from .._io import atomic, drawing, exporting
 from .._io.drawing import describe_type, printable
 from .._runtime import system
 from .._runtime.timing import duration, time_once, warm_times
@@ -114,7 +114,15 @@ def show(
     if form is None:
         raise ValueError(f"{output!r} does not end in .txt, .svg or .dot, so give a --format")
     model = open_model(path, "cpu")
-    graph = model.graph(resolve(model, only_set(shapes)))
+    given = only_set(shapes)
+    general, concrete = resolve(model, given), resolve(model, given, 1)
+    try:
+        graph = model.graph(general)
+    except ValueError:
+        if general == concrete:
+            raise
+        graph = model.graph(concrete)
+        print("this model needs its extents, so those with no --shape are 1", file=sys.stderr)
     if form == "svg":
         text = drawing.to_svg(graph, max_nodes or drawing.MAX_NODES)
     elif form == "dot":
@@ -137,9 +145,10 @@ def export(
     for name, declared in model.inputs.items():
         if any(-1 in each.get(name, [-1]) for each in sets):
             raise ValueError(f"a package has fixed shapes, so {name} ({declared}) needs a --shape")
-    package = model.executable(sets).export(
+    distinct = [each for i, each in enumerate(sets) if each not in sets[:i]]
+    package = exporting.export_together(
+        [(model.executable(each), [each[name] for name in model.inputs]) for each in distinct],
         output or os.path.splitext(os.path.basename(path))[0],
-        [[each[name] for name in model.inputs] for each in sets] if model.inputs else None,
         platform,
         minimum_os,
     )

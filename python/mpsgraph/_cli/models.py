@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -56,8 +56,8 @@ class Model(Protocol):
     def cache_info(self) -> CacheInfo:
         """How often it has compiled."""
 
-    def executable(self, sets: Sequence[Shapes]) -> Executable:
-        """One that takes the inputs, in order, with any of these shapes."""
+    def executable(self, shapes: Shapes) -> Executable:
+        """One that takes the inputs, in order, with these shapes."""
 
 
 class _Saved:
@@ -96,7 +96,7 @@ class _Saved:
     def cache_info(self) -> CacheInfo:
         return self._executable.cache_info()
 
-    def executable(self, sets: Sequence[Shapes]) -> Executable:
+    def executable(self, shapes: Shapes) -> Executable:
         return self._executable
 
 
@@ -143,13 +143,9 @@ class _Onnx:
     def cache_info(self) -> CacheInfo:
         return self._session.cache_info()
 
-    def executable(self, sets: Sequence[Shapes]) -> Executable:
-        def spec(name: str) -> TensorSpec:
-            axes = zip(*(shapes[name] for shapes in sets), strict=True)
-            shape = [extents[0] if len(set(extents)) == 1 else -1 for extents in axes]
-            return TensorSpec(shape, self.inputs[name].dtype)
-
-        return self._session.compile(*map(spec, self.inputs))
+    def executable(self, shapes: Shapes) -> Executable:
+        specs = (TensorSpec(shapes[name], each.dtype) for name, each in self.inputs.items())
+        return self._session.compile(*specs)
 
 
 def open_model(path: str, device: str | None) -> Model:

@@ -173,7 +173,11 @@ def _earlier_extras(package: Path) -> set[Path]:
 def _replacing(package: Path) -> Iterator[str]:
     """A place for a new package. The older one stays until that is complete."""
     target = package.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".mpsgraph-") as folder:
+    try:
+        workspace = tempfile.TemporaryDirectory(dir=target.parent, prefix=".mpsgraph-")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(package)) from None
+    with workspace as folder:
         new, old = Path(folder, "new" + _SUFFIX), Path(folder, "old")
         yield str(new)
         for written in (new, *new.rglob("*")):
@@ -205,9 +209,13 @@ def _fixed_sets(executable: Executable, shapes: FeedShapes) -> list[list[Port]]:
 
 
 def _contents(
-    executable: Executable, package: Path, sets: list[list[Port]], written: Any, assigned: Any
+    executables: list[Executable], package: Path, sets: list[list[Port]], reports: list[Any]
 ) -> tuple[Export, list[bytes]]:
-    """What `_core.write_packages` reports, and the parts of the state's file."""
+    """What `_core.write_packages` reports of each, and the parts of the state's file."""
+    executable, assigned = executables[0], reports[0][1]
+    if any(len(others) != len(assigned) for _, others in reports):
+        raise ValueError("export: only some of these shapes have state, so export them apart")
+    written = [each for report in reports for each in report[0]]
     variables = {variable._state.id: variable for variable in executable.variables.values()}
     program, ids = executable._program, executable._program.variable_ids
     state, parts, size = [], [], 0
@@ -233,7 +241,8 @@ def _contents(
             zip(sets, written, strict=True)
         )
     ]
-    used = [i for i, (*_, is_used) in enumerate(_core.describe_feeds(program)) if is_used]
+    uses = zip(*(_core.describe_feeds(each._program) for each in executables), strict=True)
+    used = [i for i, feeds in enumerate(uses) if any(is_used for *_, is_used in feeds)]
     file = package.with_suffix(".state").name if parts else None
     return Export(packages, used, program.feed_count, program.target_count, offsets, file), parts
 
@@ -246,13 +255,26 @@ def export(
     minimum_os: str | None,
 ) -> Path:
     """See `Executable.export`."""
+    return export_together([(executable, shapes)], path, platform, minimum_os)
+
+
+def export_together(
+    recordings: Sequence[tuple[Executable, FeedShapes]],
+    path: str | os.PathLike[str],
+    platform: str,
+    minimum_os: str | None,
+) -> Path:
+    """One export of a model that may have been recorded apart for its sets of shapes."""
     package = Path(path)
     if package.suffix != _SUFFIX:
         package = package.with_name(package.name + _SUFFIX)
     version = _deployment_target(platform, minimum_os)
-    sets = _fixed_sets(executable, shapes)
-    device = executable.device if executable.device.kind == "metal" else Device("metal")
-    executable._graph._placement.of_program(executable._program, device)  # refuses float64
+    executables = [executable for executable, _ in recordings]
+    groups = [_fixed_sets(*each) for each in recordings]
+    sets = [feeds for group in groups for feeds in group]
+    device = executables[0].device if executables[0].device.kind == "metal" else Device("metal")
+    for executable in executables:
+        executable._graph._placement.of_program(executable._program, device)  # refuses float64
 
     stale, packages = _earlier_extras(package), [_nth(package, i) for i in range(len(sets))]
 
@@ -274,12 +296,15 @@ def export(
             file.flush()
 
         files = stack.enter_context(contextlib.ExitStack())
-        drafts = [stack.enter_context(_replacing(each)) for each in packages]
-        extents = [[port.shape for port in feeds] for feeds in sets]
-        written = _core.write_packages(
-            executable, device._context, extents, drafts, platform, version
-        )
-        contents, state = _contents(executable, package, sets, *written)
+        drafts = (stack.enter_context(_replacing(each)) for each in packages)
+        reports = []
+        for executable, group in zip(executables, groups, strict=True):
+            extents = [[port.shape for port in feeds] for feeds in group]
+            paths = [next(drafts) for _ in group]
+            reports.append(
+                _core.write_packages(executable, device._context, extents, paths, platform, version)
+            )
+        contents, state = _contents(executables, package, sets, reports)
         facts = {"platform": platform, "minimum_os": version, **contents.described()}
         write(package.with_suffix(".json"), f"{json.dumps(facts, indent=2)}\n".encode())
         write(package.with_suffix(".swift"), swift.wrapper(package.stem, contents).encode())
