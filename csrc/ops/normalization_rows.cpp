@@ -62,7 +62,7 @@ struct Standardised {
       squares = sum(values * values, axes);
     }
     const Expr least = maximum(scale * eps * scale, std::min(eps, smallest_normal(x.dtype())));
-    factor = apply("rsqrt", squares / double(x.size() / scale.size()) + least);
+    factor = apply("rsqrt", squares / double(x.size() / squares.size()) + least);
     values = values * factor;
   }
 

@@ -177,7 +177,8 @@ Exprs reduced_extremum_gradient(Vjp& s) {
 
 Expr scale_for_squares(Expr x, const Ints& axes, bool magnifies_small) {
   const Expr one = scalar(x.builder(), 1, real_type(x.dtype()));
-  if (x.size() == 0) return one;
+  // The squares of any float16 fit the type that it was widened to.
+  if (x.size() == 0 || (x.is("cast") && x.input(0).dtype() == DType::Float16)) return one;
   // A tensor has under 2^31 elements, and a deviation is at most twice the peak.
   const int range = info_of(x.dtype()).max_exponent, safe = (range - 36) / 2;
   const Expr peak = reduce("max", abs(x), axes);

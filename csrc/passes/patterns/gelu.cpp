@@ -17,6 +17,11 @@ struct Cubic {
     double divisor;
     if (y.same_as(x)) return Cubic{{0, 1}};
     if (is_uniform(y, result.terms[0])) return result;
+    // An exported power of 16-bit floats is computed in a wider type.
+    if (depth > 0 && y.is("cast") && is_float(y.dtype()) &&
+        (y.dtype() == x.dtype() || itemsize(y.dtype()) > itemsize(x.dtype()))) {
+      return of(y.input(0), x, depth - 1);
+    }
     const bool divides = y.is("divide") && is_uniform(y.input(1), divisor);
     if (depth == 0 || !(divides || y.is("add") || y.is("multiply") || y.is("square"))) return {};
     const std::optional<Cubic> a = of(y.input(0), x, depth - 1);

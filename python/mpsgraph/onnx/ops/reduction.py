@@ -98,12 +98,6 @@ def _normalise(call: Call, x: Tensor) -> Tensor:
         result = ops.astype(rows.argmax(axis, keepdims=True) == positions, x.dtype)
     elif call.op == "LogSoftmax":
         result = ops.log_softmax(rows, axis)
-    elif x.dtype == "float16":
-        # ONNX defines it as these steps in the input's type, and its cases expect their rounding.
-        powers = ops.exp(rows - rows.max(axis, keepdims=True))
-        total = powers.sum(axis, "float32", keepdims=True)
-        rounded = total.astype(x.dtype)
-        result = ops.astype(powers / ops.where(ops.isinf(rounded), total, rounded), x.dtype)
     else:
         result = ops.softmax(rows, axis)
     return result if rows is x else result.reshape(x.shape)
