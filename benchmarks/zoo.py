@@ -5,8 +5,12 @@ The files are kept in the folder that `MPSGRAPH_ZOO` names, or else in `build/zo
 
 from __future__ import annotations
 
+import argparse
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -83,3 +87,18 @@ def exported(name: str, batch: int, dtype: str) -> Path:
         zoo_models.export(zoo_models.build(name), MODELS[name].inputs(batch, dtype), dtype, partial)
         partial.replace(path)
     return path
+
+
+def export_all(device: str) -> None:
+    """Write the missing files for a kind of device, in a process for each core."""
+    setting = SETTINGS[device]
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        paths = pool.map(exported, MODELS, repeat(setting.batch), repeat(setting.dtype))
+        print(*paths, sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.zoo", description=export_all.__doc__)
+    parser.add_argument("device", choices=SETTINGS)
+    export_all(parser.parse_args().device)

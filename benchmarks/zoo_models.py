@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from .zoo import MODELS
 
 _CLASSES = 1000
+_ATTENTION = F.scaled_dot_product_attention
 
 
 class _FirstResult(nn.Module):
@@ -117,7 +119,10 @@ def mobilenet_v3() -> nn.Module:
 
 def efficientnet() -> nn.Module:
     scale = {"width_coefficient": 1.0, "depth_coefficient": 1.0}
-    return _classifier("EfficientNet", image_size=224, hidden_dim=1280, **scale)
+    network = _classifier("EfficientNet", image_size=224, hidden_dim=1280, **scale)
+    # Its own window of 1280 x 1280 gives the same mean, but takes torch.compile 13 ms on a GPU.
+    network.get_submodule("model.efficientnet").pooler = nn.AdaptiveAvgPool2d(1)
+    return network
 
 
 def convnext() -> nn.Module:
@@ -202,6 +207,16 @@ def build(name: str) -> nn.Module:
     return settle(globals()[name](), MODELS[name].inputs(2, "float32"))
 
 
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None = None, **rest: Any
+) -> Tensor:
+    """The exporter would make a mask of booleans float32, and with it every layer that follows."""
+    if attn_mask is not None and attn_mask.dtype == torch.bool and q.dtype != torch.float32:
+        kept, hidden = (torch.tensor(x, dtype=q.dtype, device=q.device) for x in (0, -torch.inf))
+        attn_mask = torch.where(attn_mask, kept, hidden)
+    return _ATTENTION(q, k, v, attn_mask, **rest)
+
+
 @torch.no_grad()
 def export(model: nn.Module, inputs: Sequence[NDArray[Any]], dtype: str, path: Path) -> None:
     """Write the model in this type, for inputs of these shapes."""
@@ -209,4 +224,5 @@ def export(model: nn.Module, inputs: Sequence[NDArray[Any]], dtype: str, path: P
     tensors = tuple(torch.from_numpy(x).to(device) for x in inputs)
     with warnings.catch_warnings(action="ignore"):  # tracing fixes the shapes, as we want
         model = model.to(device, getattr(torch, dtype))
-        torch.onnx.export(model, tensors, str(path), dynamo=False, opset_version=17)
+        with patch.object(F, "scaled_dot_product_attention", _attend):
+            torch.onnx.export(model, tensors, str(path), dynamo=False, opset_version=17)
