@@ -4,11 +4,14 @@
 #include <cstdio>
 
 #include "cuda/op_table.h"
+#include "cuda/ops/epilogue.h"
 #include "cuda/plan.h"
+#include "cuda/small_products.h"
 #include "graph/constant.h"
 #include "graph/op.h"
 #include "passes/channels_last.h"
 #include "passes/epilogue.h"
+#include "passes/siblings.h"
 
 namespace mg::cuda {
 namespace {
@@ -18,14 +21,25 @@ bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
          (epilogue.activation == "relu" && !epilogue.residual_is_late);
 }
 
+Graph prepared(Graph graph) {
+  graph = with_small_products_as_sums(to_channels_last(std::move(graph)));
+  graph = gather_epilogues(std::move(graph), supports_epilogue);
+  return share_growing_concatenations(merge_sibling_products(std::move(graph)));
+}
+
 bool reads_strided(const Graph& graph, const Node& node, size_t input, const Access& access) {
   const auto reads = kernel_of(*node.op).reads_strided;
   return reads && reads(node, input, graph.type(node.inputs[input]), access.strides);
 }
 
+bool takes_follower(const Node& node, const Loop& loop) {
+  return kernel_of(*node.op).has_epilogue && suits_epilogue(node, loop);
+}
+
 std::string label_of(const Graph& graph, const Task& task) {
   const Node& node = graph.nodes[task.node];
   std::vector<std::string_view> ops;
+  if (!task.is_loop) ops.push_back(node.name());
   for (const Instruction& instruction : task.loop.code) {
     if (instruction.op && std::count(ops.begin(), ops.end(), instruction.op->name) == 0) {
       ops.push_back(instruction.op->name);
@@ -40,9 +54,10 @@ std::string label_of(const Graph& graph, const Task& task) {
 class GraphPlanner {
  public:
   GraphPlanner(const Gpu& gpu, const Graph& graph, const CompileOptions& options)
-      : graph_(gather_epilogues(to_channels_last(graph), supports_epilogue)),
-        schedule_(
-            schedule(graph_, {.alignment = kScratchAlignment, .reads_strided = reads_strided})),
+      : graph_(prepared(graph)),
+        schedule_(schedule(graph_, {.alignment = kScratchAlignment,
+                                    .reads_strided = reads_strided,
+                                    .takes_follower = takes_follower})),
         planner_(gpu, options, schedule_.scratch_bytes) {}
 
   LaunchList run() {
@@ -84,13 +99,21 @@ class GraphPlanner {
       const Access& access = task.inputs[i];
       const TensorType& type = graph_.type(node.inputs[i]);
       job.inputs.push_back(
-          {{locate(access.value) + access.offset * itemsize(type.dtype), access.strides}, type});
+          {{locate(access.value) + access.offset * itemsize(type.dtype), access.strides},
+           type,
+           constant_of(graph_, access.value)});
     }
     for (uint32_t i = 0; i < node.outputs.size(); ++i) {
       const TensorType& type = node.outputs[i];
       job.outputs.push_back({{locate({task.node, i}), contiguous_strides(type.shape)}, type});
     }
+    Follower follower{task.loop,
+                      [&](Value value) { return locate(value); },
+                      {task.node, 0},
+                      task.is_output_needed};
+    if (!task.loop.code.empty()) job.follower = &follower;
     kernel_of(*node.op).add(job);
+    if (job.follower && !follower.is_done) add_loop(planner_, task.loop, follower.locate);
   }
 
   const Graph graph_;

@@ -54,6 +54,11 @@ constexpr OpKernel whole(std::string_view name, unsigned dtypes, decltype(OpKern
   return {name, dtypes, {}, {}, add, accepts, reads_strided};
 }
 
+constexpr OpKernel with_epilogue(OpKernel kernel) {
+  kernel.has_epilogue = true;
+  return kernel;
+}
+
 constexpr OpKernel kKernels[] = {
     {"iota", kAnyDType},
     {"reshape", kAnyDType},
@@ -127,9 +132,10 @@ constexpr OpKernel kKernels[] = {
     {"erfc", kFloats, "erfc(a)"},
 
     {"relu", kReals, "a < 0 ? T(0) : a"},
-    {"sigmoid", kFloats, "1 / (1 + exp(-a))"},
-    {"gelu", kFloats, "T(0.5) * a * erfc(T(-0.7071067811865476) * a)"},
-    {"gelu_tanh", kFloats, "a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a)))"},
+    {"sigmoid", kFloats, "over_one_plus_exp<Result>(T(1), -a)"},
+    {"gelu", kFloats, "a * normal_share<Result>(a)"},
+    {"gelu_tanh", kFloats,
+     "over_one_plus_exp<Result>(a, T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))"},
 
     reduction("sum", kReals, "reduce_sum"),
     reduction("prod", kReals, "reduce_prod"),
@@ -147,11 +153,13 @@ constexpr OpKernel kKernels[] = {
     whole("fft", kComplex, add_fft),
     whole("rfft", kSingle | kDouble, add_rfft, input_has_small_factors),
     whole("irfft", kComplex, add_irfft, result_has_small_factors),
-    whole("matmul", kInexact, add_matmul, supports_matmul, matmul_reads),
+    with_epilogue(whole("matmul", kInexact, add_matmul, supports_matmul, matmul_reads)),
     whole("attention", kHalves, add_attention, supports_attention, attention_reads),
-    whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads),
-    whole("conv_input_grad", kFloats, add_conv_input_gradient, has_two_or_three_spatial_axes),
+    with_epilogue(whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads)),
+    with_epilogue(
+        whole("conv_input_grad", kFloats, add_conv_input_gradient, has_two_or_three_spatial_axes)),
     whole("conv_weight_grad", kFloats, add_conv_weight_gradient, has_two_or_three_spatial_axes),
+    with_epilogue(whole("interpolate", kFloats, add_interpolate, supports_interpolate)),
     whole("max_pool", kFloats, add_max_pool, has_up_to_three_spatial_axes),
     whole("avg_pool", kFloats, add_avg_pool, has_up_to_three_spatial_axes),
     whole("max_pool_grad", kFloats, add_max_pool_gradient, has_small_window),

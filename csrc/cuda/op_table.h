@@ -21,6 +21,8 @@ struct OpKernel {
   bool (*accepts)(const Gpu&, const Node&, const std::vector<TensorType>& inputs) = nullptr;
   // Whether `add` reads this input through these strides. Other inputs are in C order.
   bool (*reads_strided)(const Node&, size_t input, const TensorType&, const Ints&) = nullptr;
+  // Whether `add` may run the loop that follows, with ops/epilogue.h.
+  bool has_epilogue = false;
 };
 
 // Raises ValueError if the table names an op that is not declared.

@@ -10,6 +10,7 @@
 
 #include "graph/cancellation.h"
 #include "graph/constant.h"
+#include "loops/followers.h"
 #include "loops/fusion_facts.h"
 #include "loops/fusion_group.h"
 #include "loops/placement.h"
@@ -73,6 +74,7 @@ class Scheduler {
       schedule.tasks.push_back(std::move(stage.task));
     }
     roll_loops(homes_, schedule.tasks);
+    if (limits_.takes_follower) attach_followers(graph_, homes_, limits_, schedule.tasks);
     place_values(graph_, homes_, limits_.alignment, schedule);
     return schedule;
   }

@@ -53,6 +53,9 @@ struct Task {
   std::vector<Access> inputs = {};  // of the node, over each input's own shape
   // The node's outputs are stored whole, in C order. Several loops may each store a part of one
   // value (concatenate), or overwrite a part of it (slice_update).
+  // A node's `loop`, if it has code, is its follower: it has no row, and meets each element of the
+  // node's output once, in order. So it can run in the node's kernel, as well as after it.
+  bool is_output_needed = true;  // by anything but the follower
 };
 
 // Where a stored value lives.
@@ -83,6 +86,8 @@ struct FusionLimits {
   // Whether the backend's own kernel reads this input through these strides. If not, or if this is
   // null, the input is in C order, though perhaps at an offset into another value.
   bool (*reads_strided)(const Graph&, const Node&, size_t input, const Access&) = nullptr;
+  // Whether the backend wants this loop as the follower of that node.
+  bool (*takes_follower)(const Node&, const Loop&) = nullptr;
 };
 
 // `graph` is what Device::compile receives, perhaps with nodes of the backend's own ops. Loops

@@ -65,7 +65,18 @@ class ChannelsLast {
   explicit ChannelsLast(const Graph& source) : source_(source), out_(source) {}
 
   Graph run() {
-    for (const Node& node : source_.nodes) forms_.push_back(translate(node));
+    std::vector<bool> is_convolved(source_.nodes.size());
+    for (const Node& node : source_.nodes) {
+      if (node.is("conv")) is_convolved[node.inputs[0].node] = true;
+    }
+    for (const Node& node : source_.nodes) {
+      // An image that was turned for a convolution has its channels last, as its other readers
+      // should.
+      const bool was_last = is_convolved[forms_.size()] && node.is("transpose") &&
+                            node.attrs.ints("axes") == channels_to_first(node.outputs[0].rank());
+      forms_.push_back(was_last ? Forms{.last = plain(node.inputs[0]), .computed_last = true}
+                                : translate(node));
+    }
     Values parameters = plain(source_.parameters);
     return out_.finish(std::move(parameters), plain(source_.results));
   }
@@ -95,6 +106,10 @@ class ChannelsLast {
       return {.plain = out_.add(std::move(node))};
     }
     const size_t rank = node.outputs[0].rank();
+    std::optional<Value> plain_form;
+    if (node.is("cast") && was_resampled_plain(node.inputs[0])) {
+      plain_form = out_.apply("cast", plain(node.inputs), node.attrs, node.outputs[0]);
+    }
     for (Value& input : node.inputs) {
       const size_t input_rank = source_.type(input).rank();
       input = input_rank == 0 || (own_op && input_rank == 1) ? plain(input) : last(input, rank);
@@ -104,7 +119,12 @@ class ChannelsLast {
     node.outputs[0].shape = permuted(node.outputs[0].shape, channels_to_last(rank));
     // An optimiser's arithmetic stays in the order of its variables.
     const bool leads = !node.is("conv_weight_grad_nhwc");
-    return {.last = out_.add(std::move(node)), .computed_last = leads};
+    return {.plain = plain_form, .last = out_.add(std::move(node)), .computed_last = leads};
+  }
+
+  bool was_resampled_plain(Value value) const {
+    const std::optional<Value>& form = forms_[value.node].plain;
+    return form && out_.graph.producer(*form).is("interpolate");
   }
 
   bool is_resampling(const Node& node) const {

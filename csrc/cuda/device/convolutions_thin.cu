@@ -11,16 +11,17 @@ using Pixel = Word<8>;
 
 // The weights as the lanes will hold them: by tile, step, pair of 8-column products and lane. The
 // channels are dealt out so that each lane ends up with runs of eight.
-KERNEL pack_weights(Pixel* __restrict__ packed, const T* __restrict__ w) {
+KERNEL pack_weights(Pixel* packed, const T* w) {
   const u32 i = thread_index(), lane = i / 2 % 32, product = i / 64 % 4 * 2 + i % 2;
   const u32 tap = i / 256 % kSteps * 4 + lane % 4, tile = i / 256 / kSteps, column = lane / 4;
   const u32 o = tile * 64 + product / 4 * 32 + column / 2 * 8 + product % 4 * 2 + column % 2;
   T channels[4] = {};
+  await_inputs();
   EACH(c, kIn) if (o < kOut && tap < kTaps) channels[c] = w[(o * kTaps + tap) * kIn + c];
   store<4, 8>(reinterpret_cast<T*>(packed + i), channels);
 }
 
-inline void read_patch(Pixel* patch, const T* __restrict__ image, u32 top, u32 left) {
+inline void read_patch(Pixel* patch, const T* image, u32 top, u32 left) {
 #pragma unroll 8
   for (u32 first = 0; first < kPatchHeight * kPatchWidth; first += 128) {
     const u32 i = at_most(first + threadIdx.x, kPatchHeight * kPatchWidth - 1);
@@ -36,12 +37,12 @@ inline void read_patch(Pixel* patch, const T* __restrict__ image, u32 top, u32 l
 }
 
 KERNEL __launch_bounds__(128, 4)
-    thin_conv(T* __restrict__ y, const T* __restrict__ x, const Word<16>* __restrict__ packed,
-              const T* __restrict__ bias, const T* __restrict__ residual) {
+    thin_conv(const T* x, const Word<16>* packed, EPILOGUE_PARAMETERS) {
   const u32 tile = blockIdx.x % kTilesDeep, place = blockIdx.x / kTilesDeep;
   const u32 left = place % kTilesAcross * 16, top = place / kTilesAcross % kTilesDown * 8;
   const u32 image = place / kTilesAcross / kTilesDown;
   __shared__ Pixel patch[kPatchHeight * kPatchWidth];
+  await_inputs();
   read_patch(patch, x + image * kImageStride, top, left);
   __syncthreads();
 
@@ -56,7 +57,7 @@ KERNEL __launch_bounds__(128, 4)
       const u32 w = (lane / 4 + 8 * half) * W::stride + tap % W::taps * W::dilation;
       if (tap < kTaps) pixels[row][half] = patch[h * kPatchWidth + w];
     }
-    EACH(pair, 4) {
+    EACH(pair, kOut > 32 ? 4 : 2) {
       const Word<16> weights = packed[((tile * kSteps + step) * 4 + pair) * 32 + lane];
       EACH(row, 2) EACH(k, 2) {
         const u32 *left = pixels[row][0].parts, *right = pixels[row][1].parts;
@@ -66,13 +67,18 @@ KERNEL __launch_bounds__(128, 4)
     }
   }
 
-  EACH(run, 2) EACH(row, 2) EACH(half, 2) {
-    const u32 h = top + first_row + row, w = left + lane / 4 + 8 * half;
-    const u32 o = tile * 64 + run * 32 + lane % 4 * 8;
-    if (h >= H::outputs || w >= W::outputs || o >= kOut) continue;
-    float values[8];
-    EACH(c, 8) values[c] = sums[row][run * 4 + c / 2][2 * half + c % 2];
-    finish<8>(y, ((image * H::outputs + h) * W::outputs + w) * kOut + o, values, bias + o,
-              residual);
+  EACH(run, kOut > 32 ? 2 : 1) {
+    const u32 wanted = tile * 64 + run * 32 + lane % 4 * 8, o = at_most(wanted, kOut - 8);
+    u32 firsts[4];
+    bool exist[4];
+    float values[4][8];
+    EACH(u, 4) {
+      const u32 h = top + first_row + u / 2, w = left + lane / 4 + u % 2 * 8;
+      exist[u] = h < H::outputs && w < W::outputs && o == wanted;
+      firsts[u] = exist[u] ? ((image * H::outputs + h) * W::outputs + w) * kOut + o : 0;
+      EACH(c, 8) values[u][c] = sums[u / 2][run * 4 + c / 2][u % 2 * 2 + c % 2];
+      add_bias<8>(values[u], bias, o);
+    }
+    finish(firsts, exist, values, EPILOGUE_ARGUMENTS);
   }
 }

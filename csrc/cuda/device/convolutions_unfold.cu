@@ -1,7 +1,19 @@
-// Lays each window out as a row of a matrix. A pixel is kWords words of type T.
-KERNEL unfold(T* __restrict__ rows, const T* __restrict__ x) {
-  const u32 i = thread_index(), tap = i / kWords % Window::taps, pixel = i / kWords / Window::taps;
+// Lays each window out as a row of a matrix, kPitch words long. A pixel is kWords words of type T,
+// and the strides count those too. A thread writes kCount words.
+KERNEL unfold(T* rows, const T* x) {
+  const u32 first = thread_index() * kCount, pixel = first / kPitch;
+  await_inputs();
   if (pixel >= kBatch * Window::outputs) return;
-  u32 input;
-  rows[i] = Window::find_input(pixel, tap, input) ? x[input * kWords + i % kWords] : T{};
+  T words[kCount] = {};
+  EACH(i, kCount) {
+    const u32 at = first % kPitch + i, tap = at / kWords;
+    const u32 d = D::input(pixel / W::outputs / H::outputs % D::outputs, tap / W::taps / H::taps);
+    const u32 h = H::input(pixel / W::outputs % H::outputs, tap / W::taps % H::taps);
+    const u32 w = W::input(pixel % W::outputs, tap % W::taps);
+    if (tap < Window::taps && d < D::inputs && h < H::inputs && w < W::inputs) {
+      words[i] = x[pixel / Window::outputs * kImageStride + d * kLayerStride + h * kRowStride +
+                   w * kColumnStride + at % kWords * kChannelStride];
+    }
+  }
+  store<kCount, kCount * sizeof(T)>(rows + first, words);
 }

@@ -11,6 +11,53 @@
     return Result(__VA_ARGS__);                              \
   }
 
+// A result that is rounded to 16 bits needs only the GPU's quick approximations, which are good to
+// about 20. Activations would otherwise take longer than the products that they follow.
+template <class Result>
+constexpr bool kIsBrief = sizeof(Result) == 2;
+
+// Results that would be subnormal in float32 are zero in float16.
+template <class Result>
+inline float quick_exp2(float x) {
+  if constexpr (kIsSame<Result, f16>) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  } else {
+    asm("ex2.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+  }
+  return x;
+}
+
+template <class Result, class T>
+inline T over_one_plus_exp(T numerator, T x) {
+  if constexpr (kIsBrief<Result>) {
+    float share = 1 + quick_exp2<Result>(x * 1.442695041f);
+    if constexpr (kIsSame<Result, f16>) {
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(share));
+    } else {
+      asm("rcp.approx.f32 %0, %1;" : "=f"(share) : "f"(share));
+    }
+    return numerator * share;
+  } else {
+    return numerator / (1 + exp(x));
+  }
+}
+
+// The share of the normal distribution below x. The polynomial is the logarithm of its tail, which
+// it gives to 1e-5 as far as float16 reaches and to 7e-5 as far as bfloat16 does. It falls for ever.
+template <class Result, class T>
+inline T normal_share(T x) {
+  if constexpr (kIsBrief<Result>) {
+    constexpr float kTerms[] = {1.57292175e-7f, -4.92467241e-6f, 8.97209019e-5f, -1.06728982e-3f,
+                                8.87330224e-3f, -5.44708661e-2f, -0.458145584f,  -1.15130355f, -1};
+    float logarithm = -2.20540108e-9f;
+    EACH(i, 9) logarithm = fma(logarithm, fabs(x), kTerms[i]);
+    const float tail = quick_exp2<Result>(logarithm);
+    return x < 0 ? tail : 1 - tail;
+  } else {
+    return T(0.5) * erfc(T(-0.7071067811865476) * x);
+  }
+}
+
 template <class T>
 inline T inverted(T a) {
   return ~a;

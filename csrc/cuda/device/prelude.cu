@@ -74,6 +74,10 @@ inline double to_convert(double x) {
   return x;
 }
 
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class A>
+constexpr bool kIsSame<A, A> = true;
 template <class T>
 constexpr bool kIsFloat = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T>

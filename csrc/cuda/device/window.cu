@@ -2,7 +2,7 @@
 template <int kInputs, int kOutputs, int kTaps, int kStride, int kDilation, int kBefore>
 struct Axis {
   static constexpr u32 inputs = kInputs, outputs = kOutputs, taps = kTaps;
-  static constexpr u32 stride = kStride, dilation = kDilation;
+  static constexpr u32 stride = kStride, dilation = kDilation, before = kBefore;
 
   // The input under a tap of a window; `inputs` or more in the padding.
   static u32 input(u32 output, u32 tap) { return output * kStride + tap * kDilation - kBefore; }

@@ -20,6 +20,8 @@ int64_t elements_in_flight(const Loop& loop);
 
 // Defines the arguments of these instructions, with the loads ahead so that they overlap.
 void define_arguments(LoopWriter& writer, const Loop& loop, const std::vector<int>& users);
+// Writes what is left of a loop without rows, and ends its function.
+void write_all_stores(LoopWriter& writer, const Loop& loop);
 std::vector<Ref> arguments_of(const LoopWriter& writer, const Locate& locate);
 
 void add_row_loop(Planner& planner, const Loop& loop, const Locate& locate);

@@ -42,8 +42,7 @@ LoopWriter::LoopWriter(const Loop& loop, Share share)
   source.line("constexpr int U = ", share.items, ", V = ", share.width, ";");
 }
 
-void LoopWriter::begin_kernel(std::string_view name, int64_t threads,
-                              std::string_view more_parameters) {
+std::string LoopWriter::declare_pointers() {
   std::string parameters;
   for (const Instruction& instruction : loop_.code) {
     if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
@@ -54,8 +53,13 @@ void LoopWriter::begin_kernel(std::string_view name, int64_t threads,
              device_type(instruction.dtype), "* p", pointers_.size());
     pointers_.push_back(value);
   }
-  source.line("KERNEL __launch_bounds__(", threads, ") ", name, "(", parameters, more_parameters,
-              ") {");
+  return parameters;
+}
+
+void LoopWriter::begin_kernel(std::string_view name, int64_t threads,
+                              std::string_view more_parameters) {
+  source.line("KERNEL __launch_bounds__(", threads, ") ", name, "(", declare_pointers(),
+              more_parameters, ") {");
   source.line("await_inputs();");
 }
 

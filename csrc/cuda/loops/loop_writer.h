@@ -22,9 +22,11 @@ class LoopWriter {
  public:
   LoopWriter(const Loop& loop, Share share);
 
-  // The values behind the pointers that begin_kernel declares, in order.
+  // The values behind the pointers that have been declared, in order.
   const Values& pointers() const { return pointers_; }
 
+  // The parameters that stand for the stored values.
+  std::string declare_pointers();
   // The kernel may be launched early.
   void begin_kernel(std::string_view name, int64_t threads, std::string_view more_parameters = {});
   // Splits `index` into the coordinates of these axes, which are not inner ones.

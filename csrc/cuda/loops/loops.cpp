@@ -23,15 +23,6 @@ int64_t varying_loads(const Loop& loop) {
   });
 }
 
-void write_all_stores(LoopWriter& writer, const Loop& loop) {
-  const std::vector<Bundle> bundles = bundles_of(loop);
-  std::vector<int> stores;
-  for (const Bundle& bundle : bundles) stores.insert(stores.end(), bundle.begin(), bundle.end());
-  define_arguments(writer, loop, stores);
-  for (const Bundle& bundle : bundles) writer.write_stores(bundle);
-  writer.source.line("}");
-}
-
 void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   const int64_t size = element_count(loop.shape), busy = resident_threads(planner.gpu);
   Share share{1, vector_width(loop)};
@@ -158,6 +149,15 @@ void define_arguments(LoopWriter& writer, const Loop& loop, const std::vector<in
     }
   }
   for (int user : users) writer.define(loop.code[user].arguments[0]);
+}
+
+void write_all_stores(LoopWriter& writer, const Loop& loop) {
+  const std::vector<Bundle> bundles = bundles_of(loop);
+  std::vector<int> stores;
+  for (const Bundle& bundle : bundles) stores.insert(stores.end(), bundle.begin(), bundle.end());
+  define_arguments(writer, loop, stores);
+  for (const Bundle& bundle : bundles) writer.write_stores(bundle);
+  writer.source.line("}");
 }
 
 std::vector<Ref> arguments_of(const LoopWriter& writer, const Locate& locate) {

@@ -92,18 +92,24 @@ void add_by_cudnn(const Job& job, const Convolution& given) {
 }  // namespace
 
 bool conv_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides) {
-  return input == 0 && is_thin_conv(node, type) &&
-         *std::min_element(strides.begin(), strides.end()) >= 0;
+  if (input != 0 || *std::min_element(strides.begin(), strides.end()) < 0) return false;
+  return is_thin_conv(node, type) || pixel_pitch(type.shape, strides);
 }
 
 void add_conv(const Job& strided) {
   const Window window = convolution_of(strided, Unknown::Y).window;
-  if (add_thin_conv(strided, window)) return;
+  if (add_thin_conv(strided, window) || add_depthwise_conv(strided, window, false) ||
+      add_tiled_conv(strided, window)) {
+    return;
+  }
   const Job job = with_contiguous_image(strided);
   if (!add_unfolded_conv(job, window)) add_by_cudnn(job, convolution_of(job, Unknown::Y));
 }
 
-void add_conv_input_gradient(const Job& job) { add_by_cudnn(job, convolution_of(job, Unknown::X)); }
+void add_conv_input_gradient(const Job& job) {
+  const Convolution given = convolution_of(job, Unknown::X);
+  if (!add_depthwise_conv(job, given.window, true)) add_by_cudnn(job, given);
+}
 
 void add_conv_weight_gradient(const Job& job) {
   const Convolution given = convolution_of(job, Unknown::W);

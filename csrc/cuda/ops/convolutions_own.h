@@ -8,7 +8,10 @@ namespace mg::cuda {
 
 // These take a `conv_nhwc` with its epilogue, and return false unless they beat cuDNN at it.
 bool add_thin_conv(const Job& job, const Window& window);
+bool add_tiled_conv(const Job& job, const Window& window);
 bool add_unfolded_conv(const Job& job, const Window& window);
+// Also for a `conv_input_grad_nhwc`.
+bool add_depthwise_conv(const Job& job, const Window& window, bool is_gradient);
 // Likewise for a `conv_weight_grad_nhwc`.
 bool add_unfolded_weight_gradient(const Job& job, const Window& window);
 

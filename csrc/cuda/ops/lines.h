@@ -11,8 +11,7 @@ struct Lines {
 
   int64_t count() const { return outer * inner; }
   int64_t size() const { return count() * length; }
-  Source source() const {
-    Source source;
+  Source source(Source source = {}) const {
     source.number("kOuter", outer).number("kLength", length).number("kInner", inner);
     return source.include("lines");
   }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "cuda/loops/loops.h"
+#include "graph/constant.h"
 
 namespace mg::cuda {
 
 // A tensor in C order, unless the op reads it through `strides`. It is aligned to its item size.
 struct Operand : Strided {
   TensorType type;
+  ConstantPtr constant = {};  // that it is a view of, if any
 };
 
 // In the task's workspace.
@@ -18,16 +20,29 @@ inline Operand contiguous_copy(Planner& planner, const Operand& operand) {
   return {copy, operand.type};
 }
 
+// A loop over a node's result. It gets a kernel of its own, unless the node's epilogue takes it.
+struct Follower {
+  const Loop& loop;
+  Locate locate;
+  Value leader;           // the result
+  bool is_leader_needed;  // by anything else
+  bool is_done = false;
+};
+
 struct Job {
   Planner& planner;
   const Node& node;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;  // aligned to kVectorBytes
+  Follower* follower = nullptr;
 };
 
 void add_take(const Job& job);
 void add_take_along_axis(const Job& job);
 void add_scatter(const Job& job);
+
+void add_interpolate(const Job& job);
+bool supports_interpolate(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 
 void add_scan(const Job& job);
 

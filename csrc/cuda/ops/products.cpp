@@ -3,6 +3,7 @@
 
 #include "cuda/ops/ops.h"
 #include "cuda/ops/products_cublas.h"
+#include "cuda/ops/products_tiled.h"
 
 namespace mg::cuda {
 namespace {
@@ -83,6 +84,15 @@ void add_matmul(const Job& job) {
       plain.a.batch_stride == m * plain.a.leading) {
     plain.m *= std::exchange(plain.batch, 1);
     plain.out_stride = plain.m * n;
+  }
+  const TiledProduct tiled{.rows = plain.m,
+                           .columns = n,
+                           .channels = plain.k,
+                           .left = {plain.a.start, plain.a.leading},
+                           .right = {plain.b.start, plain.b.leading},
+                           .is_right_by_rows = !plain.b.is_transposed};
+  if (plain.batch == 1 && !plain.a.is_transposed && suits_tiles(job, tiled)) {
+    return add_tiled_product(job, tiled);
   }
   add_product(job, plain);
 }

@@ -11,8 +11,19 @@ Window::Window(const Attrs& attrs, const Shape& input, const Shape& output, Ints
       dilation(attrs.has("dilation") ? attrs.ints("dilation") : Ints(inputs.size(), 1)),
       before(attrs.ints("before")) {}
 
-Source Window::source() const {
-  Source source;
+std::optional<int64_t> pixel_pitch(const Shape& shape, const Ints& strides) {
+  if (shape.back() > 1 && strides.back() != 1) return std::nullopt;
+  std::optional<int64_t> pitch;
+  int64_t pixels = 1;
+  for (size_t d = shape.size() - 1; d-- > 0; pixels *= shape[d]) {
+    if (shape[d] == 1) continue;
+    if (!pitch) pitch = strides[d];
+    if (*pitch < shape.back() || strides[d] != *pitch * pixels) return std::nullopt;
+  }
+  return pitch.value_or(shape.back());
+}
+
+Source Window::source(Source source) const {
   source.include("window").number("kBatch", batch);
   if (inputs.size() < 3) source.line("using D = Axis<1, 1, 1, 1, 1, 0>;");
   if (inputs.size() < 2) source.line("using H = D;");
