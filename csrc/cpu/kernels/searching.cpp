@@ -1,7 +1,7 @@
 // The kernels that look numbers up among others, and that find true elements.
 #include <cstring>
 
-#include "cpu/kernels/quicksort.h"
+#include "cpu/kernels/sorting_quick.h"
 
 namespace mg::cpu {
 namespace {

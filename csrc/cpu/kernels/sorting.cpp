@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "cpu/kernels/quicksort.h"
+#include "cpu/kernels/sorting_quick.h"
 
 namespace mg::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/kernels/quicksort.h"
+#include "cpu/kernels/sorting_quick.h"
 
 #include <atomic>
 #include <bit>
