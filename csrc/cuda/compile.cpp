@@ -12,6 +12,7 @@
 #include "passes/channels_last.h"
 #include "passes/epilogue.h"
 #include "passes/siblings.h"
+#include "passes/vector_products.h"
 
 namespace mg::cuda {
 namespace {
@@ -23,7 +24,7 @@ bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
 
 Graph prepared(Graph graph) {
   graph = with_small_products_as_sums(to_channels_last(std::move(graph)));
-  graph = gather_epilogues(std::move(graph), supports_epilogue);
+  graph = gather_epilogues(with_computed_products_as_sums(std::move(graph)), supports_epilogue);
   return share_growing_concatenations(merge_sibling_products(std::move(graph)));
 }
 

@@ -77,7 +77,7 @@ void Planner::add_kernel(const Source& source, std::string entry, Grid grid,
   grid.starts_early &= gpu.architecture >= 90;
   // Without contraction, a value that two kernels compute is the same in both, and is NumPy's.
   std::shared_ptr<Module> module = Module::of(gpu, source.code, options.fast_math);
-  if (kernels_.empty() || kernels_.back().module != module) {
+  if (modules_.insert(module.get()).second) {
     loader_.add(module);
     list_.resources.push_back(module);
   }

@@ -1,6 +1,8 @@
 // Collects the launches that make up a plan.
 #pragma once
 
+#include <unordered_set>
+
 #include <functional>
 
 #include "cuda/compiler.h"
@@ -84,6 +86,10 @@ class Planner {
   void add_copy(Ref to, Ref from, size_t nbytes);
   void add_clear(Ref to, size_t nbytes);
 
+  // Whether so many different kernels are being compiled, as for an unrolled loop, that further
+  // ones should be general enough to share.
+  bool has_many_kernels() const { return modules_.size() >= 256; }
+
   // Waits for the kernels to compile.
   LaunchList finish();
 
@@ -102,6 +108,7 @@ class Planner {
   LaunchList list_;
   std::vector<PendingKernel> kernels_;
   ModuleLoader loader_;
+  std::unordered_set<const Module*> modules_;
   std::string label_;
   const size_t workspace_start_;
   size_t workspace_end_;

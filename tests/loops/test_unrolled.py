@@ -64,3 +64,16 @@ def test_same_as_numpy(function, device):
 def test_independent_turns_are_one_loop():
     profile = mg.jit(windows, device="cpu").profile(np.ones((12, 24, 40), np.float32))
     assert len(profile.steps) == 2  # the zeros, and the windows
+
+
+def test_turns_with_their_own_lengths_and_constants(device):
+    def triangle(x):
+        out = np.zeros((300, 300), x.dtype)
+        for k in range(300):
+            out[k:, k] = x[k:] * (k + 0.5) - 3
+        return out
+
+    if mg.Device(device).kind == "metal":
+        pytest.skip("it is slow on the stand-in, and Metal has no kernels of ours to share")
+    x = np.arange(300, dtype=np.float32)
+    assert_array_equal(mg.jit(triangle, device=device, whole=True)(x), triangle(x))

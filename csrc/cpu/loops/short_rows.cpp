@@ -10,7 +10,8 @@ namespace mg::cpu {
 namespace {
 
 constexpr int64_t kMostUnrolled = 400, kMostUnrolledAccesses = 160, kFewestUnrolledRows = 256;
-constexpr int64_t kMostTermsInTurn = 16;  // longer sums are added in parts, so as not to drift
+constexpr int64_t kLongestUnrolledRow = 72;  // a processor prefetches only so many streams
+constexpr int64_t kMostTermsInTurn = 16;     // longer sums are added in parts, so as not to drift
 constexpr double kClearGain = 1.5;
 
 // The op that combines two terms of a reduction, or null.
@@ -111,8 +112,8 @@ class Unroller {
 
 Loop with_short_rows_unrolled(Loop loop) {
   const int64_t length = element_count({loop.shape.begin() + loop.row_axis, loop.shape.end()});
-  if (length == 1 || element_count(loop.shape) < kFewestUnrolledRows * length ||
-      !can_unroll(loop, length)) {
+  if (length == 1 || length > kLongestUnrolledRow ||
+      element_count(loop.shape) < kFewestUnrolledRows * length || !can_unroll(loop, length)) {
     return loop;
   }
   Loop unrolled = Unroller(loop, length).run();

@@ -45,8 +45,12 @@ LoopWriter::LoopWriter(const Loop& loop, Share share)
 std::string LoopWriter::declare_pointers() {
   std::string parameters;
   for (const Instruction& instruction : loop_.code) {
-    if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
     const Value value = instruction.access.value;
+    if (instruction.kind == Kind::Literal && value.node == kLiteralArgument) {
+      parameters += text(pointers_.empty() ? "" : ", ", "u64 p", pointers_.size());
+      pointers_.push_back(value);
+    }
+    if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
     if (std::find(pointers_.begin(), pointers_.end(), value) != pointers_.end()) continue;
     parameters +=
         text(pointers_.empty() ? "" : ", ", instruction.kind == Kind::Load ? "const " : "",
@@ -127,8 +131,9 @@ std::string LoopWriter::expression(const Instruction& instruction) const {
   const std::string_view type = device_type(instruction.dtype);
   const std::vector<int>& arguments = instruction.arguments;
   if (instruction.kind == Kind::Literal) {
-    return text("bit_cast<", type, ">(u", 8 * itemsize(instruction.dtype), "(", instruction.bits,
-                "ull))");
+    const bool is_argument = instruction.access.value.node == kLiteralArgument;
+    return text("bit_cast<", type, ">(u", 8 * itemsize(instruction.dtype), "(",
+                is_argument ? pointer(instruction.access) : text(instruction.bits, "ull"), "))");
   }
   if (instruction.kind == Kind::Index) return text(type, offset(instruction.access));
   if (instruction.kind == Kind::Load) {

@@ -11,6 +11,9 @@ struct Share {
   int64_t width = 1;
 };
 
+// The node in the `access.value` of a literal whose bits are an argument of the kernel.
+constexpr uint32_t kLiteralArgument = UINT32_MAX - 1;
+
 // Stores of one value that together fill neighbouring elements, as those of a stack do.
 using Bundle = std::vector<int>;
 std::vector<Bundle> bundles_of(const Loop& loop);

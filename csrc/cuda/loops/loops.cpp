@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 #include <unordered_map>
+#include <utility>
 
 #include "cuda/loops/loop_shapes.h"
 #include "graph/op.h"
@@ -15,6 +16,7 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t kTile = 32;
 constexpr int64_t kNarrowestTiled = 8;
+constexpr int64_t kLongestSharedLine = 1 << 17;
 constexpr size_t kMostTiles = 4, kMostTiledBytes = 32;  // of one element of each
 
 int64_t varying_loads(const Loop& loop) {
@@ -41,6 +43,22 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   planner.add_kernel(writer.source, "map",
                      Grid::of_blocks(divide_up(runs, per_block), threads).early(),
                      arguments_of(writer, locate));
+}
+
+// A loop of one axis, whose length is an argument of the kernel.
+void add_line_of_any_length(Planner& planner, Loop loop, const Locate& locate) {
+  const int64_t length = std::exchange(loop.shape[0], kLongestSharedLine);
+  LoopWriter writer(loop, {1, 1});
+  writer.begin_kernel("line", kBlockThreads, ", u64 length");
+  writer.source.line("constexpr bool live = true;");
+  writer.declare_items(text("blockIdx.x * ", kBlockThreads, "u + threadIdx.x"), 0, false);
+  writer.source.line("if (at[0] >= length) return;");
+  write_all_stores(writer, loop);
+  std::vector<Ref> arguments = arguments_of(writer, locate);
+  arguments.push_back(Ref::number(length));
+  planner.add_kernel(writer.source, "line",
+                     Grid::of_blocks(divide_up(length, kBlockThreads), kBlockThreads).early(),
+                     std::move(arguments));
 }
 
 // The loads that are contiguous along another axis than the last, and that axis.
@@ -171,16 +189,24 @@ void add_loop(Planner& planner, const Loop& given, const Locate& locate_whole) {
   Loop loop = given;
   std::unordered_map<uint64_t, int64_t> skipped_bytes;
   for (Instruction& instruction : loop.code) {
-    if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
     Access& access = instruction.access;
+    if (instruction.kind == Kind::Literal && is_float(instruction.dtype) &&
+        planner.has_many_kernels()) {
+      access.value = {kLiteralArgument, static_cast<uint32_t>(&instruction - loop.code.data())};
+    }
+    if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) continue;
     const int64_t size = itemsize(instruction.dtype);
     const int64_t aligned = access.offset * size / kVectorBytes * kVectorBytes;
     access.offset -= skipped_bytes.try_emplace(access.value.key(), aligned).first->second / size;
   }
   const Locate locate = [&](Value value) {
+    if (value.node == kLiteralArgument) return Ref::number(loop.code[value.index].bits);
     return locate_whole(value) + skipped_bytes.at(value.key());
   };
   if (loop.row_axis < loop.shape.size()) return add_row_loop(planner, loop, locate);
+  if (planner.has_many_kernels() && loop.shape.size() == 1 && loop.shape[0] <= kLongestSharedLine) {
+    return add_line_of_any_length(planner, loop, locate);
+  }
   size_t axis = 0;
   const std::vector<int> tiled = transposed_loads(loop, axis);
   if (tiled.empty()) return add_plain_loop(planner, loop, locate);
