@@ -229,6 +229,7 @@ def test_a_value_inside_an_activation_can_be_used_elsewhere():
             )
             for channels, filters in ((1, 2), (2, 2), (3, 4), (4, 4), (8, 8))
         ),
+        ((2, 3, 3, 12), (3, 3), 12, {"groups": 6, "padding": 1}),
         ((1, 8, 7, 200), (7, 7), 200, {"groups": 200, "padding": 3}),
         ((1, 1, 9001, 8), (1, 5), 8, {"groups": 8, "dilation": 2}),
         *(((1, 5, 7, 6), (2, 2), filters, {}) for filters in (1, 16, 17, 40, 48, 80, 100)),

@@ -1,6 +1,7 @@
 // Depthwise convolution by narrow windows, which neighbouring output pixels share in registers,
 // and convolution in small groups.
 #include "cpu/dense/finish.h"
+#include "cpu/dense/registers.h"
 
 namespace mg::cpu::MG_ISA {
 namespace {
@@ -138,41 +139,50 @@ MG_INLINE Floats permuted(Floats x, Int32s sources) {
 #endif
 }
 
+template <int Pixels>
+void convolve_groups_from(const SmallGroupsRow& groups, int64_t first) {
+  const DepthwiseRow<float>& row = groups.row;
+  const int channels = int(groups.channels), shift = __builtin_ctzll(groups.filters);
+  const Int32s first_sources = (lane_numbers() >> shift) * channels;
+  const float* weights = row.weights;
+  for_lanes<float>(row.result.columns, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+    const Lanes<float> read{0, (lanes.count >> shift) * channels};
+    const float* image = row.image + first * row.pixel_stride + (lanes.start >> shift) * channels;
+    Floats sums[Pixels] = {};
+    for (int64_t tap = 0; tap < row.tap_count; ++tap) {
+      const float* pixel = image + row.taps[tap];
+      Floats x[Pixels];
+      MG_UNROLL
+      for (int i = 0; i < Pixels; ++i, step_on(pixel, row.pixel_stride)) x[i] = read.read(pixel);
+      Int32s sources = first_sources;
+      int left = channels;
+      do {
+        const Floats weight = load(weights);
+        MG_UNROLL
+        for (int i = 0; i < Pixels; ++i)
+          sums[i] = multiply_add(permuted(x[i], sources), weight, sums[i]);
+        sources += 1, weights += kLanes;
+      } while (--left > 0);
+    }
+    float* result = row.result.data + first * row.result.stride;
+    MG_UNROLL
+    for (int i = 0; i < Pixels; ++i, step_on(result, row.result.stride))
+      lanes.write(result, sums[i]);
+  });
+}
+
 }  // namespace
 
 void convolve_small_groups(const SmallGroupsRow& groups) {
-  constexpr int kPixels = kVectorRegisters / 4;
-  const DepthwiseRow<float> row = groups.row;
-  const Block<float>& result = row.result;
-  const int channels = int(groups.channels), shift = __builtin_ctzll(groups.filters);
-  const Int32s first_sources = (lane_numbers() >> shift) * channels;
-  for (int64_t first = 0; first < result.rows; first += kPixels) {
-    // The row's last pixel stands in for those past it.
-    int64_t pixels[kPixels];
-    for (int i = 0; i < kPixels; ++i)
-      pixels[i] = first + i < result.rows ? first + i : result.rows - 1;
-    const float* weights = row.weights;
-    for_lanes<float>(result.columns, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
-      const Lanes<float> read{(lanes.start >> shift) * channels, (lanes.count >> shift) * channels};
-      Floats sums[kPixels] = {};
-      for (int64_t tap = 0; tap < row.tap_count; ++tap) {
-        Floats x[kPixels];
-        MG_UNROLL
-        for (int i = 0; i < kPixels; ++i)
-          x[i] = read.read(row.image + row.taps[tap] + pixels[i] * row.pixel_stride);
-        Int32s sources = first_sources;
-        _Pragma("GCC unroll 1") for (int c = 0; c < channels;
-                                     ++c, sources += 1, weights += kLanes) {
-          MG_UNROLL
-          for (int i = 0; i < kPixels; ++i)
-            sums[i] = fma(permuted(x[i], sources), load(weights), sums[i]);
-        }
-      }
-      MG_UNROLL
-      for (int i = 0; i < kPixels; ++i)
-        lanes.write(result.data + pixels[i] * result.stride, sums[i]);
-    });
+  constexpr int kPixels = kVectorRegisters == 32 ? 7 : 4;
+  const int64_t count = groups.row.result.rows;
+  if (count < kPixels) {
+    for (int64_t first = 0; first < count; ++first) convolve_groups_from<1>(groups, first);
+    return;
   }
+  // The last pixels overlap those before them.
+  for (int64_t first = 0; first < count; first += kPixels)
+    convolve_groups_from<kPixels>(groups, first + kPixels < count ? first : count - kPixels);
 }
 
 NarrowRoutine narrow_depthwise(int64_t width, int64_t stride, int64_t pixels) {

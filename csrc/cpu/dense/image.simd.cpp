@@ -1,6 +1,7 @@
 // Loops across the channels of pixels: pooling, resizing, depthwise convolution and Winograd's
 // transforms.
 #include "cpu/dense/finish.h"
+#include "cpu/dense/registers.h"
 #include "cpu/sums.h"
 
 namespace mg::cpu::MG_ISA {
@@ -185,12 +186,14 @@ void dot_windows_with(const WindowDots& dots) {
       MG_UNROLL
       for (int i = 0; i < kPixels; ++i) windows[i] = dots.windows[pixel(i)] + run->offset;
       for_lanes<float>(run->length, [&](Lanes<float> lanes) MG_INLINE_LAMBDA {
+        Floats x[kPixels];
+        MG_UNROLL
+        for (int i = 0; i < kPixels; ++i) x[i] = held(lanes.read(windows[i]));
         MG_UNROLL
         for (int f = 0; f < Filters; ++f) {
           const Floats weights = lanes.read(filters + f * dots.depth);
           MG_UNROLL
-          for (int i = 0; i < kPixels; ++i)
-            sums[i][f] = fma(lanes.read(windows[i]), weights, sums[i][f]);
+          for (int i = 0; i < kPixels; ++i) sums[i][f] = multiply_add(x[i], weights, sums[i][f]);
         }
       });
     }

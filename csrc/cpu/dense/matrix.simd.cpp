@@ -1,5 +1,6 @@
 // The register tile of matrix products, and the loops around it.
 #include "cpu/dense/finish.h"
+#include "cpu/dense/registers.h"
 #include "cpu/simd/transpose.h"
 #include "cpu/sums.h"
 #include "graph/rounding.h"
@@ -34,28 +35,6 @@ __attribute__((noinline)) void store_ragged(const Strip<T>& strip, int64_t first
       lanes.write(values, finish_early(total, strip.finish, lanes, offset + row * block.stride));
     });
   }
-}
-
-template <class V>
-MG_INLINE V multiply_add(V a, V b, V sum) {
-#if defined(__FMA__) && !defined(__clang__)
-  // Left alone, GCC moves the sums of an unrolled tile between registers until some spill.
-  if constexpr (std::is_same_v<V, Floats>) {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  } else {
-    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  }
-  return sum;
-#else
-  return fma(a, b, sum);
-#endif
-}
-
-// Left alone, compilers work out every row's address first, and then spill them all.
-template <class T>
-MG_INLINE void step_on(T*& pointer, int64_t stride) {
-  pointer += stride;
-  asm volatile("" : "+r"(pointer));
 }
 
 template <int Rows, class T>

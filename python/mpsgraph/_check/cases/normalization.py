@@ -46,6 +46,14 @@ both(
 )
 both("group_norm", lambda ops, x, w, b: ops.group_norm(x, 2, w, b), X, WEIGHT, BIAS, **TWICE)
 both(
+    "group_norm",
+    lambda ops, x, filters, w, b: ops.group_norm(ops.conv1d(x, filters), 2, w, b),
+    sample((2, 3, 9)),
+    sample((8, 3, 2)),
+    *sample((2, 8)),
+    **SUMS,
+)
+both(
     "layer_norm",
     lambda ops, x, w, b: ops.layer_norm(x, (2, 5), w, b),
     X,
