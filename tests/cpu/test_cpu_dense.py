@@ -86,3 +86,11 @@ def test_threads_share_the_blas_with_numpy(g):
 
 def test_the_blas_works_on_both_sides_of_a_fork():
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_large_cholesky_factor_reads_the_lower_triangle(dtype):
+    lower = np.tril(np.random.default_rng(0).random((390, 390, 2)).view(complex)[..., 0], -1)
+    a = (lower if "complex" in dtype else lower.real).astype(dtype) + 999 * np.eye(390, dtype=dtype)
+    found = run(mg.linalg.cholesky, a, device="cpu")
+    np.testing.assert_allclose(found, np.linalg.cholesky(a), atol=1e-5)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mpsgraph as mg
 
@@ -48,3 +48,9 @@ def test_long_and_short_rows(name, shape):
 
 def test_a_computed_matrix(device):
     check("computed", operands((190, 181), np.float32), device)
+
+
+def test_a_few_rows_by_a_deep_matrix():
+    a, b = np.full((3, 20_001), 0.1, np.float32), np.full((20_001, 193), 1.1, np.float32)
+    found = mg.jit(np.matmul, device="cpu", whole=True)(a, b)
+    assert_allclose(found, 20_001 * float(a[0, 0]) * float(b[0, 0]), 5e-6)

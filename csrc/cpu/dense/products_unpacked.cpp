@@ -115,10 +115,10 @@ std::unique_ptr<Kernel> prepare_unpacked_product(const KernelRequest& request, c
                                                : side >= kLeastOuterSide && p.depth >= kLeastDepth;
   if (p.a.row == 1 && p.b.column == 1 && suits_outer) return make_dense<OuterMatmul>(request, p);
   if (p.batches() > 1 || p.rows == 1 || p.rows > kMostFewRows || p.columns < kLeastWidth ||
-      p.depth < kLeastDepth || p.depth > kDeepestStretch) {
+      p.depth < kLeastDepth) {
     return nullptr;
   }
-  if (p.b.row == 1) return make_dense<SwappedMatmul>(request, p);
+  if (p.b.row == 1 && p.depth <= kDeepestStretch) return make_dense<SwappedMatmul>(request, p);
   return p.b.column == 1 && has_wide_tiles ? make_dense<OuterMatmul>(request, p) : nullptr;
 }
 
