@@ -297,7 +297,7 @@ def _cpu() -> list[Workload]:
             "Matrix product, 1024 cubed",
             _arrays(1024, 1024, count=2),
             programs.matmul,
-            0.95,
+            1.0,
         ),
         Workload(
             "stack", "Stack 8 of 512 x 1024", _arrays(512, 1024, count=8), programs.stack, 1.2
