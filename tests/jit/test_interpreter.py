@@ -167,6 +167,30 @@ def test_nans_and_long_products(define):
         assert_allclose(found, 600 / step, rtol=2e-6)
 
 
+def tally(counts, key):
+    if key not in counts:
+        counts[key] = 0
+    counts[key] += 1
+
+
+def tallies(x, unused=lambda: 0):
+    counts = {}
+    for i in range(len(x)):
+        value = x[i]
+        tally(counts, value)
+        value *= 2
+        tally(counts, value)
+        tally(counts, x[i])
+        tally(counts, key=x[i] + 1)
+        counts[named] = counts.get(named := x[i] - 1, 0)
+    return [counts[key] for key in counts], len(set(x)), value in [value]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_nan_finds_itself_in_a_container(dtype):
+    check(tallies, lambda: (np.array([1, np.nan, 1, np.nan], dtype),))
+
+
 def dot(a, b):
     return a @ b
 

@@ -51,12 +51,12 @@ bool bind_arguments(const Routine& routine, PyObject* defaults, const Value* sel
   const size_t positional = arguments.size() - named;
   if (arguments.size() + !!self > count) return false;
   if (self) locals[0] = Value(*self);
-  for (size_t i = 0; i < positional; ++i) locals[i + !!self] = Value(arguments[i]);
+  for (size_t i = 0; i < positional; ++i) set_variable(locals[i + !!self], Value(arguments[i]));
   for (size_t i = 0; i < named; ++i) {
     size_t slot = 0;
     while (slot < count && !routine.parameters[slot].is(PyTuple_GET_ITEM(keywords, i))) ++slot;
     if (slot == count || locals[slot]) return false;
-    locals[slot] = Value(arguments[positional + i]);
+    set_variable(locals[slot], Value(arguments[positional + i]));
   }
   const size_t optional = defaults ? PyTuple_GET_SIZE(defaults) : 0;
   for (size_t slot = positional; slot < count; ++slot) {

@@ -44,9 +44,8 @@ Value global(const Node& node, Frame& frame) {
 }
 
 Value named(const Node& node, Frame& frame) {
-  Value value = evaluate(node.children[0], frame);
-  frame.locals[node.slot] = Value(value);
-  return value;
+  set_variable(frame.locals[node.slot], evaluate(node.children[0], frame));
+  return frame.locals[node.slot];
 }
 
 Value attribute_of(const Node& node, Frame& frame, const Value& owner) {
@@ -183,7 +182,8 @@ Value choice(const Node& node, Frame& frame) {
 
 static_assert(int(Op::Divide) == int(cpu::StridedOp::Divide));
 
-__attribute__((noinline)) Value of_others(Op op, const Node& node, Frame& frame, const Value& a,
+__attribute__((noinline)) Value of_others(Op op, Value (*of_nans)(const Value&, const Value&),
+                                          const Node& node, Frame& frame, const Value& a,
                                           const Value& b) {
   const bool is_square = op == Op::Power && ((b.type == Type::PyInt && b.integer == 2));
   View view;
@@ -196,6 +196,7 @@ __attribute__((noinline)) Value of_others(Op op, const Node& node, Frame& frame,
   } else if (is_square && look_at(a, view) && is_float(view.type)) {
     if (Value result = elementwise(cpu::StridedOp::Multiply, a, a)) return result;
   }
+  if (Value result = of_nans(as_number(a), as_number(b))) return result;
   --frame.run.own_steps;
   return in_python(frame, node.detail, a, b);
 }
@@ -206,7 +207,7 @@ MG_HOT Value operate(const Node& node, Frame& frame, const Value& a, const Value
   if (a.type < Type::Object && b.type < Type::Object) {
     if (Value result = of_numbers<kOp>(a, b)) return result;
   }
-  return of_others(kOp, node, frame, a, b);
+  return of_others(kOp, of_any_numbers<kOp>, node, frame, a, b);
 }
 
 template <Op kOp>
@@ -276,6 +277,7 @@ void set_item(const Node& item, Frame& frame, std::span<Value> parts, const Valu
   if (View view; look_at(parts[0], view)) {
     if (std::byte* element = element_at(view, key)) {
       if (view.is_writable && store(view.type, value, element)) return;
+      if (view.is_writable && store(view.type, as_number(value), element)) return;
     } else if (update(cpu::StridedOp::Copy, sliced(parts[0], view, key), value)) {
       return;
     }

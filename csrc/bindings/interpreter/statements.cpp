@@ -16,7 +16,7 @@ void assign_to_parts(const Node& target, Frame& frame, const Value& value);
 
 MG_HOT void assign_to(const Node& target, Frame& frame, Value&& value) {
   if (target.kind != Kind::Local) return assign_to_parts(target, frame, value);
-  frame.locals[target.slot] = std::move(value);
+  set_variable(frame.locals[target.slot], std::move(value));
 }
 
 void assign_to_parts(const Node& target, Frame& frame, const Value& value) {
@@ -26,7 +26,6 @@ void assign_to_parts(const Node& target, Frame& frame, const Value& value) {
     return set_item(target, frame, parts.all(), value);
   }
   if (target.kind != Kind::Tuple) {  // an attribute
-
     const Value arguments[] = {evaluate(target.children[0], frame), unbox(target.detail), value};
     call_python(frame.run, python.setattr, arguments);
     return;
@@ -59,7 +58,7 @@ Flow assign_each(const Node& node, Frame& frame) {
 Flow augment(const Node& node, Frame& frame) {
   const Node &step = node.children[0], &target = step.children[0];
   if (target.kind == Kind::Local) {
-    frame.locals[target.slot] = step.evaluate(step, frame);
+    set_variable(frame.locals[target.slot], step.evaluate(step, frame));
     return Flow::Next;
   }
   Values parts;

@@ -64,6 +64,28 @@ bool write_as(std::byte* to, T value) {
   return true;
 }
 
+// Nothing unless it is a number of one of our types.
+MG_HOT Value number_of(PyObject* given) {
+  PyTypeObject* const type = Py_TYPE(given);
+  if (type == &PyBool_Type) return Value::of_integer(Type::PyBool, given == Py_True);
+  if (type == &PyLong_Type) {
+    int overflows = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(given, &overflows);
+    if (!overflows) return Value::of_integer(Type::PyInt, integer);
+  } else if (type == &PyFloat_Type) {
+    return Value::of_float(Type::PyFloat, PyFloat_AS_DOUBLE(given));
+  } else if (type == &PyComplex_Type) {
+    return Value::of_float(Type::PyComplex, PyComplex_RealAsDouble(given),
+                           PyComplex_ImagAsDouble(given));
+  } else if (type != array_types.ndarray) {
+    for (int t = static_cast<int>(Type::Complex128); t >= static_cast<int>(Type::Bool); --t) {
+      if (type != reinterpret_cast<NumpyDescr*>(numpy.descrs[t])->scalar_type) continue;
+      return load(static_cast<Type>(t), reinterpret_cast<std::byte*>(given + 1));
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -128,30 +150,17 @@ Value new_view(const Value& whole, const View& view) {
 }
 
 Value unbox(nb::object object) {
-  PyObject* const given = object.ptr();
-  PyTypeObject* const type = Py_TYPE(given);
-  if (type == &PyBool_Type) return Value::of_integer(Type::PyBool, given == Py_True);
-  if (type == &PyLong_Type) {
-    int overflows = 0;
-    const int64_t integer = PyLong_AsLongLongAndOverflow(given, &overflows);
-    if (!overflows) return Value::of_integer(Type::PyInt, integer);
-  } else if (type == &PyFloat_Type) {
-    // A container finds a NaN only by its identity.
-    const double real = PyFloat_AS_DOUBLE(given);
-    if (real == real) return Value::of_float(Type::PyFloat, real);
-  } else if (type == &PyComplex_Type) {
-    return Value::of_float(Type::PyComplex, PyComplex_RealAsDouble(given),
-                           PyComplex_ImagAsDouble(given));
-  } else if (type != array_types.ndarray) {
-    for (int t = static_cast<int>(Type::Complex128); t >= static_cast<int>(Type::Bool); --t) {
-      if (type != reinterpret_cast<NumpyDescr*>(numpy.descrs[t])->scalar_type) continue;
-      return load(static_cast<Type>(t), reinterpret_cast<std::byte*>(given + 1));
-    }
-  }
-  Value value;
-  value.type = Type::Object, value.object = object.release().ptr();
+  Value value = number_of(object.ptr());
+  if (!value || is_nan(value)) value.type = Type::Object, value.object = object.release().ptr();
   return value;
 }
+
+Value as_number(const Value& value) {
+  if (value.type == Type::Object) return number_of(value.object);
+  return is_number(value.type) ? value : Value();
+}
+
+void turn_into_object(Value& value) { value = unbox(box(value)); }
 
 nb::object box(const Value& value) {
   switch (value.type) {

@@ -152,6 +152,20 @@ Value unbox(nb::object object);
 // An array gives the same object each time.
 nb::object box(const Value& value);
 
+MG_HOT bool is_nan(const Value& value) {
+  return __builtin_isunordered(value.real, value.imag) &&
+         (is_float(value.type) || is_complex(value.type));
+}
+void turn_into_object(Value& value);
+// The number, even if it is a NaN's object. Nothing for any other value.
+Value as_number(const Value& value);
+// A container finds a NaN only by its identity, so one that can be read twice is an object.
+MG_HOT void set_variable(Value& variable, Value&& value) {
+  variable = std::move(value);
+  if (is_nan(variable)) [[unlikely]]
+    turn_into_object(variable);
+}
+
 // An array as it is at this moment. Any Python that runs may change that.
 struct View {
   Type type;

@@ -241,7 +241,9 @@ def routine(code: CodeType, _file: str) -> _core.Routine | None:
     try:
         definition = _definition(code)
         lowering = _Lowering(code, definition)
-        if any(map(_is_unsupported, ast.walk(definition))) or scan(code).stores:
+        nodes = (node for statement in definition.body for node in ast.walk(statement))
+        parameters = [definition.args, *definition.args.args]
+        if any(map(_is_unsupported, [*parameters, *nodes])) or scan(code).stores:
             return None
         body = lowering.block(definition.body)
         return _core.Routine(body, code.co_varnames[: code.co_argcount], len(lowering.names))
