@@ -27,6 +27,8 @@ np.add(u, u, dtype=np.int32), np.divide(a, b, out=np.zeros_like(a), where=b > 0)
 np.add.reduce(a), np.maximum.accumulate(v), np.subtract.outer(v, i), np.bitwise_xor.reduce(i)
 np.logical_or.accumulate(v > 0), np.add.accumulate(u), np.maximum.reduce([a, b, a * b])
 np.add.at(v, i, 1); np.maximum.at(a, (i % 4, i), v); np.subtract.at(d, [0, 0], s)
+np.maximum.at(u, [0, 2], i[:2] - 9); np.minimum.at(u, i, i + 256); np.minimum.at(i, [1], 2**32 - 1)
+np.quantile(i, 1), np.quantile(u, [0, 1]), np.nanquantile(v > 0, 0), np.percentile(i, 100), np.quantile(v, 1)
 np.sum(a, axis=0, out=v); np.dot(a, b.T, out=np.empty((4, 4), np.float32))
 a[1:] += a[:-1]; b[:, ::-1] = b; v[::2], v[1::2] = v[1::2], v[::2]
 a[[0, 1]] = a[[1, 0]]; v[0], v[1] = v[1], v[0]; b[0], b[1] = b[1], b[0]

@@ -34,6 +34,7 @@ np.unique(a.round(), True, True, True), np.unique(a > 0, axis=1), np.bincount(i,
 v[i[0] : i[0] + 2] = 0; a[i[1] % 4][1:] *= 2; v[: i.max()], np.zeros(i[0]), a.reshape(i[0] * 0 + 2, -1), [1, 2, 3, 4, 5][i[0]]
 np.setdiff1d(i, [1]), np.gcd(i, 4), np.add.reduceat(v, [0, 3]), np.trim_zeros(i * (i > 1)), np.packbits(u > 3)
 np.nextafter(a, b, out=a); np.place(v, v > 0, [1, 2]); np.negative.at(i, [0, 0, 1]); np.subtract.accumulate(b, out=b)
+m = v > -9; np.add.at(m, [0, 1], i[:2] * 0 - 1); m
 c = np.zeros(6, np.float32); np.add(v, 1, out=c); c += v; np.dot(a, v, b[:, 0].copy()); c
 a.view(np.uint8)[0, :4] = 0; w = z.view(np.float32); w[1] = 5; z += 1; w + 0, v.view("i2")
 z.real[1:] = v[1:]; z.imag *= 2; v.byteswap(inplace=True); v.byteswap(inplace=True); v.imag

@@ -22,6 +22,7 @@ from ._values import PLAIN_ARRAYS, PYTHON_NUMBERS, array_of, for_op, operand_of,
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 def _repeats(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
@@ -188,10 +189,15 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     check_writable(a, by_data=True)
     if b is None:
         raise Unsupported(f"{name_of(ufunc)}.at")
-    if array_of(b).dtype.kind in "fc" and not np.can_cast(array_of(b).dtype, a.dtype, "same_kind"):
-        raise Unsupported(f"{name_of(ufunc)}.at of {array_of(b).dtype} into {a.dtype}")
+    # NumPy narrows each result. To narrow the values first keeps a sum, but not an order.
+    given, dtype = array_of(b).dtype, a.dtype
+    if ufunc in (np.maximum, np.minimum) and dtype.kind in "iu":
+        dtype = np.result_type(dtype, given)
+    if max(_KIND_RANKS[given.kind], _KIND_RANKS[dtype.kind]) > _KIND_RANKS[a.dtype.kind]:
+        raise Unsupported(f"{name_of(ufunc)}.at of {given} into {a.dtype}")
     key = map_leaves(lambda i: read(array_of(i)) if is_symbolic(i) else concrete(i), indices)
-    write(a, _table.updated_at(ufunc, read(a), key, tensor_of(b, a.dtype)))
+    updated = _table.updated_at(ufunc, cast(read(a), dtype), key, tensor_of(b, dtype))
+    write(a, cast(updated, a.dtype))
 
 
 METHODS: dict[str, Callable[..., Any]] = {

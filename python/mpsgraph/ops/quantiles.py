@@ -124,6 +124,8 @@ def _quantile(
         raise ValueError(f"quantile: there is no method {method!r}")
     x = as_tensor(a)
     is_whole = scale == 1 and result_type(q).kind != "f"  # NumPy then has nothing to interpolate
+    if is_whole and method == "linear":
+        method = "lower"
     is_integers = type(q) not in (int, WeakTensor) and result_type(q).kind != "f"
     fraction = 0.0 if is_whole else result_type(q, 0.0) if is_integers else q
     dtype = x.dtype if method in _PICKING else result_type(x, fraction, 0.0)
