@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,7 @@ import numpy as np
 
 from . import checking, models
 from .worker import EngineError, Worker, describe
-from .workloads import OURS, Workload
+from .workloads import OURS, Workload, workloads
 
 Figures = dict[str, Any]
 
@@ -36,6 +38,11 @@ def _noting_failure(figures: Figures) -> Iterator[None]:
         yield
     except (EngineError, ValueError) as error:
         figures["failure"] = str(error)
+
+
+def _reference(name: str, folder: Path, device: str) -> checking.Arrays:
+    workload = workloads(device)[name]
+    return workload.invariants(*checking.reference(workload, folder, device))
 
 
 class Race:
@@ -106,7 +113,7 @@ class Race:
                 self._note(f"onnxruntime has no file for {workload.name}: {error}")
 
     def _expected(self, workload: Workload) -> checking.Arrays:
-        return workload.invariants(*checking.reference(workload, self.folder, self.device))
+        return _reference(workload.name, self.folder, self.device)
 
     def _check(self, name: str, workload: Workload, expected: checking.Arrays) -> Figures:
         """Of an engine that has been asked for its first call."""
@@ -164,15 +171,16 @@ class Race:
             self.close()
         return row
 
-    def run_together(self, workloads: list[Workload]) -> Iterator[Figures]:
+    def run_together(self, chosen: list[Workload]) -> Iterator[Figures]:
         """Each engine has a process for each workload, and all make their first calls at once.
 
         The timing starts when the last has finished.
         """
         self._note("The first calls were made all at once, so they took longer than they need")
-        with ExitStack() as races:
+        spawning = multiprocessing.get_context("spawn")
+        with ExitStack() as races, ProcessPoolExecutor(mp_context=spawning) as checkers:
             started, checked = [], []
-            for workload in filter(self._entrants, workloads):
+            for workload in filter(self._entrants, chosen):
                 race = Race(self.device, self._entrants(workload), self.folder, self.pace)
                 race.versions, race.notes = self.versions, self.notes
                 races.callback(race.close)
@@ -180,16 +188,14 @@ class Race:
                     race._write_files(workload)
                     for name in race._start(race.engines):
                         race._workers[name].send("first_call", workload.name)
-                    started.append((race, workload))
-            references = {}
-            for _, workload in started:
-                with self._leaving_out(workload):
-                    references[workload.name] = self._expected(workload)
-            for race, workload in started:
+                    reference = checkers.submit(_reference, workload.name, self.folder, self.device)
+                    started.append((race, workload, reference))
+            for race, workload, reference in started:
                 race._await_loading(list(race.engines))
-                if (expected := references.get(workload.name)) is None:
-                    race.close()
-                elif entries := {n: race._check(n, workload, expected) for n in race.engines}:
-                    checked.append((race, workload, entries))
+                with self._leaving_out(workload):
+                    expected = reference.result()
+                    if entries := {n: race._check(n, workload, expected) for n in race.engines}:
+                        checked.append((race, workload, entries))
+            checkers.shutdown()
             for race, workload, entries in checked:
                 yield race._timed_row(workload, entries)

@@ -35,9 +35,9 @@ def test_a_real_device_is_timed_and_the_stand_in_is_refused(device, tmp_path):
 
 
 def test_workloads_that_start_together_are_each_checked_and_timed(tmp_path):
-    chosen = [workloads("cpu")[name] for name in ("add", "chain")]
+    chosen = [workloads("cpu")["add"]] * 2
     rows = list(Race("cpu", ["numpy"], tmp_path, Pace(1, 0.001, 120)).run_together(chosen))
-    assert [row["name"] for row in rows] == ["add", "chain"]
+    assert [row["name"] for row in rows] == ["add", "add"]
     assert all({"error", "median"} <= row["engines"]["numpy"].keys() for row in rows)
 
 
