@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cuda/cross_entropy.h"
 #include "cuda/op_table.h"
 #include "cuda/ops/epilogue.h"
 #include "cuda/plan.h"
@@ -11,11 +12,15 @@
 #include "graph/op.h"
 #include "passes/channels_last.h"
 #include "passes/epilogue.h"
+#include "passes/heads_inside.h"
 #include "passes/siblings.h"
 #include "passes/vector_products.h"
 
 namespace mg::cuda {
 namespace {
+
+constexpr int kStoredCost = 24;
+constexpr int64_t kLargestWaveLoop = 1 << 20;  // a larger one takes longer than its launch
 
 bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
   return epilogue.activation.empty() ||
@@ -23,7 +28,8 @@ bool supports_epilogue(const Graph&, const Node&, const Epilogue& epilogue) {
 }
 
 Graph prepared(Graph graph) {
-  graph = with_small_products_as_sums(to_channels_last(std::move(graph)));
+  graph = without_stored_logarithms(std::move(graph));
+  graph = with_small_products_as_sums(to_channels_last(with_heads_inside(std::move(graph))));
   graph = gather_epilogues(with_computed_products_as_sums(std::move(graph)), supports_epilogue);
   return share_growing_concatenations(merge_sibling_products(std::move(graph)));
 }
@@ -56,19 +62,26 @@ class GraphPlanner {
  public:
   GraphPlanner(const Gpu& gpu, const Graph& graph, const CompileOptions& options)
       : graph_(prepared(graph)),
-        schedule_(schedule(graph_, {.alignment = kScratchAlignment,
+        schedule_(schedule(graph_, {.stored_cost = kStoredCost,
+                                    .alignment = kScratchAlignment,
                                     .reads_strided = reads_strided,
-                                    .takes_follower = takes_follower})),
+                                    .takes_follower = takes_follower,
+                                    .max_wave_loop = kLargestWaveLoop})),
         planner_(gpu, options, schedule_.scratch_bytes) {}
 
   LaunchList run() {
-    for (const Task& task : schedule_.tasks) {
-      planner_.begin_task(label_of(graph_, task));
-      if (task.is_loop) {
-        add_loop(planner_, task.loop, [&](Value value) { return locate(value); });
-      } else {
-        add_whole(task);
+    const Locate located = [&](Value value) { return locate(value); };
+    for (auto task = schedule_.tasks.begin(), next = task; task != schedule_.tasks.end();
+         task = next) {
+      next = std::find_if_not(task + 1, schedule_.tasks.end(), std::mem_fn(&Task::joins_previous));
+      if (next - task > 1) {
+        std::vector<LabelledLoop> wave;
+        for (; task != next; ++task) wave.push_back({label_of(graph_, *task), task->loop});
+        add_wave(planner_, wave, located);
+        continue;
       }
+      planner_.begin_task(label_of(graph_, *task));
+      task->is_loop ? add_loop(planner_, task->loop, located) : add_whole(*task);
     }
     return planner_.finish();
   }

@@ -39,10 +39,14 @@ bool has_up_to_three_spatial_axes(const Gpu&, const Node&, const Types& inputs) 
 }
 
 bool has_small_window(const Gpu& gpu, const Node& node, const Types& inputs) {
-  constexpr int64_t kMostTaps = 9;  // the kernel searches a window once for each of its inputs
+  constexpr int64_t kMostTaps = 256;  // the kernel numbers them in a byte
   return has_up_to_three_spatial_axes(gpu, node, inputs) &&
          element_count(node.attrs.ints("kernel")) <= kMostTaps;
 }
+
+bool has_byte_cores(const Gpu& gpu, const Node&, const Types&) { return gpu.has_bfloat16_cores(); }
+
+bool reads_any_strides(const Node&, size_t, const TensorType&, const Ints&) { return true; }
 
 constexpr OpKernel reduction(std::string_view name, unsigned dtypes, std::string_view device_name) {
   return {.name = name, .dtypes = dtypes, .reduction = device_name};
@@ -146,7 +150,7 @@ constexpr OpKernel kKernels[] = {
 
     whole("take", kAnyDType, add_take),
     whole("take_along_axis", kAnyDType, add_take_along_axis),
-    whole("scatter_along_axis", kAnyDType, add_scatter, sets_or_is_real),
+    whole("scatter_along_axis", kAnyDType, add_scatter, sets_or_is_real, scatter_reads),
     whole("scan", kReals, add_scan),
     whole("sort", kReals, add_sort),
     whole("top_k", kReals, add_top_k, keeps_several),
@@ -154,7 +158,11 @@ constexpr OpKernel kKernels[] = {
     whole("rfft", kSingle | kDouble, add_rfft, input_has_small_factors),
     whole("irfft", kComplex, add_irfft, result_has_small_factors),
     with_epilogue(whole("matmul", kInexact, add_matmul, supports_matmul, matmul_reads)),
-    whole("attention", kHalves, add_attention, supports_attention, attention_reads),
+    with_epilogue(whole("quantized_matmul", kHalves | kSingle, add_quantized_matmul)),
+    with_epilogue(whole("byte_matmul", kIntegers, add_byte_matmul, has_byte_cores)),
+    whole("attention", kHalves | kSingle, add_attention, supports_attention, attention_reads),
+    whole("attention_grad", kHalves, add_attention_gradient, supports_attention, attention_reads),
+    whole("channel_moments", kHalves | kSingle, add_channel_moments, nullptr, reads_any_strides),
     with_epilogue(whole("conv", kFloats, add_conv, has_two_or_three_spatial_axes, conv_reads)),
     with_epilogue(
         whole("conv_input_grad", kFloats, add_conv_input_gradient, has_two_or_three_spatial_axes)),

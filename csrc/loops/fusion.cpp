@@ -15,14 +15,15 @@
 #include "loops/fusion_group.h"
 #include "loops/placement.h"
 #include "loops/rolling.h"
+#include "loops/waves.h"
 
 namespace mg {
 namespace {
 
 using Kind = Instruction::Kind;
 
-// In simple operations: a load, what is always computed again, and a trip to memory and back.
-constexpr int kLoadCost = 3, kRecomputedCost = 6, kStoredCost = 10;
+// In simple operations: a load, and what is always computed again.
+constexpr int kLoadCost = 3, kRecomputedCost = 6;
 constexpr size_t kMostSiblings = 4, kSearchedSources = 16;
 constexpr int kSearchedStages = 8;
 constexpr int64_t kLargeOperand = 1 << 14, kGreatShrinking = 16;
@@ -75,6 +76,7 @@ class Scheduler {
     }
     roll_loops(homes_, schedule.tasks);
     if (limits_.takes_follower) attach_followers(graph_, homes_, limits_, schedule.tasks);
+    if (limits_.max_wave_loop) gather_waves(graph_, homes_, limits_, schedule.tasks);
     place_values(graph_, homes_, limits_.alignment, schedule);
     return schedule;
   }
@@ -343,7 +345,13 @@ class Scheduler {
     for (Use use : uses) total += work(use);
     if (facts.role == Role::Elementwise && facts.loads <= 1 &&
         (facts.loads * kLoadCost + facts.operations <= kRecomputedCost ||
-         facts.operations * (total - size) <= kStoredCost * size)) {
+         facts.operations * (total - size) <= limits_.stored_cost * size)) {
+      return true;
+    }
+    const Node& node = graph_.nodes[id];
+    // Its operand is stored instead, in fewer bytes.
+    if (node.is("cast") && is_half(graph_.type(node.inputs[0]).dtype) &&
+        !is_half(node.outputs[0].dtype) && is_float(node.outputs[0].dtype)) {
       return true;
     }
     if (uses.size() == 1 && total <= kSmallLoop) return true;

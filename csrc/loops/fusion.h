@@ -56,6 +56,8 @@ struct Task {
   // A node's `loop`, if it has code, is its follower: it has no row, and meets each element of the
   // node's output once, in order. So it can run in the node's kernel, as well as after it.
   bool is_output_needed = true;  // by anything but the follower
+  // Tasks that this joins are a wave: loops without rows, which may all run at once.
+  bool joins_previous = false;
 };
 
 // Where a stored value lives.
@@ -82,12 +84,15 @@ struct FusionLimits {
   // A slice_update of this many elements, which covers most of its operand and cannot simply
   // overwrite it, copies only the margins around itself, in a loop for each.
   int64_t least_framed_update = INT64_MAX;
+  int stored_cost = 10;   // of a trip to memory and back, in simple operations
   size_t alignment = 64;  // of scratch offsets
   // Whether the backend's own kernel reads this input through these strides. If not, or if this is
   // null, the input is in C order, though perhaps at an offset into another value.
   bool (*reads_strided)(const Graph&, const Node&, size_t input, const Access&) = nullptr;
   // Whether the backend wants this loop as the follower of that node.
   bool (*takes_follower)(const Node&, const Loop&) = nullptr;
+  // Loops of up to this many elements are gathered into waves, at the start and at the end.
+  int64_t max_wave_loop = 0;
 };
 
 // `graph` is what Device::compile receives, perhaps with nodes of the backend's own ops. Loops

@@ -92,11 +92,12 @@ void place_values(const Graph& graph, const Homes& homes, size_t alignment, Sche
 
   std::vector<Values> born(schedule.tasks.size()), dying(schedule.tasks.size());
   std::unordered_map<uint64_t, size_t> last_task;
-  for (size_t t = 0; t < schedule.tasks.size(); ++t) {
+  for (size_t t = 0, wave = 0; t < schedule.tasks.size(); ++t) {
+    if (!schedule.tasks[t].joins_previous) wave = t;
     for (Value value : values_touched(graph, schedule.tasks[t])) {
       if (auto home = homes.find(value.key()); home != homes.end()) value = home->second;
       if (place(value).kind != Place::Kind::Scratch) continue;
-      if (last_task.insert_or_assign(value.key(), t).second) born[t].push_back(value);
+      if (last_task.insert_or_assign(value.key(), wave).second) born[wave].push_back(value);
     }
   }
   Arena arena;

@@ -1,10 +1,11 @@
 // The lines are those of the updates. Those of `out`, which holds the operand, have kExtent
 // elements. COMBINATION joins values of the type State, or is not defined for `set`.
+// Each index serves kRepeats updates that follow each other.
 #ifndef COMBINATION
 
 KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ updates) {
   const u32 i = thread_index();
-  if (i < kLines * kLength) out[element(line_of(i), indices[i], kExtent)] = updates[i];
+  if (i < kLines * kLength) out[element(line_of(i), indices[i / kRepeats], kExtent)] = updates[i];
 }
 
 #elif defined(ATOMIC)
@@ -15,7 +16,7 @@ using Count = decltype(wrapping(T()));
 KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ updates) {
   const u32 i = thread_index();
   if (i >= kLines * kLength) return;
-  T* target = out + element(line_of(i), indices[i], kExtent);
+  T* target = out + element(line_of(i), indices[i / kRepeats], kExtent);
   atomicAdd(reinterpret_cast<Count*>(target), wrapping(updates[i]));
 }
 
@@ -37,7 +38,7 @@ KERNEL histogram(T* out, const Index* __restrict__ indices, const T* __restrict_
   __syncthreads();
 #pragma unroll 4
   for (u32 i = thread_index(); i < kLines * kLength; i += gridDim.x * blockDim.x) {
-    add_in_block(bins + element(line_of(i), indices[i], kExtent), wrapping(updates[i]));
+    add_in_block(bins + element(line_of(i), indices[i / kRepeats], kExtent), wrapping(updates[i]));
   }
   __syncthreads();
   for (u32 bin = threadIdx.x; bin < kBins; bin += blockDim.x) {
@@ -74,7 +75,8 @@ struct Tree {
 #pragma unroll 8
     for (u32 node = begin; node < end; ++node) {
       if constexpr (kLevel == 0) {
-        state = Reduction::join(state, widen(updates[element(line, origins[element(line, node)])]));
+        state = Reduction::join(
+            state, widen(updates[element(line, origins[element(line, node) / kRepeats])]));
       } else {
         state = Reduction::join(state, total<kLevel>(node));
       }
@@ -103,8 +105,8 @@ inline void total_level(const Index* indices, Tree tree) {
   const u32 i = thread_index(), node = i / kInner % kNodes;
   if (i >= kLines * kNodes) return;
   tree.line = i / kInner / kNodes * kInner + i % kInner;
-  const Index* under = indices + element(tree.line, node * kSpan);
-  if (under[0] != under[(kSpan - 1) * kInner]) return;
+  const u32 under = element(tree.line, node * kSpan);
+  if (indices[under / kRepeats] != indices[(under + (kSpan - 1) * kInner) / kRepeats]) return;
   tree.total<kLevel>(node) =
       tree.join_nodes<kLevel - 1>(Reduction::start(), node * kFanOut, (node + 1) * kFanOut);
 }
@@ -121,11 +123,12 @@ KERNEL scatter(T* out, const Index* __restrict__ indices, const T* __restrict__ 
   const u32 i = thread_index();
   if (i >= kLines * kLength) return;
   const u32 line = line_of(i), first = position_of(i);
-  const Index index = indices[i];
-  if (first > 0 && indices[i - kInner] == index) return;
+  const Index index = indices[i / kRepeats];
+  if (first > 0 && indices[(i - kInner) / kRepeats] == index) return;
   u32 last = first;
   const auto advance = [&](u32 step) {
-    const bool is_in_run = step < kLength - last && indices[element(line, last + step)] == index;
+    const bool is_in_run =
+        step < kLength - last && indices[element(line, last + step) / kRepeats] == index;
     if (is_in_run) last += step;
     return is_in_run;
   };

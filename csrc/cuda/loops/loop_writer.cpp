@@ -76,19 +76,22 @@ void LoopWriter::declare_outer(std::string_view index) {
 }
 
 // An item past the end repeats the last one, so that loads need no guard.
-void LoopWriter::declare_items(std::string_view first, int64_t step, bool may_overrun) {
+void LoopWriter::declare_items(std::string_view first, int64_t step, bool may_overrun,
+                               std::string runs) {
   const Shape inner(loop_.shape.begin() + first_inner_, loop_.shape.end());
-  const int64_t count = element_count(inner) / share_.width;
+  if (runs.empty()) runs = text(element_count(inner) / share_.width, "u");
   for (size_t d = first_inner_; d < loop_.shape.size(); ++d) source.line("int c", d, "[U];");
   source.line("bool ok[U]; u32 at[U];");
   source.line("EACH(u, U) {").line("u32 run = ", first, " + u * ", step, "u;");
-  source.line("ok[u] = ", may_overrun ? text("run < ", count, "u") : "true", ";");
-  source.line("if (!ok[u]) run = ", count - 1, "u;").line("at[u] = run * V;");
+  source.line("ok[u] = ", may_overrun ? text("run < ", runs) : "true", ";");
+  source.line("if (!ok[u]) run = ", runs, " - 1;").line("at[u] = run * V;");
   for (size_t d = loop_.shape.size(); d-- > first_inner_;) {
     const int64_t width = d + 1 == loop_.shape.size() ? share_.width : 1;
     const int64_t extent = loop_.shape[d] / width;
     source.line("c", d, "[u] = run", d > first_inner_ ? text(" % ", extent, "u") : "", " * ", width,
-                "; run /= ", extent, "u;");
+                ";");
+    if (d == first_inner_) break;
+    source.line("run /= ", extent, "u;");
   }
   source.line("}");
 }

@@ -35,7 +35,8 @@ class LoopWriter {
   // Splits `index` into the coordinates of these axes, which are not inner ones.
   void declare_outer(std::string_view index);
   // Item u is run number `first + u * step` of the inner axes, and starts at element `at[u]`.
-  void declare_items(std::string_view first, int64_t step, bool may_overrun);
+  // `runs` names their number, where the source is to serve any first extent.
+  void declare_items(std::string_view first, int64_t step, bool may_overrun, std::string runs = {});
 
   // Writes the instruction, and what it needs, unless they are written already.
   void define(int id);

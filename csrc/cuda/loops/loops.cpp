@@ -238,19 +238,21 @@ void add_sum_of_parts(Planner& planner, DType dtype, int64_t parts, int64_t coun
                       Ref from) {
   const int64_t reals = is_complex(dtype) ? 2 * count : count;
   const DType real = real_type(dtype);
-  const Loop loop{{reals, parts},
-                  1,
-                  {{.kind = Kind::Load, .dtype = real, .access = {{0, 0}, 0, {1, reals}}},
-                   {.kind = Kind::Reduce,
-                    .dtype = real,
-                    .op = &op_named("sum"),
-                    .arguments = {0},
-                    .per_row = true},
-                   {.kind = Kind::Store,
-                    .dtype = real,
-                    .arguments = {1},
-                    .access = {{1, 0}, 0, {1, 0}},
-                    .per_row = true}}};
+  const DType wide = compute_type(real);
+  const auto per_row = [](Kind kind, DType type, std::string_view op, int argument) {
+    return Instruction{.kind = kind,
+                       .dtype = type,
+                       .op = op.empty() ? nullptr : &op_named(op),
+                       .arguments = {argument},
+                       .per_row = true};
+  };
+  Loop loop{{reals, parts},
+            1,
+            {{.kind = Kind::Load, .dtype = wide, .access = {{0, 0}, 0, {1, reals}}},
+             per_row(Kind::Reduce, wide, "sum", 0),
+             per_row(Kind::Apply, real, "cast", 1),
+             per_row(Kind::Store, real, {}, 2)}};
+  loop.code.back().access = {{1, 0}, 0, {1, 0}};
   add_row_loop(planner, loop, [&](Value side) { return side.node == 0 ? from : to; });
 }
 

@@ -12,9 +12,8 @@ namespace {
 using Kind = Instruction::Kind;
 
 constexpr int64_t kMostLanes = 1024;
-constexpr int64_t kMostSteps = 64;  // added one after another, which bounds a sum's error
 constexpr int64_t kFewestSplitSteps = 8;
-constexpr int64_t kStateBytes = 16;  // the largest state of a reduction
+constexpr int64_t kFewestForColumns = 1 << 21;  // elements that repay a second kernel
 
 struct Layout {
   Share share = {};
@@ -47,6 +46,11 @@ class RowLoop {
 
   void add() {
     const Layout layout = choose_layout();
+    if (layout.lanes_are_apart && can_split() && length_ >= kMostSteps &&
+        (layout.splits > 1 || rows_ * length_ >= kFewestForColumns)) {
+      if (const auto states = add_column_splits(planner_, loop_, locate_))
+        return add_join(states->splits, states->start);
+    }
     if (layout.splits == 1) return add_whole(layout);
     const Ref states = planner_.workspace(reductions_.size() * rows_ * layout.splits * kStateBytes);
     add_splits(layout, states);
@@ -68,15 +72,16 @@ class RowLoop {
     return balance > 0;
   }
 
+  bool can_split() const { return passes_ == 1 && !reductions_.empty(); }
+
   Layout choose_layout() const {
     const int64_t busy = resident_threads(planner_.gpu);
-    const bool can_split = passes_ == 1 && !reductions_.empty();
     Layout layout{.lanes_are_apart = rows_are_columns()};
     layout.share.width = layout.lanes_are_apart ? 1 : vector_width(loop_);
     const int64_t runs = length_ / layout.share.width;
     const int64_t most_items =
         std::clamp<int64_t>(elements_in_flight(loop_) / layout.share.width, 1, 8);
-    int64_t most_lanes = can_split && runs > kMostLanes * most_items ? kBlockThreads : kMostLanes;
+    int64_t most_lanes = can_split() && runs > kMostLanes * most_items ? kBlockThreads : kMostLanes;
     if (layout.lanes_are_apart) {
       most_lanes = kBlockThreads / std::min<int64_t>(32, power_of_two(rows_));
     }
@@ -88,7 +93,7 @@ class RowLoop {
     layout.rows_per_block = rows_per_block(layout.lanes);
     layout.share.items = std::min(most_items, divide_up(runs, layout.lanes));
     layout.steps = divide_up(runs, layout.lanes * layout.share.items);
-    if (can_split && layout.steps >= kFewestSplitSteps) {
+    if (can_split() && layout.steps >= kFewestSplitSteps) {
       const int64_t wanted = std::min(2 * busy / (rows_ * layout.lanes), layout.steps / 2);
       const int64_t all_steps = layout.steps;
       layout.steps = std::min(kMostSteps, divide_up(all_steps, std::max<int64_t>(wanted, 1)));

@@ -113,6 +113,7 @@ void add_conv_input_gradient(const Job& job) {
 
 void add_conv_weight_gradient(const Job& job) {
   const Convolution given = convolution_of(job, Unknown::W);
+  if (add_depthwise_weight_gradient(job, given.window)) return;
   if (!add_unfolded_weight_gradient(job, given.window)) add_by_cudnn(job, given);
 }
 

@@ -18,5 +18,6 @@ bool add_unfolded_weight_gradient(const Job& job, const Window& window);
 // Whether it has few enough channels, of the right type, for add_thin_conv to be worth asking. Such
 // a node reads its image through any strides that are not negative.
 bool is_thin_conv(const Node& node, const TensorType& image);
+bool add_depthwise_weight_gradient(const Job& job, const Window& window);
 
 }  // namespace mg::cuda

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cuda/ops/lines.h"
+#include "loops/loop_space.h"
 
 namespace mg::cuda {
 namespace {
@@ -57,20 +58,44 @@ void add_totals(Planner& planner, const Lines& lines, DType state, Source& sourc
   }
 }
 
+bool moves_whole_rows(const Node& node, const TensorType& indices, const Ints& strides) {
+  bool repeats = false;
+  for (size_t d = node.attrs.integer("axis") + 1; d < indices.rank(); ++d) {
+    if (indices.shape[d] > 1 && strides[d] != 0) return false;
+    repeats |= indices.shape[d] > 1;
+  }
+  return repeats;
+}
+
 }  // namespace
 
 void add_take(const Job& job) { add_gather(job, false); }
 void add_take_along_axis(const Job& job) { add_gather(job, true); }
 
+// Indices that repeat along the later axes, as those of an embedding do, are sorted only once.
+bool scatter_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides) {
+  return input == 1 && moves_whole_rows(node, type, strides);
+}
+
 void add_scatter(const Job& job) {
   Planner& planner = job.planner;
-  const Operand &x = job.inputs[0], &indices = job.inputs[1];
+  const Operand& x = job.inputs[0];
+  Operand indices = job.inputs[1];
+  Lines index_lines = lines_of(job, 1);
+  if (moves_whole_rows(job.node, indices.type, indices.strides)) {
+    indices.type.shape.resize(job.node.attrs.integer("axis") + 1);
+    indices.strides.resize(indices.type.rank());
+    if (!View{indices.type.shape, 0, indices.strides}.is_contiguous())
+      indices = contiguous_copy(planner, indices);
+    index_lines.inner = 1;
+  }
   const std::string& combine = job.node.attrs.text("combine");
   const Lines lines = lines_of(job, 1);
   const DType dtype = x.type.dtype;
   const int64_t extent = lines_of(job, 0).length;
   Source source = lines.source();
   source.type("T", dtype).type("Index", indices.type.dtype).number("kExtent", extent);
+  source.number("kRepeats", lines.inner / index_lines.inner);
   std::vector<Ref> arguments = {job.outputs[0].start, indices.start, job.inputs[2].start};
   if (combine != "set") source.line("#define COMBINATION ", reduction_for(combine));
   const bool is_atomic = combine == "add" && is_integer(dtype) && itemsize(dtype) >= 4;
@@ -81,9 +106,9 @@ void add_scatter(const Job& job) {
     source.include("gather_scatter");
   } else {
     arguments[1] = planner.workspace(indices.type.nbytes());
-    arguments.push_back(planner.workspace(lines.size() * sizeof(int64_t)));
+    arguments.push_back(planner.workspace(index_lines.size() * sizeof(int64_t)));
     const int bits = std::bit_width(static_cast<uint64_t>(extent));
-    add_sorting(planner, lines, {indices.type.dtype, false, bits}, lines.length, arguments[1],
+    add_sorting(planner, index_lines, {indices.type.dtype, false, bits}, lines.length, arguments[1],
                 arguments[3], indices.start);
     const bool sums_floats = combine == "add" && is_float(dtype);
     add_totals(planner, lines, sums_floats ? DType::Float64 : compute_type(dtype), source,

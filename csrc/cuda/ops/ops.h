@@ -40,6 +40,7 @@ struct Job {
 void add_take(const Job& job);
 void add_take_along_axis(const Job& job);
 void add_scatter(const Job& job);
+bool scatter_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
 
 void add_interpolate(const Job& job);
 bool supports_interpolate(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
@@ -74,7 +75,13 @@ void add_matmul(const Job& job);
 bool supports_matmul(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 bool matmul_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
 
+void add_quantized_matmul(const Job& job);
+void add_byte_matmul(const Job& job);
+
+void add_channel_moments(const Job& job);
+
 void add_attention(const Job& job);
+void add_attention_gradient(const Job& job);
 bool supports_attention(const Gpu& gpu, const Node& node, const std::vector<TensorType>& inputs);
 bool attention_reads(const Node& node, size_t input, const TensorType& type, const Ints& strides);
 

@@ -4,6 +4,7 @@
 #include "cuda/ops/ops.h"
 #include "cuda/ops/products_cublas.h"
 #include "cuda/ops/products_tiled.h"
+#include "cuda/ops/products_vector.h"
 
 namespace mg::cuda {
 namespace {
@@ -85,6 +86,7 @@ void add_matmul(const Job& job) {
     plain.m *= std::exchange(plain.batch, 1);
     plain.out_stride = plain.m * n;
   }
+  if (add_dense_vector_product(job, plain)) return;
   const TiledProduct tiled{.rows = plain.m,
                            .columns = n,
                            .channels = plain.k,

@@ -123,7 +123,7 @@ class Product {
       : handle_(handle_of(planner.gpu)),
         a_(layout_of(gemm, gemm.a, gemm.m, gemm.k)),
         b_(layout_of(gemm, gemm.b, gemm.k, gemm.n)),
-        out_(layout_of(gemm, {gemm.out, false, gemm.n, gemm.out_stride}, gemm.m, gemm.n)),
+        out_(layout_of(gemm, {gemm.out, false, gemm.out_leading, gemm.out_stride}, gemm.m, gemm.n)),
         one_(1, compute_type(gemm.dtype)),
         residual_scale_(gemm.finish.residual ? 1 : 0, compute_type(gemm.dtype)),
         has_bias_(gemm.finish.bias) {
@@ -197,12 +197,6 @@ bool add_gemm(Planner& planner, const Gemm& gemm) {
   return true;
 }
 
-void add_plain_gemm(const Job& job, const Gemm& gemm) {
-  if (add_gemm(job.planner, gemm)) return;
-  fail(ErrorKind::Device, "cuBLASLt has no algorithm for the product of ", job.inputs[0].type,
-       " and ", job.inputs[1].type);
-}
-
 // How many of a product's terms to add in one part.
 int64_t part_depth(const Gemm& gemm) {
   constexpr int64_t kLeastDepth = 1024, kMostBytes = 64 << 20;
@@ -241,6 +235,12 @@ void add_in_parts(const Job& job, const Gemm& whole, int64_t depth) {
 }
 
 }  // namespace
+
+void add_plain_gemm(const Job& job, const Gemm& gemm) {
+  if (add_gemm(job.planner, gemm)) return;
+  fail(ErrorKind::Device, "cuBLASLt has no algorithm for the product of ", job.inputs[0].type,
+       " and ", job.inputs[1].type);
+}
 
 void add_product(const Job& job, const Gemm& plain) {
   if (const int64_t depth = part_depth(plain); depth < plain.k) {

@@ -16,17 +16,19 @@ struct Matrices {
   int64_t batch_stride = 0;
 };
 
-// out = relu(a b + bias + residual), for (m, k) and (k, n) matrices. `out` and `residual` are in C
-// order.
+// out = relu(a b + bias + residual), for (m, k) and (k, n) matrices. `residual` lies as `out` does.
 struct Gemm {
   DType dtype;
   int64_t batch, m, n, k;
   Matrices a, b;
   Ref out;
   int64_t out_stride = m * n;  // from one matrix to the next
+  int64_t out_leading = n;     // and from one row
   Finish finish = {};
 };
 
+// Adds it without the job's epilogue.
+void add_plain_gemm(const Job& job, const Gemm& gemm);
 // Adds a product that has no `finish` yet, with the job's epilogue.
 void add_product(const Job& job, const Gemm& plain);
 
