@@ -92,9 +92,15 @@ void batch_norm_training_rule(Rule& r) {
 }
 
 // A batch and its statistics, in the compute type. A channel whose variance might overflow is
-// shrunk by `scale`, though so little that eps is still nothing beside it.
+// shrunk by `scale`, though so little that eps is still nothing beside it. Without eps, one
+// whose variance might vanish is magnified.
 struct Batch {
-  explicit Batch(Expr given) : x(widened(given)) {
+  Batch(Expr given, const Attrs& attrs) : x(widened(given)) {
+    Expr magnifier;
+    if (attrs.real("eps") == 0 && given.dtype() != DType::Float16) {
+      magnifier = apply("stop_gradient", scale_for_squares(x, axes_but_channels(x), true));
+      given = x = x * magnifier;
+    }
     const Exprs moments = x.builder().add("channel_moments", {given});
     mean = moments[0];
     Expr deviation = moments[1];
@@ -105,6 +111,7 @@ struct Batch {
       mean = mean * scale;
       deviation = deviation * scale;
     }
+    if (magnifier) scale = scale * reshape(magnifier, {magnifier.size()});
     variance = deviation * deviation;
   }
 
@@ -112,12 +119,12 @@ struct Batch {
 };
 
 Exprs decompose_batch_norm_training(Call& c) {
-  const Batch b(c[0]);
+  const Batch b(c[0], c.attrs);
   return {cast(apply("batch_norm", {b.x, b.mean, b.variance, c[1], c[2]}, c.attrs), c.dtype())};
 }
 
 Exprs batch_norm_training_gradient(Vjp& s) {
-  const Batch b(s[0]);
+  const Batch b(s[0], s.attrs);
   Exprs grads =
       s.builder.add("batch_norm_grad", {b.x, b.mean, b.variance, s[1], widened(s.grad())}, s.attrs);
   if (b.scale) grads[0] = grads[0] * per_channel(b.scale, b.x.rank());

@@ -94,3 +94,25 @@ def test_batch_norms(shape, layout, spread, mean):
     got = run(function, x.transpose(axes).copy(), device="cpu")
     centred = x - np.float32(x.mean((0, 2, 3), float, keepdims=True)).astype(float)
     assert_allclose(got, centred / np.sqrt(x.var((0, 2, 3), float, keepdims=True) + 1e-5), 5e-7)
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 90), ("float64", 800)])
+def test_a_batch_norm_without_eps_is_the_same_at_any_scale(dtype, power):
+    x, grad = values((12, 3)).astype(dtype), values((3, 12)).T.astype(dtype)
+    sizes = np.ldexp(np.ones(3, dtype), [-power, 0, power])
+
+    def function(x):
+        y = mg.batch_norm(x, None, None, training=True, eps=0)
+        return [y, *mg.gradients((y * grad).sum(), [x])]
+
+    y, slope = run(function, x * sizes, device="cpu")
+    standard = (x - x.mean(0)) / x.std(0)
+    wanted = (grad - grad.mean(0) - standard * (grad * standard).mean(0)) / x.std(0)
+    assert_allclose(y, standard, atol=1e-5)
+    assert_allclose(slope * sizes, wanted, atol=1e-5)
+
+
+def test_a_batch_norm_refuses_complex_numbers_in_training():
+    x = mg.Graph().placeholder((4, 3), mg.complex64)
+    with pytest.raises(TypeError, match="batch_norm: is not defined for complex numbers"):
+        mg.batch_norm(x, None, None, training=True)

@@ -111,8 +111,9 @@ def batch_norm(
     """
     (x,) = promote_inexact(input)
     if training:
+        _, (wide,) = widened(x)
         correction = _bessel(x, [0, *range(2, rank_of(x, 2))])
-        dtype, given = _parameters(as_tensor(x, x.dtype.compute), weight, bias)
+        dtype, given = _parameters(wide, weight, bias)
         batch = x if dtype is x.dtype.compute else as_tensor(x, dtype)
         vectors = [_or_filled(v, 1 - i, [extent(x, 1)], dtype) for i, v in enumerate(given)]
         result = record("batch_norm_training", [batch, *vectors], name, eps=float(eps))
