@@ -4,7 +4,6 @@
 #include "cuda/compile.h"
 #include "cuda/planner.h"
 #include "cuda/stream.h"
-#include "passes/in_place.h"
 
 namespace mg::cuda {
 namespace {
@@ -13,29 +12,6 @@ constexpr size_t kDefaultThreads = 256;
 constexpr size_t kMostThreads = 1024;
 constexpr size_t kMostThreadsAlong[] = {1024, 1024, 64};
 constexpr size_t kMostBlocksAlong[] = {INT32_MAX, 65535, 65535};
-
-// It follows definitions of `word`, SAVES and WRITES. The table has the fields of a PutLayout.
-constexpr const char* kPutSource = R"(
-extern "C" __global__ void put(const unsigned* indices, const word* updates, word* x,
-#if SAVES
-                               word* saved,
-#endif
-                               const long long* table) {
-  const unsigned outer = table[0], length = table[1], count = table[2], inner = table[3];
-  const unsigned at = blockIdx.x * blockDim.x + threadIdx.x, row = at / inner;
-  if (row >= outer * count) return;
-  const unsigned index = indices[row % count];
-#if SAVES
-  if (row < count && at % inner == 0) ((unsigned*)saved)[row] = index;
-#endif
-  if (index >= length) return;
-  word& target = x[((long long)(row / count) * length + index) * inner + at % inner];
-#if SAVES
-  saved[table[4] + at] = target;
-#endif
-  if (WRITES) target = updates[at];
-}
-)";
 
 Grid grid_of(const KernelLaunch& launch) {
   Grid grid;
@@ -103,17 +79,6 @@ class CustomKernel : public Step {
 
 std::unique_ptr<Step> compile_kernel(const Gpu& gpu, const KernelLaunch& launch) {
   return std::make_unique<CustomKernel>(gpu, launch);
-}
-
-std::unique_ptr<Step> compile_put(const Gpu& gpu, const Graph& graph) {
-  const PutLayout at(graph);
-  const char* word = at.word_bytes == 4 ? "int" : at.word_bytes == 2 ? "short" : "char";
-  return compile_kernel(
-      gpu, {.source = text("typedef unsigned ", word, " word;\n#define SAVES ", int{at.saves},
-                           "\n#define WRITES ", int{at.writes}, kPutSource),
-            .entry = "put",
-            .table = {at.outer, at.length, at.count, at.inner, at.saved_rows / at.word_bytes},
-            .grid = {size_t(at.words()), 1, 1}});
 }
 
 }  // namespace mg::cuda

@@ -138,6 +138,7 @@ constexpr OpKernel kKernels[] = {
     {"relu", kReals, "a < 0 ? T(0) : a"},
     {"sigmoid", kFloats, "over_one_plus_exp<Result>(T(1), -a)"},
     {"gelu", kFloats, "a * normal_share<Result>(a)"},
+    {"gelu_derivative", kFloats, "slope_of_gelu(a)"},
     {"gelu_tanh", kFloats,
      "over_one_plus_exp<Result>(a, T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))"},
 

@@ -1,19 +1,20 @@
 #include "cuda/plan.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <list>
 #include <utility>
 
+#include "cuda/replay.h"
 #include "cuda/stream.h"
 
 namespace mg::cuda {
 namespace {
 
-using Addresses = std::vector<Address>;
-
 constexpr size_t kFewestReplayed = 4;  // launches; fewer start sooner one by one
 constexpr size_t kMostAtEdge = 2;
-constexpr size_t kMostReplays = 16;
+constexpr size_t kMostHeld = 4096;
 
 bool uses_bindings(const Launch& launch) {
   return std::any_of(launch.arguments.begin(), launch.arguments.end(),
@@ -29,77 +30,35 @@ void run(std::span<const Launch> launches, const Addresses& bases, StreamHandle 
   }
 }
 
-// Null if the launches cannot be captured, as when another thread synchronises the device
-// meanwhile.
-std::shared_ptr<GraphExecObject> capture(std::span<const Launch> launches, const Addresses& bases) {
-  StreamHandle stream = nullptr;
-  driver().create_stream(&stream, kStreamNonBlocking);
-  const std::unique_ptr<StreamObject, int (*)(StreamHandle)> owner(stream,
-                                                                   driver().destroy_stream.attempt);
-  driver().begin_capture(stream, kCaptureRelaxed);
-  bool is_whole = true;
-  try {
-    run(launches, bases, stream);
-  } catch (const std::exception&) {
-    is_whole = false;
+std::vector<uint32_t> bases_used_by(std::span<const Launch> launches) {
+  std::vector<uint32_t> used;
+  for (const Launch& launch : launches) {
+    for (Ref ref : launch.arguments) used.push_back(ref.base);
   }
-  GraphHandle graph = nullptr;
-  GraphExec exec = nullptr;
-  if (driver().end_capture.attempt(stream, &graph) != 0) return nullptr;
-  is_whole = is_whole && driver().instantiate.attempt(&exec, graph, 0) == 0;
-  driver().destroy_graph.attempt(graph);
-  if (!is_whole) return nullptr;
-  return {exec, deleter(driver().destroy_exec)};
+  std::sort(used.begin(), used.end());
+  used.erase(std::unique(used.begin(), used.end()), used.end());
+  return used;
 }
 
-// A CUDA graph holds addresses, so there is one for each set of them that comes a second time.
-// Pooled results and resident inputs make that the usual case.
-class Replayer {
+// Launches that one CUDA graph can stand for.
+class Part {
  public:
-  explicit Replayer(std::span<const Launch> launches) : launches_(launches) {
-    for (const Launch& launch : launches) {
-      for (Ref ref : launch.arguments) used_bases_.push_back(ref.base);
-    }
-    std::sort(used_bases_.begin(), used_bases_.end());
-    used_bases_.erase(std::unique(used_bases_.begin(), used_bases_.end()), used_bases_.end());
-  }
+  explicit Part(std::span<const Launch> launches)
+      : launches_(launches), used_bases_(bases_used_by(launches)) {}
 
   void launch(const Addresses& bases, StreamHandle stream) {
-    if (launches_.size() >= kFewestReplayed) {
-      const std::lock_guard lock(mutex_);
-      if (const GraphExec exec = graph_for(bases)) return driver().launch_graph(exec, stream);
-    }
-    run(launches_, bases, stream);
-  }
-
- private:
-  struct Replay {
-    Addresses addresses;
-    bool was_tried = false;
-    std::shared_ptr<GraphExecObject> exec = {};
-  };
-
-  GraphExec graph_for(const Addresses& bases) {
+    const auto work = [&](StreamHandle on) { run(launches_, bases, on); };
+    if (launches_.size() < kFewestReplayed) return work(stream);
     Addresses addresses;
     addresses.reserve(used_bases_.size());
     for (uint32_t base : used_bases_) addresses.push_back(bases[base]);
-    const auto found = std::find_if(replays_.begin(), replays_.end(),
-                                    [&](const Replay& old) { return old.addresses == addresses; });
-    if (found == replays_.end()) {
-      if (replays_.size() == kMostReplays) replays_.pop_back();
-      replays_.insert(replays_.begin(), {std::move(addresses)});
-      return nullptr;
-    }
-    std::rotate(replays_.begin(), found, found + 1);
-    Replay& replay = replays_.front();
-    if (!std::exchange(replay.was_tried, true)) replay.exec = capture(launches_, bases);
-    return replay.exec.get();
+    if (!replays_.launch(std::move(addresses), work, stream)) work(stream);
   }
 
+ private:
   const std::span<const Launch> launches_;
-  std::vector<uint32_t> used_bases_;
-  std::mutex mutex_;
-  std::vector<Replay> replays_;  // the latest first
+  const std::vector<uint32_t> used_bases_;
+  Replays replays_;
 };
 
 // The launches to replay. Where only the first and last few touch a binding, as in most networks,
@@ -115,12 +74,32 @@ std::span<const Launch> replayed_part(std::span<const Launch> all) {
   return std::any_of(middle.begin(), middle.end(), uses_bindings) ? all : middle;
 }
 
+class Plan;
+
+// Each write to a variable in place cuts a run's plan, so a decoder has several for each layer.
+// From the first such write on they are held back, and then one CUDA graph stands for them all.
+class Chain : public HeldWork {
+ public:
+  void add(Plan& plan, Bindings inputs, Bindings outputs);
+  void launch(StreamState& stream) override;
+
+  size_t launch_count = 0;
+
+ private:
+  // The run keeps its plans until it has finished.
+  std::vector<std::pair<Plan*, size_t>> plans_;  // each with its number of bindings
+  Addresses key_;                                // each plan's id, and then its bindings
+};
+
+std::atomic<uint64_t> plans_made = 0;
+
 class Plan : public Step {
  public:
-  Plan(const Gpu& gpu, LaunchList list, std::vector<size_t> binding_bytes)
+  Plan(const Gpu& gpu, LaunchList list, std::vector<size_t> binding_bytes, bool starts_chain)
       : gpu_(gpu),
         list_(std::move(list)),
         binding_bytes_(std::move(binding_bytes)),
+        starts_chain_(starts_chain),
         middle_(replayed_part(list_.launches)) {
     // A launch that cannot be replayed is alone in its part, which is then too short for a graph.
     for (auto first = middle_.begin(), end = first; first != middle_.end(); first = end) {
@@ -131,12 +110,14 @@ class Plan : public Step {
   }
 
   void encode(Encoder& encoder, Bindings inputs, Bindings outputs) override {
-    const std::span<const Launch> all = list_.launches;
-    with_bases(encoder, inputs, outputs, [&](const Addresses& bases, StreamHandle stream) {
-      run({all.begin(), middle_.begin()}, bases, stream);
-      for (Replayer& part : parts_) part.launch(bases, stream);
-      run({middle_.end(), all.end()}, bases, stream);
-    });
+    std::unique_ptr<HeldWork>& held = held_work_of(encoder);
+    if ((held || starts_chain_) && can_join_chain(inputs, outputs)) {
+      if (!held) held = std::make_unique<Chain>();
+      Chain& chain = static_cast<Chain&>(*held);
+      if (chain.launch_count < kMostHeld) return chain.add(*this, inputs, outputs);
+    }
+    with_bases(encoder, inputs, outputs,
+               [&](const Addresses& bases, StreamHandle stream) { launch(bases, stream); });
   }
 
   std::vector<StepTime> profile(Encoder& encoder, Bindings inputs, Bindings outputs) override {
@@ -165,11 +146,29 @@ class Plan : public Step {
   }
 
  private:
+  friend Chain;
+
   struct Staged {
     size_t binding;
     Address own;
     size_t scratch_offset;
   };
+
+  bool can_join_chain(Bindings inputs, Bindings outputs) const {
+    const auto is_aligned = [](Binding binding) { return address_of(binding) % kVectorBytes == 0; };
+    const auto all = [](const auto& items, auto test) {
+      return std::all_of(items.begin(), items.end(), test);
+    };
+    return all(list_.launches, std::mem_fn(&Launch::is_replayable)) &&
+           (binding_bytes_.empty() || (all(inputs, is_aligned) && all(outputs, is_aligned)));
+  }
+
+  void launch(const Addresses& bases, StreamHandle stream) {
+    const std::span<const Launch> all = list_.launches;
+    run({all.begin(), middle_.begin()}, bases, stream);
+    for (Part& part : parts_) part.launch(bases, stream);
+    run({middle_.end(), all.end()}, bases, stream);
+  }
 
   // Calls `work` with this run's base addresses. Unaligned bindings go through scratch memory.
   template <class Work>
@@ -206,15 +205,59 @@ class Plan : public Step {
   const Gpu& gpu_;
   const LaunchList list_;
   const std::vector<size_t> binding_bytes_;
+  const bool starts_chain_;
+  const uint64_t id_ = ++plans_made;
   const std::span<const Launch> middle_;
-  std::list<Replayer> parts_;  // of the middle
+  std::list<Part> parts_;  // of the middle
+  Replays chains_;         // that end with this plan
 };
+
+void Chain::add(Plan& plan, Bindings inputs, Bindings outputs) {
+  const size_t count = inputs.size() + outputs.size();
+  key_.reserve(std::bit_ceil(key_.size() + count + 2));  // so that only the next line can fail
+  plans_.emplace_back(&plan, count);
+  key_.push_back(plan.id_);
+  for (Binding binding : inputs) key_.push_back(address_of(binding));
+  for (Binding binding : outputs) key_.push_back(address_of(binding));
+  launch_count += plan.list_.launches.size();
+}
+
+void Chain::launch(StreamState& stream) {
+  if (plans_.empty()) return;
+  const ContextScope scope(stream.gpu);
+  size_t scratch_bytes = 0;
+  for (const auto& [plan, count] : plans_)
+    scratch_bytes = std::max(scratch_bytes, plan->list_.scratch_bytes);
+  const std::lock_guard lock(stream.scratch_mutex);
+  key_.push_back(scratch_bytes ? stream.scratch(scratch_bytes) : 0);
+  const auto for_each_plan = [&](auto work) {
+    Addresses bases;
+    auto bindings = key_.begin();
+    for (const auto& [plan, count] : plans_) {
+      bases = {0, key_.back()};
+      bases.insert(bases.end(), bindings + 1, bindings + 1 + count);
+      bindings += 1 + count;
+      work(*plan, bases);
+    }
+  };
+  const auto run_all = [&](StreamHandle on) {
+    for_each_plan([&](Plan& plan, const Addresses& bases) { run(plan.list_.launches, bases, on); });
+  };
+  if (launch_count >= kFewestReplayed &&
+      plans_.back().first->chains_.launch(key_, run_all, stream.handle))
+    return;
+  for_each_plan([&](Plan& plan, const Addresses& bases) { plan.launch(bases, stream.handle); });
+}
 
 }  // namespace
 
 std::unique_ptr<Step> make_plan(const Gpu& gpu, LaunchList list,
                                 std::vector<size_t> binding_bytes) {
-  return std::make_unique<Plan>(gpu, std::move(list), std::move(binding_bytes));
+  return std::make_unique<Plan>(gpu, std::move(list), std::move(binding_bytes), false);
+}
+
+std::unique_ptr<Step> make_plan_in_place(const Gpu& gpu, LaunchList list, bool writes_variable) {
+  return std::make_unique<Plan>(gpu, std::move(list), std::vector<size_t>(), writes_variable);
 }
 
 }  // namespace mg::cuda

@@ -89,18 +89,28 @@ class StreamEncoder : public Encoder {
 
   void copy(Binding to, Binding from, size_t nbytes) override {
     if (nbytes == 0) return;
+    launch_held_work();
     const ContextScope scope(stream->gpu);
     driver().copy(address_of(to), address_of(from), nbytes, stream->handle);
   }
 
   std::unique_ptr<Fence> commit() override {
+    launch_held_work();
     const ContextScope scope(stream->gpu);
     return std::make_unique<MarkFence>(stream);
   }
 
-  void* handle() override { return stream->handle; }
+  void* handle() override {
+    launch_held_work();
+    return stream->handle;
+  }
+
+  void launch_held_work() {
+    if (const std::unique_ptr<HeldWork> work = std::move(held)) work->launch(*stream);
+  }
 
   const StatePtr stream;
+  std::unique_ptr<HeldWork> held;
 };
 
 class CudaStream : public Stream {
@@ -160,6 +170,14 @@ std::unique_ptr<Stream> make_stream(const Gpu& gpu, void* native) {
   return std::make_unique<CudaStream>(std::make_shared<StreamState>(gpu, native));
 }
 
-StreamState& stream_of(Encoder& encoder) { return *static_cast<StreamEncoder&>(encoder).stream; }
+std::unique_ptr<HeldWork>& held_work_of(Encoder& encoder) {
+  return static_cast<StreamEncoder&>(encoder).held;
+}
+
+StreamState& stream_of(Encoder& encoder) {
+  auto& ours = static_cast<StreamEncoder&>(encoder);
+  ours.launch_held_work();
+  return *ours.stream;
+}
 
 }  // namespace mg::cuda

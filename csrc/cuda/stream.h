@@ -39,7 +39,16 @@ class StreamState {
 
 std::unique_ptr<Stream> make_stream(const Gpu& gpu, void* native);
 
-// The stream of an encoder of this backend.
+// Work that an encoder keeps back until its commit, or until other work needs the stream.
+class HeldWork {
+ public:
+  virtual ~HeldWork() = default;
+  virtual void launch(StreamState& stream) = 0;
+};
+
+// These take an encoder of this backend.
+std::unique_ptr<HeldWork>& held_work_of(Encoder& encoder);
+// Launches the held work first.
 StreamState& stream_of(Encoder& encoder);
 
 }  // namespace mg::cuda

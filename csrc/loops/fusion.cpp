@@ -296,7 +296,7 @@ class Scheduler {
                                                             : node.outputs[0].size();
     Values found = {{id, 0}};
     for (size_t i = 0; i < found.size() && found.size() < kSearchedSources; ++i) {
-      if (i > 0 && role(found[i]) != Role::Elementwise) continue;
+      if (i > 0 && role(found[i]) != Role::Elementwise && role(found[i]) != Role::View) continue;
       for (Value input : graph_.producer(found[i]).inputs) {
         if (graph_.type(input).size() == size) found.push_back(source(input));
       }

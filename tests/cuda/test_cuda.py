@@ -244,3 +244,19 @@ with pytest.raises(ChildProcessError):
 assert mg.Kernel("quick", ["x"], ["y"], cuda="y[0] = y[1] = x[0] * 2;")(data).tolist() == [2, 2]
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+def test_writes_to_variables_replay_as_one_graph_and_a_fault_undoes_them():
+    g = mg.Graph()
+    row, at, pick = g.placeholder((1, 64)), g.placeholder((), mg.int64), g.placeholder((), mg.int64)
+    caches, x, updates = [g.variable(0.0, mg.float32, shape=(256, 64)) for _ in range(3)], row, []
+    for cache in caches:
+        updates.append(cache.assign(mg.dynamic_update_slice(cache, x, (at, 0))))
+        x = cache.read(after=updates[-1]).max(0, keepdims=True) + 1
+    step = g.compile([row, at, pick], x[0][pick], operations=updates, device="cuda")
+    for turn in range(40):
+        assert float(step(np.full((1, 64), turn, np.float32), turn, 5)) == turn + 3
+        with pytest.raises(IndexError):
+            float(step(np.full((1, 64), 1000, np.float32), turn, 64))
+    for depth, cache in enumerate(caches):
+        np.testing.assert_array_equal(cache.value[:41, 7], [*range(depth, 40 + depth), 0])

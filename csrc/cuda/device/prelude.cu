@@ -140,6 +140,8 @@ inline void store(T* to, const T* from) {
 // inputs, because the compiler may move their loads ahead of the wait.
 inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
+  // A small grid leaves room, so a later kernel can fetch its weights from several kernels behind.
+  if (gridDim.x * blockDim.x <= 1 << 16) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -5,7 +5,7 @@ constexpr u32 kThreads = kAcross * kDown, kColumns = kAcross * kOwn;
 constexpr u32 kRowBlocks = (kAllRows + kRows - 1) / kRows;
 constexpr u32 kParts = kIsDownFirst ? kDown / 32 : kThreads / 32;
 
-KERNEL __launch_bounds__(kThreads, 1)
+KERNEL __launch_bounds__(kThreads, kResident)
     vector_product(const X* x, MATRIX_PARAMETERS, EPILOGUE_PARAMETERS) {
   const u32 across = kIsDownFirst ? threadIdx.x / kDown : threadIdx.x % kAcross;
   const u32 down = kIsDownFirst ? threadIdx.x % kDown : threadIdx.x / kAcross;

@@ -17,6 +17,18 @@ inline T lowest() {
   }
 }
 
+// As `larger`, but for which of two zeros it gives.
+template <class T>
+inline T either_larger(T a, T b) {
+  return larger(a, b);
+}
+#if __CUDA_ARCH__ >= 800
+inline float either_larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
 #define REDUCTION(name, op, identity)            \
   template <class T>                             \
   struct name {                                  \
@@ -28,7 +40,7 @@ inline T lowest() {
   };
 REDUCTION(reduce_sum, plus, T(0))
 REDUCTION(reduce_prod, times, T(1))
-REDUCTION(reduce_max, larger, lowest<T>())
+REDUCTION(reduce_max, either_larger, lowest<T>())
 REDUCTION(reduce_min, smaller, highest<T>())
 
 template <class T, bool kLargest>
@@ -82,9 +94,14 @@ inline State join_lanes(State state) {
     states[threadIdx.x] = state;
     __syncthreads();
     const u32 first = threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
-    state = states[first];
-    EACH(part, kSpan / kApart - 1) {
-      state = Reduction::join(state, states[first + (part + 1) * kApart]);
+    if constexpr (kStep == 1 && kSpan > 128) {
+      state = join_lanes<Reduction, kSpan / 32, 1, kThreads>(
+          states[first + threadIdx.x % (kSpan / 32) * 33]);
+    } else {
+      state = states[first];
+      EACH(part, kSpan / kApart - 1) {
+        state = Reduction::join(state, states[first + (part + 1) * kApart]);
+      }
     }
     __syncthreads();
   }

@@ -92,6 +92,8 @@ void LoopWriter::declare_items(std::string_view first, int64_t step, bool may_ov
                 ";");
     if (d == first_inner_) break;
     source.line("run /= ", extent, "u;");
+    if (d + 1 == loop_.shape.size() && step > 0 && step % extent == 0)
+      source.line("c", d, "[u] = c", d, "[0];");
   }
   source.line("}");
 }

@@ -25,6 +25,15 @@ int64_t varying_loads(const Loop& loop) {
   });
 }
 
+// Such as the statistics of each channel.
+int64_t loads_along_last_axis(const Loop& loop) {
+  return std::count_if(loop.code.begin(), loop.code.end(), [](const Instruction& instruction) {
+    const Ints& strides = instruction.access.strides;
+    return instruction.kind == Kind::Load && strides.size() > 1 && strides.back() != 0 &&
+           std::count(strides.begin(), strides.end(), 0) + 1 == std::ssize(strides);
+  });
+}
+
 void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   const int64_t size = element_count(loop.shape), busy = resident_threads(planner.gpu);
   Share share{1, vector_width(loop)};
@@ -32,7 +41,14 @@ void add_plain_loop(Planner& planner, const Loop& loop, const Locate& locate) {
   // One vector's worth of loads in each thread is enough to keep the memory busy.
   const int64_t in_flight = share.width * std::max<int64_t>(1, varying_loads(loop));
   while (2 * share.items * in_flight <= 4 && runs >= 2 * share.items * busy) share.items *= 2;
-  const int64_t threads = std::min(kBlockThreads, round_up(runs, 32));
+  int64_t threads = std::min(kBlockThreads, round_up(runs, 32));
+  // In a block of whole lines, a thread's items share such loads, and what is computed from them.
+  if (loads_along_last_axis(loop) > 1 && runs >= 2 * busy) {
+    if (const int64_t line = loop.shape.back() / share.width; line <= kBlockThreads) {
+      threads = kBlockThreads / line * line;
+      share.items = runs >= 4 * busy ? 4 : 2;
+    }
+  }
   const int64_t per_block = threads * share.items;
   LoopWriter writer(loop, share);
   writer.begin_kernel("map", threads);
@@ -75,6 +91,8 @@ std::vector<int> transposed_loads(const Loop& loop, size_t& axis) {
     if (unit != axis || (bytes += itemsize(loop.code[id].dtype)) > kMostTiledBytes) continue;
     loads.push_back(static_cast<int>(id));
   }
+  // A narrow tile leaves lanes idle in all the other loads too.
+  if (2 * loop.shape.back() < kTile && varying_loads(loop) > 2 * std::ssize(loads)) loads.clear();
   return loads;
 }
 

@@ -7,7 +7,8 @@
 namespace mg::cuda {
 namespace {
 
-constexpr int64_t kVectorsInFlight = 8;  // in each thread
+constexpr int64_t kVectorsInFlight = 8;    // in each thread
+constexpr int64_t kResidentThreads = 512;  // which bounds the registers of each
 constexpr int64_t kShallowest = 128;
 
 // Neighbouring threads read neighbouring vectors of one column.
@@ -24,7 +25,9 @@ VectorShare share_of_rows(const Gpu& gpu, const Gemm& gemm, int64_t in_vector) {
   int64_t across = gemm.m * in_vector > 32 ? 8 : 32;
   while (across > 2 && 10 * gemm.n < 7 * gpu.processor_count * across * in_vector) across /= 2;
   const int64_t down = std::min(threads / across, power_of_two(gemm.k) / 4);
-  return {in_vector, across, down, std::min(kVectorsInFlight, divide_up(gemm.k, down))};
+  // With the registers for twice as many, two blocks cannot crowd one multiprocessor.
+  const int64_t held = gemm.m == 1 && in_vector == 8 ? 2 * kVectorsInFlight : kVectorsInFlight;
+  return {in_vector, across, down, std::min(held, divide_up(gemm.k, down))};
 }
 
 }  // namespace
@@ -44,6 +47,7 @@ void add_vector_product(const Job& job, Ref x, int64_t row_stride, const std::ve
   source.number("kRowStride", row_stride).number("kAllColumns", columns).number("kOwn", share.own);
   source.number("kAcross", share.across).number("kDown", share.down).number("kHeld", share.held);
   source.number("kIsDownFirst", share.is_down_first).number("kIsConstant", is_constant);
+  source.number("kResident", std::max<int64_t>(1, kResidentThreads / (share.across * share.down)));
   define_matrix(source.include("streaming"));
   const int64_t blocks = divide_up(columns, share.own * share.across) * row_blocks;
   job.planner.add_kernel(source.include("products_vector"), "vector_product",
