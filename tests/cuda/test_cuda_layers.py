@@ -204,6 +204,21 @@ def test_resizing_in_either_layout(mode, size, dtype):
     assert kernels.count("[interpolate]") == 4
 
 
+@pytest.mark.parametrize(
+    ("pool", "options"),
+    [
+        ("avg_pool2d", {"padding": (6, 1)}),
+        ("avg_pool2d", {"padding": (6, 20), "count_include_pad": False}),
+        ("max_pool2d", {"padding": (5, 19)}),
+    ],
+)
+def test_pooling_windows_longer_than_the_image(pool, options):
+    def layer(xp):
+        return lambda x: [getattr(xp, pool)(x, (12, 40), (2, 1), **options)]
+
+    check(layer(mg), layer(F), [normal(2, 8, 7, 38, dtype="float32")])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_activations_of_every_16_bit_value(dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype)

@@ -6,7 +6,7 @@ struct Pooled {
   void add(Wide<T> x) {
     if (!kAverages) {
       largest = larger(largest, x);
-    } else if (Window::taps > 64) {
+    } else if (Window::reach > 64) {
       sum.add(x);
     } else {
       sum.total += x;
@@ -26,14 +26,14 @@ KERNEL pool(T* out, const T* x) {
   T values[kWidth];
   u32 count = 0;
 #pragma unroll 9
-  for (u32 tap = 0; tap < Window::taps; ++tap) {
+  for (u32 step = 0; step < Window::reach; ++step) {
     u32 input;
-    const bool is_inside = Window::find_input(pixel, tap, input);
+    const bool is_inside = Window::find_input(pixel, Window::near_tap(pixel, step), input);
     // Loading in any case lets the loads of several taps overlap.
     load<kWidth, kBytes>(values, x + (is_inside ? input : 0) * kChannels + channel);
     EACH(c, kWidth) if (is_inside) states[c].add(widen(values[c]));
-    count += is_inside || kCountsPadding;
+    count += is_inside;
   }
-  EACH(c, kWidth) values[c] = states[c].result(count);
+  EACH(c, kWidth) values[c] = states[c].result(kCountsPadding ? Window::taps : count);
   store<kWidth, kBytes>(out + pixel * kChannels + channel, values);
 }

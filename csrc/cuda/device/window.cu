@@ -6,6 +6,13 @@ struct Axis {
 
   // The input under a tap of a window; `inputs` or more in the padding.
   static u32 input(u32 output, u32 tap) { return output * kStride + tap * kDilation - kBefore; }
+  // Of a window that is longer than the input, only `reach` taps in a row can meet that.
+  static constexpr u32 spread = (kInputs + kDilation - 1) / kDilation;
+  static constexpr u32 reach = spread < taps ? spread : taps;
+  static u32 near_tap(u32 output, u32 step) {
+    const int outside = kBefore - int(output) * kStride;
+    return step + at_most(outside > 0 ? (outside + kDilation - 1) / kDilation : 0, taps - reach);
+  }
   // The window that has this input under that tap; `outputs` or more if none has.
   static u32 output(u32 input, u32 tap) {
     const int distance = int(input + kBefore - tap * kDilation);
@@ -19,6 +26,15 @@ struct Slide {
   static constexpr u32 taps = D::taps * H::taps * W::taps;
   static constexpr u32 inputs = D::inputs * H::inputs * W::inputs;
   static constexpr u32 outputs = D::outputs * H::outputs * W::outputs;
+  static constexpr u32 reach = D::reach * H::reach * W::reach;
+
+  // As `step` runs through the reach, this gives every tap that meets an input.
+  static u32 near_tap(u32 pixel, u32 step) {
+    if (reach == taps) return step;
+    const u32 d = D::near_tap(pixel / W::outputs / H::outputs % D::outputs, step / W::reach / H::reach);
+    const u32 h = H::near_tap(pixel / W::outputs % H::outputs, step / W::reach % H::reach);
+    return (d * H::taps + h) * W::taps + W::near_tap(pixel % W::outputs, step % W::reach);
+  }
 
   static bool find_input(u32 pixel, u32 tap, u32& found) {
     const u32 d = D::input(pixel / W::outputs / H::outputs % D::outputs, tap / W::taps / H::taps);
