@@ -127,7 +127,9 @@ class GraphPlanner {
                       task.is_output_needed};
     if (!task.loop.code.empty()) job.follower = &follower;
     kernel_of(*node.op).add(job);
-    if (job.follower && !follower.is_done) add_loop(planner_, task.loop, follower.locate);
+    if (!job.follower || follower.is_done) return;
+    planner_.begin_task(label_of(graph_, {.is_loop = true, .loop = task.loop, .node = task.node}));
+    add_loop(planner_, task.loop, follower.locate);
   }
 
   const Graph graph_;

@@ -159,9 +159,9 @@ KERNEL CLUSTER __launch_bounds__(kWorkers + 32, kBlocksTogether)
   }
 
   // The blocks bring all the weights into the L2 cache, ahead of the ring.
-    for (u32 at = (blockIdx.x * kWorkers + threadIdx.x) * 64; at < problem.prefetched;
-         at += gridDim.x * kWorkers * 64) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(right + at));
+  for (u32 at = (blockIdx.x * kWorkers + threadIdx.x) * 64; at < problem.prefetched;
+       at += gridDim.x * kWorkers * 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(right + at));
   }
   const u32 lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4, column = lane % 4 * 2;
   float sums[kColumns / 2] = {};
