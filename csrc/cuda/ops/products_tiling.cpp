@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kProcessorBytes = 228 << 10, kBlockOverheadBytes = 1 << 10;
 constexpr int64_t kMostStages = 8;
 // Larger products are left to the libraries, whose order of tiles makes better use of the cache.
-constexpr double kMostOperations = 1e11;
+constexpr double kMostOfConvolution = 1e11, kMostOfProduct = 3e10;  // operations
 
 int64_t steps_of(const TiledProduct& product, int64_t depth) {
   return product.taps() * divide_up(product.channels, depth);
@@ -104,7 +104,8 @@ std::optional<Tiling> choose_tiling(const Gpu& gpu, const TiledProduct& product,
   const double count = operations(product);
   const bool is_faster =
       std::max(least, 1550 + count / 620e3) < library_nanoseconds(product, has_follower);
-  return is_faster && count <= kMostOperations ? std::optional(best) : std::nullopt;
+  const double most = product.window ? kMostOfConvolution : kMostOfProduct;
+  return is_faster && count <= most ? std::optional(best) : std::nullopt;
 }
 
 }  // namespace mg::cuda
