@@ -53,11 +53,9 @@ target_compile_options(standin-probe PRIVATE -O0 -Wall -Werror)
 target_link_libraries(standin-probe PRIVATE apple_frameworks)
 set_target_properties(standin-probe PROPERTIES UNITY_BUILD ON LINKER_LANGUAGE CXX)
 
-# The sanitized build is for Metal. scripts/fuzz covers the CPU's wider vectors.
-if(STANDIN_SANITIZE)
-  set(MPSGRAPH_CUDA OFF)
-  set(MPSGRAPH_AVX OFF)
-endif()
+# This build is for Metal. The wheel's tests and scripts/fuzz cover the CPU's wider vectors.
+set(MPSGRAPH_CUDA OFF)
+set(MPSGRAPH_AVX OFF)
 add_subdirectory(../.. package)
 
 # nanobind's own code is slow to optimise, and no test here waits for it.
@@ -65,7 +63,7 @@ target_compile_options(nanobind-static PRIVATE -O0)
 # Optimising instrumented code takes far longer than it saves, except in the CPU's kernels.
 if(STANDIN_SANITIZE)
   foreach(target _core mpsgraph_graph mpsgraph_ops mpsgraph_passes mpsgraph_loops
-      mpsgraph_runtime mpsgraph_metal)
+      mpsgraph_runtime mpsgraph_metal mpsgraph_interpreter)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
 endif()
