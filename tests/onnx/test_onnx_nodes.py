@@ -116,9 +116,8 @@ def check_all(chosen, device):
     for name, model, data_sets, rtol, atol in chosen:
         # These expect the rounding noise of one float32 transform, 2e-7, where the answer is 0.
         atol = 1e-6 if name.startswith("test_dft_inverse") else atol
-        # These expect the rounding of each step of a float16 softmax, and ours rounds once.
-        if "attention" in name and as_array(data_sets[0][1][0]).dtype == np.float16:
-            rtol = 2e-3
+        # It expects each step of a float16 softmax to round. ONNX Runtime is as far off as we are.
+        rtol = 1.3e-3 if name.startswith("test_attention_4d_causal_fp16") else rtol
         if name in DISPUTED:
             data_sets = [as_onnxruntime_has_it(model, inputs) for inputs, _ in data_sets]
         try:
