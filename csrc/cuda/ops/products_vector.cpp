@@ -63,6 +63,7 @@ bool add_dense_vector_product(const Job& job, const Gemm& plain) {
     return matrix.start.alignment() == kVectorBytes && matrix.leading % in_vector == 0 &&
            length % in_vector == 0;
   };
+  if (job.planner.has_many_kernels()) return false;  // each shape would be one more
   if (plain.batch > 1 || plain.m > kMostVectorRows || plain.k < kShallowest ||
       plain.k >= kDeepProduct || is_complex(plain.dtype) || plain.a.is_transposed ||
       !is_in_vectors(plain.b, plain.b.is_transposed ? plain.k : plain.n) ||
