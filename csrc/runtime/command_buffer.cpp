@@ -22,6 +22,18 @@ CommandBuffer::CommandBuffer(std::shared_ptr<Queue> owner, void* native)
   if (native) record_natively(native);
 }
 
+// Encoding may have committed a part of the work (B77), which still uses the runs' memory.
+CommandBuffer::~CommandBuffer() {
+  if (!batch_.encoder || batch_.jobs.empty() || ticket->is_committed()) return;
+  try {
+    batch_.encoder.reset();
+    Batch last;
+    last.jobs.push_back(Job::keeper_of(queue->context, std::move(batch_.jobs)));
+    queue->submit(last);
+  } catch (const std::exception&) {  // the process is ending, or has forked
+  }
+}
+
 void CommandBuffer::check_open() const {
   queue->context.check_usable();
   if (ticket->is_committed()) {

@@ -10,6 +10,7 @@ class CommandBuffer {
  public:
   // `native`: the caller's uncommitted command buffer to record into, or null.
   explicit CommandBuffer(std::shared_ptr<Queue> queue, void* native = nullptr);
+  ~CommandBuffer();
 
   // Raises RuntimeError once it is committed.
   void check_open() const;

@@ -47,6 +47,12 @@ Job Job::move_of(const VariableState& variable, const Array& home) {
   return job;
 }
 
+Job Job::keeper_of(Context& context, std::vector<Job> dropped) {
+  Job job(context, nullptr);
+  job.kept_ = std::move(dropped);
+  return job;
+}
+
 Job Job::variables_only() const {
   Job job(*context_, nullptr);
   job.assignments_.variables = assignments_.variables;
@@ -291,6 +297,7 @@ void Job::encode(Encoder& encoder) {
     Execution execution{*context_, encoder, leases_};
     execution.may_commit = !is_recorded_natively;
     const CancellationScope scope([this] { ticket->check_wanted(); });
+    if (!kept_.empty()) encoder.handle();  // so that there is a native buffer to wait for
     // A variable already counts as being in its new home, so not even an exit stops its move.
     const bool is_move = !plan_ && !before_.empty();
     if (!is_move) ticket->start();
@@ -384,6 +391,7 @@ std::optional<Error> Job::finish() {
   }
   // Whoever sees the ticket done finds this memory back in the pool.
   uses_.clear();
+  kept_.clear();
   assignments_ = {};
   // In reverse, so that the next run gets each for the same use. CUDA replays by addresses.
   while (!leases_.empty()) leases_.pop_back();

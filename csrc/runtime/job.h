@@ -18,6 +18,8 @@ class Job {
   Job(Context& context, PlanPtr plan);
   // Moves a variable's value to its home on another device. It needs the lock.
   static Job move_of(const VariableState& variable, const Array& home);
+  // Keeps these jobs' memory until all that is ahead of it on the native queue has run.
+  static Job keeper_of(Context& context, std::vector<Job> dropped);
 
   // A job that does nothing but bring this one's variables to the device.
   Job variables_only() const;
@@ -121,6 +123,7 @@ class Job {
   std::vector<Repacking> unpackings_, packings_;
   Assignments assignments_;
   std::vector<BufferPtr> leases_;
+  std::vector<Job> kept_;
   Binding status_;
   Tickets sources_;  // the runs that make what it reads
   Tickets blockers_;

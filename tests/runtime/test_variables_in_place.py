@@ -199,3 +199,19 @@ def test_a_recorded_run_assigns_only_at_its_commit(device, g):
     buffer.commit().wait()
     assert_array_equal(cache.value, WRITES["row"][1](START, 5))
     assert count.value == 7
+
+
+def test_a_dropped_command_buffer_keeps_the_memory_that_its_start_may_write(control, g):
+    x = g.placeholder((999,))
+    fill, ones = g.compile([x], x + 1, device="metal"), np.ones(999, np.float32)
+    queue = mg.Queue("metal")
+    fill(ones)
+    for _ in range(3):  # encoding commits in some turns only (B77)
+        with control.paused_gpu():
+            dropped = queue.command_buffer()
+            assert dropped.handle
+            fill.encode(dropped, ones)
+            del dropped
+            others = [mg.TensorData(ones, device="metal", copy=True) for _ in range(4)]
+        control.drain()
+        assert_array_equal(others, [ones] * 4)
