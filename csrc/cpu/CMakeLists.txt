@@ -26,3 +26,19 @@ endif()
 
 include(dense/dense.cmake)
 target_compile_definitions(_core PRIVATE MPSGRAPH_HAS_CPU)
+mpsgraph_batch(mpsgraph_cpu device.cpp isa.cpp ops.cpp plan.cpp put.cpp loops/loop_kernel.cpp
+  loops/program.cpp)
+mpsgraph_batch(mpsgraph_cpu loops/chain_writer.cpp loops/short_rows.cpp loops/tile_graph.cpp
+ )
+mpsgraph_batch(mpsgraph_cpu dense/attention.cpp dense/attention_grad.cpp dense/convolutions.cpp
+  dense/convolutions_depthwise.cpp dense/convolutions_input_grad.cpp dense/dense_kernel.cpp
+  dense/group_norm.cpp dense/interpolation.cpp dense/pooling.cpp)
+mpsgraph_batch(mpsgraph_cpu dense/convolutions_line.cpp dense/convolutions_winograd.cpp
+  dense/products_bytes.cpp dense/products_quantized.cpp dense/products_symmetric.cpp
+  dense/products_transposed.cpp dense/products_vector.cpp dense/windows.cpp)
+mpsgraph_batch(mpsgraph_cpu dense/convolutions_weight_grad.cpp dense/products.cpp)
+mpsgraph_batch(mpsgraph_cpu kernels/activations_softmax.cpp kernels/encoding.cpp kernels/fft.cpp
+  kernels/gather.cpp kernels/linalg_lapack.cpp kernels/linalg_least_squares.cpp
+  kernels/linalg_solve.cpp kernels/linalg_spectra.cpp kernels/normalization.cpp)
+mpsgraph_batch(mpsgraph_cpu kernels/normalization_rows.cpp kernels/scans.cpp kernels/searching.cpp
+  kernels/sorting.cpp kernels/sorting_quick.cpp)

@@ -27,3 +27,16 @@ foreach(file IN LISTS device_files)
 endforeach()
 file(CONFIGURE OUTPUT device_files.inc CONTENT "@entries@" @ONLY)
 set_source_files_properties(source.cpp PROPERTIES INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
+mpsgraph_batch(mpsgraph_cuda backend.cpp compile.cpp compiler.cpp cross_entropy.cpp
+  custom_kernel.cpp disk_cache.cpp driver.cpp nvrtc_process.cpp op_table.cpp plan.cpp)
+mpsgraph_batch(mpsgraph_cuda planner.cpp put.cpp replay.cpp small_products.cpp stream.cpp
+  loops/column_loops.cpp loops/waves.cpp)
+mpsgraph_batch(mpsgraph_cuda loops/loop_writer.cpp loops/loops.cpp)
+mpsgraph_batch(mpsgraph_cuda ops/attention.cpp ops/convolutions.cpp ops/convolutions_cudnn_api.cpp
+  ops/convolutions_depthwise.cpp ops/convolutions_depthwise_weights.cpp ops/epilogue.cpp
+  ops/gather.cpp ops/linalg_libraries.cpp ops/linalg_stacks.cpp ops/lines.cpp)
+mpsgraph_batch(mpsgraph_cuda ops/convolutions_own.cpp ops/fft.cpp ops/interpolation.cpp
+  ops/normalization.cpp ops/pooling.cpp ops/products.cpp ops/products_cublas.cpp
+  ops/products_quantized.cpp ops/products_tiled.cpp ops/products_tiling.cpp)
+mpsgraph_batch(mpsgraph_cuda ops/products_vector.cpp ops/scans.cpp ops/sorting.cpp
+  ops/tensor_map.cpp ops/window.cpp)

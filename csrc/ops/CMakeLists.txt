@@ -9,3 +9,5 @@ mpsgraph_batch(mpsgraph_ops logic.cpp normalization.cpp normalization_rows.cpp
   products_sparse.cpp random.cpp recurrent.cpp reduction.cpp)
 mpsgraph_batch(mpsgraph_ops scans.cpp shapes.cpp sorting.cpp special_functions.cpp variables.cpp
   vision_detection.cpp vision_grid_sample.cpp vision_resize.cpp)
+mpsgraph_batch(mpsgraph_ops control_loop.cpp linalg.cpp linalg_least_squares.cpp linalg_norm.cpp
+  linalg_spectra.cpp products_quantized.cpp)

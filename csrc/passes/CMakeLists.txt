@@ -9,3 +9,5 @@ mpsgraph_batch(mpsgraph_passes channels_last.cpp epilogue.cpp extract.cpp lower.
   patterns/softmax.cpp rewriter.cpp specialise.cpp)
 mpsgraph_batch(mpsgraph_passes patterns/sorting.cpp heads_inside.cpp patterns/views.cpp tables.cpp)
 mpsgraph_batch(mpsgraph_passes columns.cpp rolls.cpp vector_products.cpp)
+mpsgraph_batch(mpsgraph_passes counted_loops.cpp epilogue_activations.cpp host_fallback.cpp
+  in_place.cpp in_place_order.cpp prologue.cpp structure.cpp patterns/group_norm.cpp)
