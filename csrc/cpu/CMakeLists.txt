@@ -28,8 +28,7 @@ include(dense/dense.cmake)
 target_compile_definitions(_core PRIVATE MPSGRAPH_HAS_CPU)
 mpsgraph_batch(mpsgraph_cpu device.cpp isa.cpp ops.cpp plan.cpp put.cpp loops/loop_kernel.cpp
   loops/program.cpp)
-mpsgraph_batch(mpsgraph_cpu loops/chain_writer.cpp loops/short_rows.cpp loops/tile_graph.cpp
- )
+mpsgraph_batch(mpsgraph_cpu loops/chain_writer.cpp loops/short_rows.cpp loops/tile_graph.cpp)
 mpsgraph_batch(mpsgraph_cpu dense/attention.cpp dense/attention_grad.cpp dense/convolutions.cpp
   dense/convolutions_depthwise.cpp dense/convolutions_input_grad.cpp dense/dense_kernel.cpp
   dense/group_norm.cpp dense/interpolation.cpp dense/pooling.cpp)

@@ -14,9 +14,9 @@ START = np.arange(4 * 256 * 8, dtype=np.float32).reshape(4, 256, 8)
 
 
 @pytest.fixture
-def control():
+def control(device):
     found = pytest.importorskip("standin.control")
-    if not found.is_present():
+    if device != "metal" or not found.is_present():
         pytest.skip("needs tests/apple/run")
     return found
 
