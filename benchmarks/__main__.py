@@ -114,7 +114,7 @@ def _measure(run: report.Run, arguments: argparse.Namespace, save: Callable[[], 
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         closing(Race(device, engines, Path(folder), pace)) as race,
     ):
-        run.update(versions=race.versions, notes=race.notes, rows=[])
+        run.update(versions=race.versions, notes=race.notes, together=arguments.together, rows=[])
         chosen = _chosen(device, arguments)
         for row in race.run_together(chosen) if arguments.together else map(race.run, chosen):
             if row:

@@ -221,7 +221,7 @@ _TITLE = "256 tokens from a {} exported by PyTorch, its cache fed back"
 SERVICES = {
     "decode-llama": Service(_TITLE.format("Llama"), decode, partial(export, family="llama"), 1.0),
     "decode-llama-4-bits": Service(
-        "The same Llama in 4 bits (`MatMulNBits`)",
+        "256 tokens from that Llama in 4 bits (`MatMulNBits`)",
         decode,
         partial(export_in_four_bits, family="llama"),
         1.0,

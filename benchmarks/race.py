@@ -176,7 +176,6 @@ class Race:
 
         The timing starts when the last has finished.
         """
-        self._note("The first calls were made all at once, so they took longer than they need")
         spawning = multiprocessing.get_context("spawn")
         with ExitStack() as races, ProcessPoolExecutor(mp_context=spawning) as checkers:
             started, checked = [], []

@@ -111,15 +111,13 @@ def scores(run: Run) -> list[Score]:
     doubles = _kernels(run["rows"], double=True)
     found += [_kernel_score(doubles, peer, "`jit` kernels in float64") for peer in KERNEL_TARGETS]
     for row in rows:
-        if row["name"] == "resnet18-float16":
+        if row["name"] == "resnet18-float16" and not run.get("together"):
             title = "First call of ResNet-18"
             found.append(_score(row, title, FIRST_CALL_TARGET, "first_call", "torch-graphs"))
-        if row["kind"] in ("resnet18", "onnx"):
+        if row["kind"] in ("resnet18", "onnx", "serving"):
             title = f"Peak memory of {row['title']}"
-            found.append(_score(row, title, 1.0, "peak_bytes", "onnxruntime", _memory))
-        if row["kind"] == "serving":
-            title = f"Peak memory of {row['title']}"
-            found.append(_score(row, title, MEMORY_TARGET, "peak_bytes", "onnxruntime", _memory))
+            target = MEMORY_TARGET if row["kind"] == "serving" else 1.0
+            found.append(_score(row, title, target, "peak_bytes", "onnxruntime", _memory))
         if row["kind"] == "training" and "torch-compile" not in row["engines"]:
             title = f"Peak memory of {row['title'][0].lower()}{row['title'][1:]}"
             found.append(_score(row, title, 1.0, "peak_bytes", "torch", _memory))
@@ -194,13 +192,14 @@ def markdown(run: Run, with_targets: bool = True) -> str:
     raced = [row for row in run["rows"] if not row["name"].startswith("scaling")]
     kernels, doubles = _kernels(raced, double=False), _kernels(raced, double=True)
     others = [row for row in raced if row["kind"] != "kernel"]
+    first_calls = [] if run.get("together") else others  # which then slow each other
     imports = run.get("import_seconds")
     parts = [
         f"{run['hardware']}. {run['date']}: {versions}.",
         *(f"{note}." for note in run["notes"]),
         _ratios(run, with_targets),
         _by_engine("Warm call", others, median_and_spread),
-        _by_engine("First call, peak memory", others, _first_call_and_memory),
+        _by_engine("First call, peak memory", first_calls, _first_call_and_memory),
         _by_engine("`jit` kernel, warm call", kernels, median_and_spread),
         _by_engine("`jit` kernel in float64, warm call", doubles, median_and_spread),
         _scaling(run),

@@ -234,22 +234,17 @@ def _chat(name: str, title: str, model: decoding.Chat, **rest: Any) -> Workload:
 
 
 def _chats(device: str) -> list[Workload]:
-    small, title = (
-        decoding.Chat(decoding.SMALL_LLAMA, 256),
-        "A token of a small Llama that holds 100",
-    )
+    small, title = decoding.Chat(decoding.SMALL_LLAMA, 256), "A token of a small Llama"
     over_small = partial(_chat, baseline="chat-256")
     found = [
         _chat("256", f"{title}, in a cache of 256", small),
         over_small(
-            "8192", "The same in a cache of 8,192", replace(small, capacity=8192), target=0.84
+            "8192", f"{title}, in a cache of 8,192", replace(small, capacity=8192), target=0.84
         ),
     ]
     if device == "cpu":
-        return [
-            *found,
-            over_small("4-bits", "The same in 4 bits", replace(small, bits=4), target=2.0),
-        ]
+        title += " in 4 bits, in a cache of 256"
+        return [*found, over_small("4-bits", title, replace(small, bits=4), target=2.0)]
     large = decoding.Chat(decoding.BILLION_LLAMA, 2048, "bfloat16")
     title = "A token of a Llama of 1B in bfloat16, TB/s of weights"
     return [*found, _chat("1b", title, large, target=2.0, bytes_read=large.weight_bytes)]
