@@ -69,6 +69,25 @@ def test_after_a_fork_the_cpu_works_and_a_gpu_names_spawn(device):  # B82
     assert run_script(script, device) == "0\n[2.0, 2.0, 2.0, 2.0] 1\n"
 
 
+def test_a_fork_during_the_first_compile():
+    script = """
+        import time
+
+        def child():
+            signal.alarm(20)
+            assert g.run({x: ones}, mg.tanh(x * 0).sum(), device=device).tolist() == 0
+
+        def forks_after(delay):
+            signal.alarm(40)
+            threading.Thread(target=lambda: double(ones), daemon=True).start()
+            time.sleep(delay)
+            assert exit_code_of(child) == 0
+
+        print({exit_code_of(functools.partial(forks_after, n * 2e-5)) for n in range(60)})
+    """
+    assert run_script(script, "cpu") == "{0}\n"
+
+
 def test_a_fork_while_other_threads_run():
     script = """
         def work():
