@@ -129,7 +129,7 @@ std::unique_ptr<Kernel> prepare_isin(const KernelRequest& request) {
             s.routines.contains(part, result + first);
           });
         },
-        std::max(bits / 8, s.length * sizeof(Key)));
+        std::max<size_t>(bits / 8, s.length * sizeof(Key)));
   });
 }
 

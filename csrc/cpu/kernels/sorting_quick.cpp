@@ -213,7 +213,8 @@ class Sorter final : public Kernel {
   bool is_strided() const { return shape_.inner > 1; }
 
   int64_t chunk_width() const {
-    const int64_t least = is_strided() ? std::min(kColumns, kLongestChunk / shape_.length) : 1;
+    const int64_t columns = std::min(kColumns, kLongestChunk / shape_.length);
+    const int64_t least = is_strided() ? columns : 1;
     return std::clamp<int64_t>(std::max(least, kChunk / shape_.length), 1, neighbours_);
   }
 
